@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import traceback
 from collections.abc import Coroutine
 from typing import Any, Protocol, TypeVar
 
@@ -55,6 +56,11 @@ class Telemetry:
 
     def log(self, event: str, *, level: str = "info", **fields: object) -> None:
         pass
+
+    def fault(self, error: Exception, **fields: object) -> None:
+        """An exception's text may quote a payload or a token, so only its place is logged."""
+        where = "".join(traceback.format_tb(error.__traceback__))
+        self.log("fault", level="error", kind=type(error).__name__, where=where, **fields)
 
     def count(self, metric: str, value: float = 1, **labels: str) -> None:
         pass

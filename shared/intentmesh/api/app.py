@@ -1,6 +1,5 @@
 """The ASGI app: every endpoint behind one way of authenticating and refusing."""
 
-import traceback
 from collections import defaultdict
 from collections.abc import Sequence
 from importlib import import_module
@@ -73,9 +72,7 @@ class _Path:
         except ClientDisconnect:
             return endpoint.on_error(invalid("disconnected", "The body did not arrive whole."))
         except Exception as error:
-            # An exception's text may quote a payload or a token, so only its place is logged.
-            where = "".join(traceback.format_tb(error.__traceback__))
-            telemetry.log("fault", level="error", kind=type(error).__name__, where=where)
+            telemetry.fault(error)
             message = "The mesh hit a fault of its own. Send it again only under the same key."
             return endpoint.on_error(MeshError("unknown", "internal", message, http=500))
 
