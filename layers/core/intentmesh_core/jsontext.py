@@ -9,9 +9,11 @@ from typing import Any
 from pydantic_core import from_json
 
 from intentmesh_core import limits
+from intentmesh_core.decimals import with_long_decimals
 from intentmesh_core.errors import invalid, too_large
 
 _TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING} levels. Flatten it."
+_TOO_LARGE = "has a number too large for a double. Quote it."
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _SHORT = 100_000
 
@@ -51,7 +53,7 @@ def _read(data: bytes | str, what: str) -> Any:
             limit = f"the limit of {limits.NUMBER_DIGITS:,} digits"
             raise too_large(f"{what} has a number longer than {limit}. Quote it.") from error
         raise invalid("bad_json", f"{what} is not JSON in UTF-8: {error}.") from error
-    level = [value]
+    level, has_fraction = [value], False
     for _ in range(limits.NESTING + 1):
         below: list[Any] = []
         for item in level:
@@ -60,9 +62,13 @@ def _read(data: bytes | str, what: str) -> Any:
                 below += item.values()
             elif kind is list:
                 below += item
-            elif kind is float and math.isinf(item):
-                raise invalid("bad_json", f"{what} has a number too large for a double. Quote it.")
+            elif kind is float:
+                has_fraction = True
+                if math.isinf(item):
+                    raise invalid("bad_json", f"{what} {_TOO_LARGE}")
         if not below:
+            if has_fraction:
+                return with_long_decimals(value, data.encode() if isinstance(data, str) else data)
             return value
         level = below
     raise too_large(f"{what} {_TOO_DEEP}")

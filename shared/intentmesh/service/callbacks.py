@@ -1,10 +1,9 @@
 """Post a signed outcome to a caller's `reply_to`, at least once, with growing waits."""
 
-from pydantic_core import to_json
-
 from intentmesh.net.client import HttpFailure
 from intentmesh.service.ledger import Entry
 from intentmesh.service.mesh import Mesh
+from intentmesh_core.decimals import write_json
 from intentmesh_core.ledger import Callback, Record
 
 SIGNATURE_HEADER = "X-Mesh-Signature"
@@ -24,7 +23,7 @@ async def call_back(mesh: Mesh, entry: Entry) -> Entry:
 
         return await mesh.ledger.change(entry, edit)
 
-    body = to_json(await mesh.ledger.answer(entry))
+    body = write_json(await mesh.ledger.answer(entry))
     signature = (await mesh.keys()).sign(body, url=callback.url, caller=record.caller, now=now)
     # Moving the due time first keeps a second worker from posting at the same moment.
     trying = Callback(url=callback.url, tries=callback.tries + 1, due_at=now + 2 * TIMEOUT_S)

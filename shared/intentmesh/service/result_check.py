@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from intentmesh_core import limits
 from intentmesh_core.envelope import ResponseSchema
@@ -95,7 +95,7 @@ class ResultChecker:
         text = to_json(result)
         try:
             if shape.is_cheap(text):
-                return shape.mismatch(result)
+                return shape.mismatch(from_json(text))  # a long decimal is checked as a double
             return await self._in_worker(shape, text, caller, left_s)
         except _Overrun:
             return f"The schema {_past_limit('check this result')}"

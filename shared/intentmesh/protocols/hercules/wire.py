@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import Field
-from pydantic_core import to_json
 
+from intentmesh_core.decimals import write_json
 from intentmesh_core.digests import short_digest
 from intentmesh_core.envelope import Envelope
 
@@ -34,7 +34,7 @@ class HerculesEnvelope(Envelope):
 
 def embed(value: Any) -> str:
     """Hercules carries only strings: text as it is, and anything else as JSON inside one."""
-    return value if isinstance(value, str) else to_json(value).decode()
+    return value if isinstance(value, str) else write_json(value).decode()
 
 
 def iso_time(seconds: float) -> str:

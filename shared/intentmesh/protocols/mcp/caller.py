@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from pydantic_core import to_json
-
 from intentmesh.protocols.jsonrpc import INVALID_PARAMS, Request, RpcError
 from intentmesh.protocols.mcp import wire
 from intentmesh_core.answer import Answer
+from intentmesh_core.decimals import write_json
 from intentmesh_core.values import DataClass
 
 # A result goes out twice, as data and as text. Past this size the text leaves it out.
@@ -146,8 +145,8 @@ def answer_fields(answer: Answer) -> dict[str, Any]:
 
 
 def tool_result(fields: dict[str, Any], revision: str, *, failed: bool) -> dict[str, Any]:
-    text = to_json(fields)
+    text = write_json(fields)
     structured = {} if revision in _TEXT_ONLY else {"structuredContent": fields}
     if structured and len(text) > REPEATED_BYTES and "result" in fields:
-        text = to_json(fields | {"result": "Too large to repeat here: see structuredContent."})
+        text = write_json(fields | {"result": "Too large to repeat here: see structuredContent."})
     return {"content": [{"type": "text", "text": text.decode()}], **structured, "isError": failed}

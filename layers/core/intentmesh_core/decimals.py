@@ -1,0 +1,100 @@
+"""JSON numbers with more digits than a double holds, such as amounts of money, kept as written.
+
+pydantic's JSON has no such number. So the standard library reads a text that holds one, and to
+write one, pydantic leaves a marked string whose quotes are then taken off.
+"""
+
+import json
+import secrets
+from decimal import Decimal
+from typing import Any, Self
+
+from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
+
+_SAFE_CHARS = 15  # a double holds any number of this many digits
+_AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
+_LONG_RUN = b"0" * (_SAFE_CHARS + 1)
+
+
+class _Marks:
+    """One writing's mark, which no caller can guess. It is made when first needed."""
+
+    mark = ""
+
+
+def _written(number: "LongDecimal", info: core_schema.SerializationInfo) -> str | float:
+    marks = info.context
+    if type(marks) is not _Marks:
+        return float(number)
+    mark = marks.mark = marks.mark or secrets.token_hex(8)
+    return f"{mark}{number.text}{mark}"
+
+
+class LongDecimal(float):
+    """The nearest double to all code but `write_json`, which writes its `text`."""
+
+    __slots__ = ("text",)
+    text: str
+    __pydantic_serializer__ = SchemaSerializer(
+        core_schema.float_schema(
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                _written, info_arg=True, when_used="json"
+            )
+        )
+    )
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __getnewargs__(self) -> tuple[Any]:
+        return (self.text,)
+
+
+def write_json(value: Any, **options: Any) -> bytes:
+    """pydantic's `to_json`, for anything that may hold a payload or a result."""
+    marks = _Marks()
+    raw = to_json(value, context=marks, **options)
+    if mark := marks.mark.encode():
+        return raw.replace(b'"' + mark, b"").replace(mark + b'"', b"")
+    return raw
+
+
+def load_json(raw: bytes) -> Any:
+    """Read what `write_json` wrote. JSON from outside goes through `read_json`."""
+    return with_long_decimals(from_json(raw), raw)
+
+
+def with_long_decimals(value: Any, raw: bytes) -> Any:
+    """`value`, as pydantic read it from `raw`; or `raw` read again, if that lost digits."""
+    if _LONG_RUN not in raw.translate(_AS_ZEROS):
+        return value
+    texts: list[str] = []
+    json.loads(raw, parse_float=texts.append, parse_int=len)
+    # Most long numbers are doubles written in full, and this rules them out in bulk.
+    rewritten = to_json(from_json(f"[{','.join(texts)}]"))[1:-1].decode().split(",")
+    lossy = {
+        text
+        for text, short in zip(texts, rewritten, strict=False)
+        if text != short and len(text) > _SAFE_CHARS and not _same_value(text, short)
+    }
+    if not lossy:
+        return value
+    return json.loads(raw, parse_float=lambda text: (LongDecimal if text in lossy else float)(text))
+
+
+def _same_value(text: str, short: str) -> bool:
+    try:
+        return Decimal(text) == Decimal(short)
+    except ArithmeticError:  # an exponent that not even Decimal holds
+        return False
+
+
+def long_digits(value: Any) -> str:
+    """What tells `value` from another that differs only past a double's digits. Usually ""."""
+    marks = _Marks()
+    raw = to_json(value, context=marks)
+    if not marks.mark:
+        return ""
+    return json.dumps(from_json(raw.replace(marks.mark.encode(), b"")), sort_keys=True)

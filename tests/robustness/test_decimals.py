@@ -1,0 +1,64 @@
+"""A number with more digits than a double holds is read and written with all of them."""
+
+import json
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic_core import to_json
+
+from intentmesh.service.result_check import ResultChecker
+from intentmesh_core.decimals import load_json, long_digits, write_json
+from intentmesh_core.envelope import ResponseSchema
+from intentmesh_core.jsontext import read_json
+
+NUMBERS = st.from_regex(
+    r"-?(0|[1-9][0-9]{0,24})(\.[0-9]{1,24})?([eE][+-]?[0-9]{1,2})?", fullmatch=True
+)
+
+
+def exactly(raw):
+    return json.loads(raw, parse_float=Decimal)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.lists(NUMBERS, max_size=5))
+def test_every_number_keeps_its_value(numbers):
+    raw = f'{{"z": [{",".join(numbers)}], "a": "{",".join(numbers)}"}}'.encode()
+    written = write_json(read_json(raw))
+    assert exactly(written) == exactly(raw)
+    assert write_json(load_json(written)) == written
+
+
+@pytest.mark.parametrize(
+    "number",
+    ["9007199254740993e0", "99999999999999.99", "1.00000000000000001e-99999999999999999999"],
+)
+def test_a_number_just_past_a_double_is_written_as_it_came(number):
+    assert write_json(read_json(number)).decode() == number
+
+
+def test_other_code_sees_the_nearest_double():
+    value = read_json("[1.000000000000000001]")
+    assert (value[0] * 2, to_json(value), json.dumps(value)) == (2.0, b"[1.0]", "[1.0]")
+
+
+def test_long_digits_tell_values_apart_but_not_orders_of_keys():
+    one, other = "1.000000000000000001", "1.000000000000000002"
+    first, reordered, swapped = (
+        long_digits(read_json(text))
+        for text in (
+            f'{{"a": {one}, "b": {other}}}',
+            f'{{"b": {other}, "a": {one}}}',
+            f'{{"a": {other}, "b": {one}}}',
+        )
+    )
+    assert first == reordered != swapped
+    assert long_digits(read_json("[0.30000000000000004, 1.50000000000000000000]")) == ""
+
+
+async def test_a_schema_takes_a_long_decimal_as_a_number():
+    result, checker = read_json("1.000000000000000001"), ResultChecker()
+    assert await checker.check(ResponseSchema(json_schema={"type": "number"}), result) is None
+    assert "type" in await checker.check(ResponseSchema(json_schema={"type": "string"}), result)
