@@ -3,7 +3,7 @@
 import asyncio
 import time
 import traceback
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, Protocol, TypeVar
 
 from intentmesh_core.config import SecretRef
@@ -17,6 +17,10 @@ class Clock:
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
+
+    def later(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
+        """Call back after this long, for less than a task that sleeps. Returns how to cancel."""
+        return asyncio.get_running_loop().call_later(seconds, callback).cancel
 
 
 class Background:

@@ -50,6 +50,13 @@ class WorldClock(Clock):
         self.world.sleepers.append((self.world.now + seconds, woken))
         await woken
 
+    def later(self, seconds, callback):
+        woken = asyncio.get_running_loop().create_future()
+        self.world.sleepers.append((self.world.now + seconds, woken))
+        cancelled = []
+        woken.add_done_callback(lambda _: cancelled or callback())
+        return lambda: cancelled.append(True)
+
 
 class Instance:
     """One mesh. It stands in for its own table, queue and transport, to park their calls."""

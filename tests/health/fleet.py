@@ -24,7 +24,7 @@ def offer(peer, *, skill="work", trust=0.9, quality=0.8, limit=None):
 class StepClock(Clock):
     def __init__(self):
         self.time = 1_800_000_000.0
-        self._sleepers = []
+        self._sleepers, self._timers = [], {}
 
     def now(self):
         return self.time
@@ -33,8 +33,18 @@ class StepClock(Clock):
         self._sleepers.append((self.time + seconds, woken := asyncio.Event()))
         await woken.wait()
 
+    def later(self, seconds, callback):
+        self._timers[callback] = self.time + seconds
+        return lambda: self._timers.pop(callback, None)
+
     def advance(self, seconds):
-        self.time += seconds
+        self.move_to(self.time + seconds)
+
+    def move_to(self, time):
+        self.time = time
+        for callback in [callback for callback, due in self._timers.items() if due <= time]:
+            del self._timers[callback]
+            callback()
 
     def wake(self):
         for due, woken in self._sleepers:
@@ -109,12 +119,13 @@ class Fleet:
 
         async def run_until(time):
             while running and running[0][0] <= time:
-                self.clock.time, _, *ending = heapq.heappop(running)
+                ended, _, *ending = heapq.heappop(running)
+                self.clock.move_to(ended)
                 await self.finish(*ending)
 
         for number in range(calls):
             await run_until(start + number * gap_s)
-            self.clock.time = start + number * gap_s
+            self.clock.move_to(start + number * gap_s)
             pick = await self.pick(*offers, left=left)
             await self.background.flush()
             picked.append(pick.peer)

@@ -84,3 +84,36 @@ async def test_a_long_call_holds_its_slot_only_while_its_instance_lives(fleet):
     fleet.clock.advance(30)  # its instance is not woken again
     assert await fleet.barred(limited) == {}
     await fleet.finish(pick)
+
+
+async def test_brief_successes_of_a_spotless_peer_are_written_once_in_20_ms(fleet):
+    await fleet.call(A, seconds=0.001, times=20)
+    fleet.table.writes.clear()
+    await fleet.call(A, seconds=0.001, times=1000)
+    assert 45 <= fleet.table.writes.total() <= 50
+    status = await fleet.status("a")
+    assert (status.health, status.calls, status.in_flight) == (1, 20, 0)
+
+
+@pytest.mark.parametrize("outcome", ["failed", "schema_mismatch", "error"])
+async def test_no_success_goes_unwritten_after_anything_else(fleet, outcome):
+    await fleet.call(A, seconds=0.001, times=40)
+    for _ in range(6):
+        await fleet.call(A, outcome, 0.0001, times=4)
+        fleet.table.writes.clear()
+        await fleet.call(A, seconds=0.0001)
+        assert fleet.table.writes.total() == 1
+    assert (await fleet.status("a")).circuit == "closed"
+
+
+async def test_a_call_to_a_brief_peer_is_load_here_at_once_and_elsewhere_after_20_ms(fleet):
+    await fleet.call(A, seconds=0.001, times=3)
+    pick = await fleet.pick(A)
+    assert (await fleet.status("a", fleet.book)).in_flight == 1
+    assert (await fleet.status("a")).in_flight == 0
+    fleet.clock.advance(0.021)
+    assert (await fleet.status("a", fleet.book)).in_flight == 1
+    assert (await fleet.status("a")).in_flight == 1
+    await fleet.finish(pick, seconds=0.021)
+    assert (await fleet.status("a", fleet.book)).in_flight == 0
+    assert (await fleet.status("a")).in_flight == 0

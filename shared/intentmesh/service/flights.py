@@ -1,14 +1,20 @@
 """Counting a call in and out of a peer's load, and holding it to `max_concurrency`."""
 
 import asyncio
+import math
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 
 from intentmesh.runtime import Background, Clock
 from intentmesh.service.health_store import ERRORS, HealthStore
 from intentmesh.storage.ports import StoreUnavailable
 from intentmesh_core.health import load
-from intentmesh_core.health.load import Flight
+from intentmesh_core.health.load import Batch, Flight
+from intentmesh_core.health.record import BRIEF_S, Note
+from intentmesh_core.health.view import PeerView
 from intentmesh_core.outcomes import Outcome
 from intentmesh_core.selection import Choice
 
@@ -23,6 +29,7 @@ class Seat:
     peer: str
     shard: int
     flight: Flight | None = None  # as the store has counted it
+    stop_waiting: Callable[[], None] | None = None  # set while only this instance counts it
     writing: asyncio.Task[None] | None = None
     renewing: asyncio.Task[None] | None = None
 
@@ -32,21 +39,35 @@ class Flights:
         self, store: HealthStore, clock: Clock, rng: Random, background: Background
     ) -> None:
         self._store, self._clock, self._rng, self._background = store, clock, rng, background
+        self._waiting: Counter[str] = Counter()  # by peer: calls that may yet prove brief
+
+    def view(self, peer: str, now: float) -> PeerView:
+        """The stored view, with this instance's calls that the store has not been told of."""
+        view = self._store.view(peer)
+        if calls := self._waiting.get(peer):
+            own = Batch(math.ceil(now + BRIEF_S), calls, now, 0, BRIEF_S)
+            return view._replace(batches=[*view.batches, own])
+        return view
 
     async def board(self, choice: Choice) -> Seat | None:
         """Count a call in, or return None if the peer is full. Only a limit is waited for."""
-        contender, timeout_s = choice.option.contender, choice.timeout_s
+        contender, now = choice.option.contender, self._clock.now()
         if contender.max_concurrency is not None:
             return await self._take_slot(choice, contender.max_concurrency)
         seat = Seat(contender.peer, self._rng.randrange(self._store.shards))
-        flight = self._flight(seat, choice, choice.pace.tracked_s(timeout_s))
-        seat.writing = self._background.spawn(self._move(seat, flight))
+        if choice.pace.brief:
+            self._waiting[seat.peer] += 1
+            count_in = partial(self._count_in, seat, choice, now)
+            seat.stop_waiting = self._clock.later(BRIEF_S, count_in)
+        else:
+            self._count_in(seat, choice, now)
         return seat
 
     async def land(
-        self, seat: Seat, note: int | None, outcome: Outcome | None = None, *, linger: bool = False
+        self, seat: Seat, note: Note | None, outcome: Outcome | None = None, *, linger: bool = False
     ) -> None:
         """The closing write. With `linger` the call stays counted until its batch expires."""
+        self._end_wait(seat)
         if seat.renewing:
             seat.renewing.cancel()
         if seat.writing and not seat.writing.done():
@@ -56,11 +77,24 @@ class Flights:
         if outcome in ("error", "declined"):
             counters[ERRORS] = 1
         drop = [ERRORS] if outcome in ("ok", "accepted") else []
-        if counters or note is not None:
+        view = self._store.view(seat.peer)
+        if counters or (note and (view.errors or not view.record.repeats(note))):
+            packed = note.packed() if note else None
             try:
-                await self._store.add(seat.peer, seat.shard, counters, note=note, drop=drop)
+                await self._store.add(seat.peer, seat.shard, counters, note=packed, drop=drop)
             except StoreUnavailable as error:
                 self._store.missed(error)
+
+    def _end_wait(self, seat: Seat) -> None:
+        if seat.stop_waiting:
+            seat.stop_waiting()
+            seat.stop_waiting = None
+            self._waiting[seat.peer] -= 1
+
+    def _count_in(self, seat: Seat, choice: Choice, began: float) -> None:
+        self._end_wait(seat)
+        flight = self._flight(seat, choice, began, choice.pace.tracked_s(choice.timeout_s))
+        seat.writing = self._background.spawn(self._move(seat, flight))
 
     async def _take_slot(self, choice: Choice, limit: int) -> Seat | None:
         peer = choice.option.contender.peer
@@ -76,7 +110,7 @@ class Flights:
             if not room:
                 return None
             seat = Seat(peer, self._rng.choices(list(room), list(room.values()))[0])
-            flight = self._flight(seat, choice, LEASE_S if renewed else choice.timeout_s)
+            flight = self._flight(seat, choice, now, LEASE_S if renewed else choice.timeout_s)
             ceiling = room[seat.shard] + self._store.counters(peer, seat.shard).get(flight.name, 0)
             try:
                 counters = await self._store.add(
@@ -119,7 +153,6 @@ class Flights:
         counted = seat.flight and seat.flight.expires > self._clock.now()
         return seat.flight.counters(-1) if seat.flight and counted else {}
 
-    def _flight(self, seat: Seat, choice: Choice, life_s: float) -> Flight:
-        now = self._clock.now()
+    def _flight(self, seat: Seat, choice: Choice, now: float, life_s: float) -> Flight:
         expires = load.expiry(now, life_s, self._store.counters(seat.peer, seat.shard))
         return Flight(expires, now, choice.pace.expected_s(choice.timeout_s))

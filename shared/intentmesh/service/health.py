@@ -133,9 +133,7 @@ class HealthBook:
         judged = judge(pick.choice, view, outcome, seconds, now, short_deadline=pick.short_deadline)
         # Silence that does not count still leaves work on the peer, which the draw should see.
         linger = outcome == "timeout" and not judged.failed and contender.max_concurrency is None
-        await self._flights.land(
-            pick.seat, judged.note and judged.note.packed(), outcome, linger=linger
-        )
+        await self._flights.land(pick.seat, judged.note, outcome, linger=linger)
 
         rest_s = (retry_after_s or 0) if outcome in ("busy", "unavailable") else 0
         if view.standing.rested(rest_s, now):
@@ -186,7 +184,7 @@ class HealthBook:
 
     def _view(self, peer: str, breaker: BreakerSettings, now: float) -> PeerView:
         """A breaker is open once the record calls for it, whether or not that is written yet."""
-        view = self._store.view(peer)
+        view = self._flights.view(peer, now)
         tripped = view.standing.tripped(view.record, breaker, now)
         return view._replace(standing=tripped) if tripped else view
 

@@ -14,6 +14,9 @@ WINDOW = 20
 STAMPS_PER_S = 1_000_000
 HALF_LIFE_S = 10.0  # of a call's weight in the draw, or five times its length if that is more
 LEAST_WEIGHT = 0.2
+# Instances see each other's calls up to a second late, so what lasts less than this tells them
+# nothing, and is not worth a write.
+BRIEF_S = 0.02
 
 
 class Ending(IntEnum):
@@ -84,12 +87,20 @@ class Record:
                 self.recent_timeouts += weight if ending == Ending.SILENT else 0
         self.health = self.successes / len(self.notes) if self.notes else 1.0
         self.mean_ms = total_ms // self.successes if self.successes else 0
+        self._spotless = self.successes == WINDOW and not any(note.ending for note in self.notes)
         self.answered_at = answered / STAMPS_PER_S
         self.called_at = self.last_stamp / STAMPS_PER_S
         self._speeds: dict[int, Speed] = {}
 
     def next_stamp(self, now: float) -> int:
         return max(int(now * STAMPS_PER_S), self.last_stamp + 1)
+
+    def repeats(self, note: Note) -> bool:
+        """Whether `note` would leave the record as it is: all successes, and one just like it."""
+        if note.ending != Ending.OK or not self._spotless:
+            return False
+        newest = self.notes[0]
+        return note.skill == newest.skill and note.at - newest.at < BRIEF_S
 
     def speed(self, skill: int) -> Speed:
         if skill not in self._speeds:
