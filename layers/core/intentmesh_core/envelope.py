@@ -27,6 +27,9 @@ from intentmesh_core.values import Classification, Usd, any_spelling
 
 CURRENT_VERSION = "1.1"
 
+_VERSION = re.compile(r"1(?:\.([0-9]{1,6})(?:\.[0-9]+)?)?")
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
+
 
 def _printable(value: str) -> str:
     if not value.isprintable():
@@ -121,8 +124,7 @@ class Envelope(Wire):
             self.classification,
             schema and [schema.schema_type, schema.json_schema],
         ]
-        canonical = json.dumps(asked, sort_keys=True, separators=(",", ":"), check_circular=False)
-        return short_digest(canonical.encode())
+        return short_digest(_CANONICAL.encode(asked).encode())
 
 
 _SNAKE = {
@@ -179,7 +181,7 @@ def parse_envelope(data: Any, *, default_version: str = CURRENT_VERSION) -> Enve
     if not isinstance(data, dict):
         raise invalid("bad_envelope", 'The body must be a JSON object, as in {"intent": "..."}.')
     version = data.get("version") or default_version
-    found = re.fullmatch(r"1(?:\.([0-9]{1,6})(?:\.[0-9]+)?)?", str(version))
+    found = _VERSION.fullmatch(str(version))
     if not found:
         raise invalid(
             "unsupported_version",

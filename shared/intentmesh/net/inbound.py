@@ -24,12 +24,28 @@ def _not_http() -> MeshError:
     return invalid("bad_http", "The request is not valid HTTP/1.1. Check the client.")
 
 
-class _LastReply:
-    """The transport as a connection's last reply sees it. Closing waits for the request's end."""
+class _Reply:
+    """The transport as one reply sees it. Head and body share a packet; closing is graceful."""
 
     def __init__(self, http: "BoundedHttp") -> None:
-        self.write, self.is_closing = http.transport.write, http.transport.is_closing
-        self.close = http.hang_up
+        self._http, self.is_closing = http, http.transport.is_closing
+        self._held: list[bytes] = []
+
+    def write(self, data: bytes) -> None:
+        self._held.append(data)
+        if len(self._held) > 1:
+            self.flush()
+        else:
+            self._http.loop.call_soon(self.flush)  # in case nothing follows at once
+
+    def flush(self) -> None:
+        if self._held and not self.is_closing():
+            self._http.transport.writelines(self._held)
+        self._held = []
+
+    def close(self) -> None:
+        self.flush()
+        self._http.hang_up()
 
 
 class BoundedHttp(HttpToolsProtocol):
@@ -71,8 +87,7 @@ class BoundedHttp(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             super().on_headers_complete()
             self._held, self._arriving = 0, True
-            if not self.cycle.keep_alive:
-                self.cycle.transport = cast(asyncio.Transport, _LastReply(self))
+            self.cycle.transport = cast(asyncio.Transport, _Reply(self))
 
     def on_body(self, body: bytes) -> None:
         self._held = 0

@@ -86,13 +86,11 @@ class Delivery:
 
     async def run(self) -> Answer:
         self.spent = to_nanos(self.entry.record.answer.cost_usd)
-        refusal = await self._attempt_each()
+        ending = await self._attempt_each()
+        if isinstance(ending, Reply):
+            return self._answer(ending.outcome, HTTP_STATUS[ending.outcome], result=ending.result)
         started = [failure for failure in self.failures if failure.started]
-        if self.reply and self.reply.outcome in ("ok", "accepted"):
-            return self._answer(
-                self.reply.outcome, HTTP_STATUS[self.reply.outcome], result=self.reply.result
-            )
-        error = started[-1].error() if started else refusal
+        error = started[-1].error() if started else ending
         refused = Answer.refusal(error)
         return self._answer(
             error.status, error.http, error=refused.error, retry_after_s=error.retry_after_s
@@ -113,8 +111,8 @@ class Delivery:
             }
         )
 
-    async def _attempt_each(self) -> MeshError:
-        """Returns why it stopped, which is the answer if no attempt can have started."""
+    async def _attempt_each(self) -> Reply | MeshError:
+        """A good reply, or else why it stopped: the answer, if no attempt can have started."""
         mesh, router = self.mesh, self.catalogue.router
         offers = self._left(self.plan.offers)
         refusal = None if offers else self._over_budget()
@@ -172,7 +170,12 @@ class Delivery:
                     retry_after_s=reply.retry_after_s,
                 )
             )
-            if self._note(offer, reply, reservation, began, seconds):
+            self._note(offer, reply, reservation, began, seconds)
+            if reply.outcome in ("ok", "accepted"):
+                return reply
+            failure = Failure(offer.peer.id, reply.outcome, reply.message, self._repeatable(offer))
+            self.failures.append(failure)
+            if failure.ends_call:
                 break
             await asyncio.gather(*self.closing)  # the next draw and reservation depend on them
             waits += [] if reply.retry_after_s is None else [reply.retry_after_s]
@@ -194,8 +197,8 @@ class Delivery:
 
     def _note(
         self, offer: Offer, reply: Reply, reservation: Reservation, began: float, seconds: float
-    ) -> bool:
-        """Account for an attempt. True when it ends the call."""
+    ) -> None:
+        """Account for an attempt."""
         charge = charge_for(reply, reservation.nanos)
         self.spent += charge
         if reservation.day or charge < reservation.nanos:
@@ -211,11 +214,6 @@ class Delivery:
         )
         if MEANING[reply.outcome].started:
             self.reply, self.reservation = reply, reservation._replace(nanos=charge)
-        if reply.outcome in ("ok", "accepted"):
-            return True
-        failure = Failure(offer.peer.id, reply.outcome, reply.message, self._repeatable(offer))
-        self.failures.append(failure)
-        return failure.ends_call
 
     async def _reserve(self, offer: Offer) -> Reservation:
         mesh, record, nanos = self.mesh, self.entry.record, to_nanos(offer.skill.cost_usd)

@@ -1,6 +1,5 @@
 """The one delegation flow. Every front door is a codec around `delegate`."""
 
-import secrets
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -50,8 +49,8 @@ class Door:
 async def delegate(mesh: Mesh, caller: Caller, envelope: Envelope, door: Door) -> Answer:
     """Choose a peer, deliver at most once and answer. A refusal is an answer too."""
     ids = {
-        "request_id": envelope.request_id or secrets.token_hex(16),
-        "trace_id": envelope.trace_id or trace_of(door.traceparent) or secrets.token_hex(16),
+        "request_id": envelope.request_id or new_token(16),
+        "trace_id": envelope.trace_id or trace_of(door.traceparent) or new_token(16),
     }
     try:
         snapshot, now = await mesh.registry.current(), mesh.clock.now()
@@ -195,6 +194,7 @@ def _record(
             trace_id=ids["trace_id"],
             status="accepted" if envelope.respond_async else "in_progress",
             intent=planned.matched.intent,
+            attempts=[],  # the default would be deep-copied
             degraded=planned.matched.degraded,
         ),
         http=202 if envelope.respond_async else 409,

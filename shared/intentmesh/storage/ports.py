@@ -6,7 +6,7 @@ Times are seconds since the epoch. Each adapter stamps what it stores with `FORM
 item of a later format with `StoreUnavailable`.
 """
 
-import secrets
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
@@ -18,9 +18,9 @@ ITEM_BYTES = 350_000  # the most `data` that `put` takes; more raises ValueError
 IndexName = Literal["by_id", "by_time"]
 
 
-def new_token() -> str:
+def new_token(size: int = 8) -> str:
     """A random name, such as an item's next version."""
-    return secrets.token_hex(8)
+    return os.urandom(size).hex()
 
 
 class StoreUnavailable(Exception):

@@ -22,6 +22,7 @@ _COLUMNS = f"pk, sk, format, version, expires_at, labels, {_PLACES}, counters, n
 _GET = f"SELECT {_COLUMNS} FROM items WHERE pk = ? AND sk = ? AND {_LIVE}"
 _REPLACE = f"REPLACE INTO items ({_COLUMNS}) VALUES ({', '.join('?' * 13)})"
 _NAMES = _COLUMNS.split(", ")
+_VERSION = _NAMES.index("version")
 _NOWHERE = (None, None)
 
 
@@ -53,9 +54,8 @@ class SqliteTable:
 
         def replace(db: sqlite3.Connection) -> Written:
             row = self._row_at(db, item.key)
-            stored = _item(row) if row else None
-            if (stored.version if stored else None) != if_version:
-                return rules.refused_put(item, stored)
+            if (row[_VERSION] if row else None) != if_version:
+                return rules.refused_put(item, _item(row) if row else None)
             _write(db, row, item)
             return Written(True, item)
 
