@@ -36,7 +36,7 @@ $(UV):
 $(VENV)/.runtime: requirements/demo.txt
 $(VENV)/.dev: requirements/dev.txt
 $(VENV)/.runtime $(VENV)/.dev: pyproject.toml | $(UV)
-	$(UV) pip install --quiet --python $(VENV) --require-hashes -r $(filter requirements/%,$^)
+	$(UV) pip install --quiet --python $(VENV) --compile-bytecode --require-hashes -r $(filter requirements/%,$^)
 	$(UV) pip install --quiet --python $(VENV) --no-deps --no-build-isolation --editable .
 	@touch $@
 

@@ -10,6 +10,7 @@ import asyncio
 import json
 import os
 import shutil
+import sys
 import tempfile
 import time
 import uuid
@@ -104,6 +105,12 @@ def nginx(folder, peer):
     )
 
 
+def bare_proxy(folder, peer):
+    port = harness.free_port()
+    command = [sys.executable, "-m", "benchmarks.bare_proxy", port, peer, folder]
+    return Gateway("A bare Python proxy, with a flush", port, "/", native_call, command)
+
+
 def litellm(folder, peer, program):
     port, path = harness.free_port(), folder / "litellm.yaml"
     config = {
@@ -156,7 +163,7 @@ async def main(options):
             litellm(folder, peer, options.litellm),
         )
         ours = [intentmesh(folder, peer, protocol) for protocol in ("envelope", "a2a")]
-        gateways = [nginx(folder, peer), rival, *ours]
+        gateways = [nginx(folder, peer), bare_proxy(folder, peer), rival, *ours]
         for gateway in gateways:
             for _ in range(2):  # so that the median start finds its bytecode cached
                 with ExitStack() as trial:

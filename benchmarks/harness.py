@@ -26,6 +26,7 @@ CALLER = {"id": "bench", "token_sha256": hashlib.sha256(TOKEN.encode()).hexdiges
 CORES = sorted(os.sched_getaffinity(0))
 # What is measured gets the first core to itself. The load and the peers share the rest.
 MEASURED, OTHERS = {CORES[0]}, set(CORES[1:] or CORES)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed program starts from cached bytecode
 
 
 def free_port():
