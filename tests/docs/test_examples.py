@@ -1,0 +1,82 @@
+"""Every page is followed from top to bottom, against real processes."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from intentmesh.cli import COMMANDS
+from tests.docs.reader import NOT_RUN, PAGES, ROOT, Reader, blocks, commands, is_run
+from tests.hercules.agents import call, signed
+from tests.support.meshes import Client
+
+NAMED = Path(__file__).with_name("commands.md")
+ON_THEIR_OWN = ("README.md", "hercules.md", "deploying.md")  # the last in test_on_a_stack.py
+
+
+def steps(pages):
+    for block in (block for page in pages for block in blocks(page)):
+        yield from commands(block.text) if block.language == "sh" else [block.text]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.model] * (page.name == "matching.md"))
+        for page in (NAMED, *PAGES)
+        if page.name not in ON_THEIR_OWN and any(map(is_run, steps([page])))
+    ],
+)
+async def test_a_page_runs_as_shown(reader, page):
+    await reader.follow(page)
+
+
+async def test_the_readme_runs_as_shown_and_its_call_replays(tmp_path, cleanup):
+    reader = await Reader(tmp_path, cleanup).start()
+    await reader.follow(ROOT / "README.md")
+    assert "replayed" in await reader.run(blocks(ROOT / "README.md")[-1].text.strip())
+    assert "<title>" in await reader.run("curl -s http://127.0.0.1:8420/mesh")
+
+
+async def test_the_hercules_page_joins_its_caller_to_its_peer(reader):
+    await reader.follow(ROOT / "docs/hercules.md")
+    async with Client(reader.localised("http://127.0.0.1:8420")) as mesh:
+        assert (await call(mesh, headers=signed("planner")))["result"] == "written"
+
+
+def test_every_command_and_option_that_is_only_named_is_run_too():
+    def parts(line):
+        words = re.findall(r"[^][\s]+", line)
+        length = 2 if words[0] in ("peers", "history", "corrections") else 1
+        name = " ".join(word for word in words[:length] if re.fullmatch("[a-z]+", word))
+        options = [word for word in words if word.startswith("--")]
+        return {name, *options, *(f"{name} {option}" for option in options if name)} - {""}
+
+    run = "\n".join(filter(is_run, steps([NAMED, *PAGES])))
+    named = [n for page in PAGES for n in re.findall(r"`intentmesh ([^`]+)`", page.read_text())]
+    for span in re.findall(r"`([^`\n]+)`", (ROOT / "docs/cli.md").read_text()):
+        named += [span] if span.startswith("--") or span.split()[0] in COMMANDS else []
+    found = set().union(*map(parts, re.findall(r"intentmesh ([^|)\n]+)", run)))
+    assert set().union(*map(parts, named)) - found == {"--stack"}  # in test_on_a_stack.py
+
+
+def test_every_excuse_is_needed():
+    assert [s for s in NOT_RUN if not any(step.startswith(s) for step in steps(PAGES))] == []
+
+
+@pytest.mark.parametrize(
+    ("shown", "complaint"),
+    [
+        pytest.param("```toml\na = 1\n```", "Nothing runs", id="another language"),
+        pytest.param("```json\n{}\n```", "Nothing runs", id="output of nothing"),
+        pytest.param("```sh\nfalse | cat\necho on\n```", "false", id="a failure"),
+        pytest.param("```sh\necho a  # exits 2\n```", "echo a", id="another exit code"),
+        pytest.param("```sh\necho a b\n```\n```text\na\n```", "printed", id="other output"),
+        pytest.param("```sh\necho https://a.example/\n```", "stand-in", id="an outside address"),
+    ],
+)
+async def test_a_block_that_is_untrue_or_not_run_fails(tmp_path, cleanup, shown, complaint):
+    (tmp_path / "page.md").write_text(shown)
+    reader = await Reader(tmp_path, cleanup).start()
+    with pytest.raises(AssertionError, match=complaint):
+        await reader.follow(tmp_path / "page.md")
