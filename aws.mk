@@ -20,7 +20,7 @@ invoke: emulated-build ## Run a built function on an event, without Docker: FUNC
 	$(VENV)/bin/python -m tests.aws.invoke $(FUNCTION) $(EVENT)
 
 test-stack: emulated-build ## Deploy to MiniStack on loopback, and test through the stage's URL
-	$(VENV)/bin/pytest -q -m stack tests/aws tests/delivery/test_drill.py
+	$(VENV)/bin/pytest -q -m stack tests/aws tests/docs tests/delivery/test_drill.py
 
 # MiniStack runs functions as processes of this machine. Only x86-64 Linux can run the real build.
 ifeq ($(shell uname -sm),Linux x86_64)
@@ -33,7 +33,7 @@ endif
 
 lock-aws: $(UV) ## Pin the tools and the optional layer
 	echo aws-sam-cli | $(PIN) - -o requirements/sam.txt
-	printf 'ministack\naws-sam-translator\n' | $(PIN) - -o requirements/ministack.txt
+	printf 'ministack\naws-sam-translator\nawscli\n' | $(PIN) - -o requirements/ministack.txt
 	printf 'onnxruntime\ntokenizers\n' | $(PIN) --no-deps -c requirements/dev.txt - \
 	  -o requirements/semantic-layer.txt
 
