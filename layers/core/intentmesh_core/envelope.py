@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from intentmesh_core import limits
+from intentmesh_core.decimals import long_digits
 from intentmesh_core.digests import short_digest
 from intentmesh_core.errors import MeshError, invalid
 from intentmesh_core.faults import parse_model
@@ -124,7 +125,7 @@ class Envelope(Wire):
             self.classification,
             schema and [schema.schema_type, schema.json_schema],
         ]
-        return short_digest(_CANONICAL.encode(asked).encode())
+        return short_digest((_CANONICAL.encode(asked) + long_digits(self.payload)).encode())
 
 
 _SNAKE = {

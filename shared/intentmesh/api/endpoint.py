@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -17,6 +16,7 @@ from intentmesh_core import limits
 from intentmesh_core.answer import Answer
 from intentmesh_core.catalogue import Catalogue
 from intentmesh_core.config import Caller
+from intentmesh_core.decimals import write_json
 from intentmesh_core.envelope import CURRENT_VERSION, Auth, Envelope, parse_envelope
 from intentmesh_core.errors import MeshError, invalid, too_large, unauthenticated
 from intentmesh_core.faults import M, parse_model
@@ -28,7 +28,7 @@ _COMPRESSIONS = frozenset(("gzip", "x-gzip", "deflate", "br", "zstd", "compress"
 
 def respond(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     """A JSON response from a model, or from plain data that may hold models."""
-    return Response(to_json(body), status, headers, "application/json")
+    return Response(write_json(body), status, headers, "application/json")
 
 
 def error_headers(http: int, retry_after_s: float | None) -> dict[str, str]:

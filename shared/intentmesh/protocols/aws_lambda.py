@@ -25,6 +25,7 @@ from intentmesh.protocols.base import Call, Reply
 from intentmesh.protocols.native import read_envelope_reply
 from intentmesh.protocols.peer_response import read_reply_json, scrub
 from intentmesh_core import limits
+from intentmesh_core.decimals import write_json
 from intentmesh_core.errors import MeshError
 from intentmesh_core.jsontext import read_json
 from intentmesh_core.outcomes import Outcome
@@ -66,7 +67,7 @@ def _invoke(client: Any, call: Call) -> tuple[bool, bytes]:
     context = base64.b64encode(to_json({"custom": dict(call.headers)})).decode()
     reply = client.invoke(
         FunctionName=call.peer.url,
-        Payload=to_json(call.envelope),
+        Payload=write_json(call.envelope),
         **({"ClientContext": context} if len(context) <= CONTEXT_BYTES else {}),
     )
     return "FunctionError" in reply, reply["Payload"].read()

@@ -2,9 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
-
 from intentmesh.protocols.peer_response import error_text
+from intentmesh_core.decimals import write_json
 from intentmesh_core.errors import MeshError
 from intentmesh_core.jsontext import read_json
 
@@ -73,7 +72,7 @@ def error_response(id: RequestId, error: RpcError) -> dict[str, Any]:
 def request_body(id: RequestId, method: str, params: dict[str, Any]) -> bytes:
     """A request for a peer. With no id it is a notification."""
     named = {} if id is None else {"id": id}
-    return to_json({"jsonrpc": "2.0", **named, "method": method, "params": params})
+    return write_json({"jsonrpc": "2.0", **named, "method": method, "params": params})
 
 
 def read_response(data: Any, id: RequestId) -> Any:

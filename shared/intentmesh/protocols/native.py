@@ -14,6 +14,7 @@ from intentmesh.net.exchange import media_type
 from intentmesh.protocols.base import Call, Reply
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import PeerResponse, error_text, scrub
+from intentmesh_core.decimals import write_json
 from intentmesh_core.errors import MeshError
 from intentmesh_core.jsontext import read_json
 from intentmesh_core.outcomes import MEANING
@@ -29,7 +30,7 @@ class EnvelopeTransport:
         self._http = peer_http
 
     async def send(self, call: Call) -> Reply:
-        return await self._http.deliver(call, to_json(call.envelope), _read_envelope)
+        return await self._http.deliver(call, write_json(call.envelope), _read_envelope)
 
 
 class HttpTransport:
@@ -39,7 +40,7 @@ class HttpTransport:
     async def send(self, call: Call) -> Reply:
         envelope = call.envelope
         body = {"text": envelope.text or ""} if envelope.payload is None else envelope.payload
-        return await self._http.deliver(call, to_json(body), _read_http)
+        return await self._http.deliver(call, write_json(body), _read_http)
 
 
 def read_envelope_reply(data: Any, credentials: tuple[str, ...]) -> Reply:

@@ -4,8 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic_core import to_json
-
 from intentmesh.runtime import SecretMissing
 from intentmesh.service.attempts import REASONS_KEPT, Delivery
 from intentmesh.service.conversations import follow
@@ -22,6 +20,7 @@ from intentmesh_core.addresses import within
 from intentmesh_core.answer import Answer, Matched
 from intentmesh_core.catalogue import Catalogue
 from intentmesh_core.config import Caller
+from intentmesh_core.decimals import write_json
 from intentmesh_core.delivery import Timing, out_of_time, still_running, store_down, timing_of
 from intentmesh_core.digests import token_digest
 from intentmesh_core.envelope import Envelope
@@ -174,7 +173,7 @@ def _record(
 ) -> Record:
     text, payload = envelope.text, None
     if catalogue.history.payloads and envelope.payload is not None:
-        payload = to_json(envelope.payload)[:PAYLOAD_KEPT_BYTES].decode(errors="ignore")
+        payload = write_json(envelope.payload)[:PAYLOAD_KEPT_BYTES].decode(errors="ignore")
     return Record(
         id=record_id(caller.id, envelope.idempotency_key or ids["request_id"]),
         caller=caller.id,
@@ -214,7 +213,7 @@ async def _as_job(mesh: Mesh, record: Record, envelope: Envelope, planned: Plan,
             raise MeshError("no_route", "no_mesh_key", f"{error} Nothing was queued.") from error
         job = job.model_copy(update={"sealed_token": sealed})
     queued = record.after("wait", job=job, decision=planned.decision(decision="peer", excluded=[]))
-    return Entry(queued, to_json(envelope, exclude={"auth": {"token"}}, exclude_none=True))
+    return Entry(queued, write_json(envelope, exclude={"auth": {"token"}}, exclude_none=True))
 
 
 async def _claim(mesh: Mesh, entry: Entry) -> tuple[Ruling | None, Entry]:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from intentmesh.protocols.native import read_envelope_reply
 from intentmesh.service import audit, corrections
@@ -18,6 +18,7 @@ from intentmesh.storage.ports import StoreUnavailable
 from intentmesh_core import limits, trust
 from intentmesh_core.answer import Answer
 from intentmesh_core.config import Caller
+from intentmesh_core.decimals import write_json
 from intentmesh_core.delivery import Failure, still_running
 from intentmesh_core.envelope import Name, ResponseSchema
 from intentmesh_core.errors import MeshError, forbidden, invalid, not_found, wrong_state
@@ -125,7 +126,7 @@ async def post_result(mesh: Mesh, caller: Caller, key: str, data: Any) -> bool:
     stored, entry = await mesh.ledger.change(
         entry,
         lambda held: held.ended(event, answer, now) if held.state == "awaiting" else None,
-        to_json(reply.result) if outcome == "ok" else b"",
+        write_json(reply.result) if outcome == "ok" else b"",
     )
     if stored:
         for pk, expires_at in meters.items() if refund else ():

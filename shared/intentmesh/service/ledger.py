@@ -5,11 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pydantic_core import from_json
-
 from intentmesh.runtime import Clock
 from intentmesh.storage.ports import Item, Key, Store, StoreUnavailable, new_token
 from intentmesh_core.answer import Answer
+from intentmesh_core.decimals import load_json
 from intentmesh_core.delivery import still_running
 from intentmesh_core.ledger import Record, Ruling, record_id, rule_on_repeat
 from intentmesh_core.limits import DAY_S
@@ -242,7 +241,7 @@ class Ledger:
         parcel = await self.parcel(entry) if record.answer.status == "ok" else b""
         return record.answer.model_copy(
             update={
-                "result": from_json(parcel) if parcel else None,
+                "result": load_json(parcel) if parcel else None,
                 "replayed": replayed,
                 "http": record.http,
                 "conversation": record.conversation,

@@ -11,6 +11,7 @@ from intentmesh.service.ledger import Entry
 from intentmesh.service.mesh import Mesh
 from intentmesh.storage.ports import StoreUnavailable
 from intentmesh_core.answer import Answer
+from intentmesh_core.decimals import write_json
 from intentmesh_core.delivery import still_running, store_down
 from intentmesh_core.errors import MeshError
 from intentmesh_core.ledger import LEASE_S, Record
@@ -88,7 +89,7 @@ def _next_entry(delivery: Delivery, answer: Answer) -> Entry:
         return replace(entry, record=record.after("wait", answer=waiting, job=job, **known))
     binds = answer.status == "ok" or any(failure.binds_key for failure in delivery.failures)
     record = record.ended("store" if binds else "free", answer, now, **known)
-    return replace(entry, record=record, parcel=to_json(answer.result) if binds else b"")
+    return replace(entry, record=record, parcel=write_json(answer.result) if binds else b"")
 
 
 async def record_outcome(mesh: Mesh, entry: Entry, answer: Answer) -> tuple[Entry, Answer]:
