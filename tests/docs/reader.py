@@ -4,9 +4,9 @@
 |---|---|
 | `sh` | Each command must exit 0, or as its `# exits N` says. One that ends in `&` must listen. |
 | `python` | It is run as a program. |
-| `yaml` | It is applied to the mesh, over the page's starting config, and must cause no note. |
+| `yaml` | It is applied to the mesh, over the page's starting config, and must cause no warning. |
 | `text`, `json` | It is all that the block before it printed. `…` stands for anything. |
-| `csv`, or a language and a file name | It is saved before the page starts. |
+| `csv` | It is saved as cases.csv before the page starts. |
 
 Any other block is an error.
 """
@@ -37,8 +37,8 @@ NOT_RUN = {
     "make demo": "It installs. commands.md runs its `intentmesh demo`.",
     "make invoke": "It builds and deploys a stack of its own. tests/aws runs each of its events.",
     "sam build": "`make test-stack` runs it before the tests.",
-    "sam deploy": "It needs AWS. The page's stack is deployed with it to the emulator.",
-    "(cd layers/semantic": "It needs AWS. tests/aws builds that layer, and matches with it.",
+    "sam deploy": "It needs AWS. Before the page, it is run on the emulator, without the model.",
+    "(cd layers/semantic": "It installs a model, and needs AWS. `make validate` lints its stack.",
     "sam local invoke": "It needs Docker.",
     "./run_tck.py": "It belongs to the A2A conformance kit, which is another repository.",
     "flowchart": "It is a diagram.",
@@ -47,21 +47,21 @@ NOT_RUN = {
 
 class Block(NamedTuple):
     language: str
-    file: str
     text: str
     shown: str | None = None  # its output
 
 
 def blocks(page):
     found = []
-    fenced = r"^ *(```+|~~~+)(\w*) ?(.*)\n((?s:.*?))^ *\1$"
-    for _, language, file, text in re.findall(fenced, page.read_text(), re.MULTILINE):
-        last = found[-1] if found else Block("", "", "")
-        is_output = language in ("text", "json") and not file
-        if is_output and last.language in ("sh", "python") and last.shown is None:
+    fenced = re.compile(r"^ *(```+|~~~+)(.*)\n((?s:.*?))^ *\1$", re.MULTILINE)
+    prose = fenced.sub("", page.read_text())
+    assert not re.search(r"```|~~~|\n\n    ", prose), f"{page.name}: put all code between fences."
+    for _, language, text in fenced.findall(page.read_text()):
+        last = found[-1] if found else Block("", "")
+        if language in ("text", "json") and last.language in ("sh", "python") and not last.shown:
             found[-1] = last._replace(shown=text)
         else:
-            found.append(Block(language, file or {"csv": "cases.csv"}.get(language, ""), text))
+            found.append(Block(language, text))
     return found
 
 
@@ -179,10 +179,10 @@ class Reader:
         """`after` maps words of a block to a check that must come true once that block has run."""
         after = dict(after or {})
         for block in blocks(page):
-            if block.file:
-                self.save(block.file, block.text)
+            if block.language == "csv":
+                self.save("cases.csv", block.text)
         for block in blocks(page):
-            if not block.file and (block.language == "sh" or is_run(block.text)):
+            if block.language == "sh" or (block.language != "csv" and is_run(block.text)):
                 await self.do(block)
             for words in [words for words in after if words in block.text]:
                 await eventually(after.pop(words))

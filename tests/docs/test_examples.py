@@ -68,6 +68,7 @@ def test_every_excuse_is_needed():
     ("shown", "complaint"),
     [
         pytest.param("```toml\na = 1\n```", "Nothing runs", id="another language"),
+        pytest.param("Run:\n\n    false", "fences", id="no fence"),
         pytest.param("```json\n{}\n```", "Nothing runs", id="output of nothing"),
         pytest.param("```sh\nfalse | cat\necho on\n```", "false", id="a failure"),
         pytest.param("```sh\necho a  # exits 2\n```", "echo a", id="another exit code"),
