@@ -22,12 +22,23 @@ _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _MERGE = "<<"
 _TOO_DEEP = f"The file is nested deeper than the limit of {limits.NESTING} levels."
 _TOO_MANY = f"The file is past the limit of {COLLECTIONS:,} mappings and lists. Make it smaller."
+_NOT_EXPANDED = "${...} is not expanded. Write the address out, and name a secret under `auth`."
+_NO_COLON = (
+    "A key inside { } has no value. Quote text that holds a comma, write a number as in 0.25, "
+    "and put a space after each colon."
+)
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+_JSON_OBJECT = re.compile(_JSON_START.pattern + rb'\s*"')  # and not YAML's own { }
+# JSON holds these as they are. YAML refuses them, or takes them for line breaks.
+_RAW_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbf[\xbe\xbf]")
 _JSON_ESCAPE = re.compile(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
-# The usual causes of a syntax error, by what is on its line or the one before.
+# The usual causes of a syntax error, by what is on its line or one of the two before.
 _CAUSES = {
     rb"^```": "Remove the Markdown fence",
-    rb"^\s*(//|/\*)": "Start a comment with #",
+    rb"^(<{7}|={7}|>{7})": "Resolve the merge conflict",
+    rb"(^|[,{\[])\s*(//|/\*)": "Start a comment with #",
+    rb"^ *-[A-Za-z]": "Put a space after the dash",
+    rb"\$\{": "Write the value, or a variable's bare name for `token_env`: ${...} is not expanded",
     rb"\xc2\xa0": "Retype the no-break space, which came from a web page",
     rb"^ *\t": "Indent with spaces, not tabs",
     rb'".*\\': "Put text with a backslash in single quotes",
@@ -53,6 +64,7 @@ class _Open:
     chars_before: int
     lines: dict[str | int, int] = field(default_factory=dict)
     key: str | None = None
+    last_end: int = -1  # of the last scalar in it
 
 
 class Document:
@@ -60,6 +72,7 @@ class Document:
         self._lines: dict[int, _Open] = {}
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = self._chars = 0
+        self._is_json = bool(_JSON_OBJECT.match(raw))
         try:
             self.data = self._build(_as_yaml(raw))
         except yaml.MarkedYAMLError as error:
@@ -121,12 +134,18 @@ class Document:
         self._chars += len(text)
         if event.anchor:
             self._anchors[event.anchor] = (text, 0, len(text))
+        if "${" in text and parent.key and parent.key.endswith("url"):
+            raise YamlError(line, f"`{shown_key(parent.key)}`: {_NOT_EXPANDED}")
+        last_end, parent.last_end = parent.last_end, event.end_mark.index
         if text not in _NULLS or not event.implicit[0]:
             return text
+        if parent.key is not None and last_end == parent.last_end:  # a key with no colon after it
+            is_comment = parent.key.startswith(("//", "/*"))
+            raise YamlError(line, "Start a comment with #." if is_comment else _NO_COLON)
         if not text and parent.key == "allow":
             # Its entries were commented out. Reading that as absent would allow every intent.
             raise YamlError(line, "`allow` is empty. Write [] for no intent, or remove it for all.")
-        is_word = text.isalpha() and parent.key in (None, "id", "intent")
+        is_word = text.isalpha() and parent.key in (None, "id", "intent") and not self._is_json
         return text if is_word else None
 
     def _alias(self, anchor: str, line: int) -> Any:
@@ -182,9 +201,11 @@ def _refuse_tag(tag: str | None, line: int) -> None:
 
 
 def _as_yaml(raw: bytes) -> bytes:
-    """JSON is YAML but for two things: tabs around it, and escaped surrogate pairs."""
+    """JSON is YAML but for tabs around it, escaped surrogate pairs, and a few raw characters."""
     if not _JSON_START.match(raw):
         return raw
+    if _JSON_OBJECT.match(raw):
+        raw = _RAW_IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), raw)
     return _JSON_ESCAPE.sub(
         lambda found: json.loads(b'"%s"' % found[1]).encode() if found[1] else found[0],
         raw.replace(b"\t", b" "),
@@ -195,7 +216,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, raw: bytes) -> YamlError:
     line = error.problem_mark.line if error.problem_mark else 0
     if "nesting depth" in str(error.problem):  # libyaml's look-ahead met it first
         return YamlError(line + 1, _TOO_DEEP)
-    near = [text[:500] for text in raw.splitlines()[max(0, line - 1) : line + 1]]
+    near = [text[:500] for text in raw.splitlines()[max(0, line - 2) : line + 1]]
     advice = next(
         (
             advice

@@ -71,6 +71,31 @@ def test_a_digest_is_read_as_written_in_lower_case(digest):
     )
 
 
+def test_json_keeps_characters_that_yaml_would_refuse_or_fold():
+    name = "a\x7f\x85\x9f \u2028 \uffffb"
+    config = {"peers": [{"id": "a", "url": "http://a.example/", "name": name}]}
+    assert parse(json.dumps(config, ensure_ascii=False)).peers[0].name == name
+
+
+def test_a_key_with_a_colon_and_no_value_takes_its_default_inside_braces():
+    assert parse("router: {max_attempts: , enabled: false}").router.max_attempts == 3
+
+
+@pytest.mark.parametrize(
+    ("place", "name", "shown"),
+    [
+        ("token_env", "A2A_TRANSLATOR_TOKEN_2", True),
+        ("token_secret", "arn:aws:secretsmanager:eu-west-1:123456789012:secret:prod/token", True),
+        ("token_env", "ghp_16C7e42F292c6912E7710c838347Ae178B4a", False),
+        ("token_secret", SECRET, False),
+        ("token_parameter", "3f2b8c1e-0000-4a4a-9c9c-5d6e7f8a9b0c", False),
+    ],
+)
+def test_a_secret_pasted_in_place_of_its_name_is_not_shown(place, name, shown):
+    auth = parse(f"{PEER}  auth: {{type: bearer, {place}: '{name}'}}").peers[0].auth
+    assert auth.shown_name == (name if shown else f"that `{place}` names")
+
+
 def test_money_is_read_digit_for_digit():
     policy = parse('{"policy": {"max_root_cost_usd": 123456789.123456789}}').policy
     assert policy.max_root_cost_usd == Decimal("123456789.123456789")
@@ -127,6 +152,16 @@ def test_anchors_and_merge_keys_share_a_skill():
         (f"{PEER}  name: a: b", "Quote text that holds"),
         ("peers: !!python/object:os.system []", "tags are not supported"),
         ("peers: []\n---\npeers: []", ":3: A second document"),
+        ('// mine\n{\n"peers": []}', "Start a comment with #"),
+        ('{"peers": [], // mine\n"callers": []}', "Start a comment with #"),
+        (f"<<<<<<< HEAD\n{PEER}=======\n>>>>>>> other", "Resolve the merge conflict"),
+        ("peers:\n  -id: a\n   url: http://a.example/", "Put a space after the dash"),
+        (PEER + "  auth: {type: bearer, token_env: ${TOKEN}}", "is not expanded"),
+        (PEER.replace("a.example", "${HOST}"), ":3: `url`: ${...} is not expanded"),
+        (PEER + "  skills: [{id: x, description: Reads, writes}]", ":4: A key inside { } has no"),
+        (PEER + "  skills: [{id: x, cost_usd: 0,5}]", "write a number as in 0.25"),
+        (PEER + "  auth: {type:bearer}", "put a space after each colon"),
+        ('{"peers": [{"id": null, "url": "http://a.example/"}]}', "peers[0].id: is required"),
         ("- a", "must be a mapping"),
         (" \n", "the file is empty"),
     ],

@@ -19,6 +19,7 @@ from intentmesh_core.config_values import (
     Url,
     Weight,
     fault,
+    may_be_secret,
     unique,
     url_problem,
 )
@@ -116,6 +117,12 @@ class SecretRef(Section):
     @property
     def places(self) -> list[str]:
         return [name for name in SecretRef.model_fields if getattr(self, name)]
+
+    @property
+    def shown_name(self) -> str:
+        """For messages, which reach callers. People paste the secret where its name belongs."""
+        name: str = getattr(self, self.places[0])
+        return f"that `{self.places[0]}` names" if may_be_secret(name) else name
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

@@ -12,6 +12,14 @@ from intentmesh_core import limits
 from intentmesh_core.digests import token_digest
 
 _DIGEST_OF_NOTHING = token_digest("")
+_RANDOM = re.compile(
+    r"(?<![A-Za-z0-9])(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{8}|[A-Za-z]{25}"
+)
+
+
+def may_be_secret(text: str) -> bool:
+    """Whether a name has a part that reads as random, and not as a word or a number."""
+    return bool(_RANDOM.search(text))
 
 
 def fault(message: str, *at: str | int) -> PydanticCustomError:
