@@ -98,6 +98,42 @@ async def test_a_tool_is_called_once_whatever_comes_back(join, reply, outcome):
     assert not [line for line in mesh.mesh.telemetry.logs if line["level"] == "error"]
 
 
+def saying(text, *others, **fields):
+    return {"content": [{"type": "text", "text": text}, *others], **fields}
+
+
+IMAGE = {"type": "image", "data": "UE5H", "mimeType": "image/png"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "schema", "expected"),
+    [
+        (saying("[1]"), {"schema_type": "text"}, "[1]"),
+        (saying("[1]"), {"json_schema": {"type": "string"}}, "[1]"),
+        (saying("[1]"), {"json_schema": {"type": "array"}}, [1]),
+        (saying("42"), {"json_schema": {"type": "integer"}}, 42),
+        (saying("42"), None, "42"),
+        (saying("done", structuredContent={}), None, "done"),
+        (saying("done", structuredContent={}), {"json_schema": {"type": "object"}}, {}),
+        (
+            saying("A chart", IMAGE, structuredContent={"n": 1}),
+            None,
+            {"n": 1, "_content": [{"content_type": "image/png", "base64": "UE5H"}]},
+        ),
+        (saying("A chart", IMAGE, structuredContent={"n": 1}), {"schema_type": "json"}, {"n": 1}),
+    ],
+)
+async def test_a_result_is_read_whole_and_as_the_caller_asked(join, reply, schema, expected):
+    _, mesh = await join({"tools/call": result(reply)})
+    assert (await mesh.delegate(response_schema=schema)).json()["result"] == expected
+
+
+async def test_a_failure_without_text_gives_its_structured_reason(join):
+    failure = {"isError": True, "content": [], "structuredContent": {"error": "Over quota"}}
+    _, mesh = await join({"tools/call": result(failure)})
+    assert "Over quota" in (await mesh.delegate()).json()["error"]["message"]
+
+
 async def test_the_answer_is_found_among_other_events(join):
     stream = (
         ': ping\r\n\r\nid: 1\r\ndata:\r\n\r\ndata: {"method": "notifications/progress"}\r\n\r\n'

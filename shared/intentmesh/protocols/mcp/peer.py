@@ -156,7 +156,8 @@ class McpTransport:
         params = {"name": name, "arguments": arguments, "_meta": trace}
         headers = {"Mcp-Name": wire.header_value(name), **tool.headers(arguments)}
         try:
-            return tool.reply(await session.ask(line.post, "tools/call", params, headers))
+            result = await session.ask(line.post, "tools/call", params, headers)
+            return tool.reply(result, envelope.response_schema)
         except _FAILURES as error:
             if _out_of_step(error):
                 link.forget(session)

@@ -10,9 +10,12 @@ from pydantic import ValidationError
 from intentmesh.net.client import HttpFailure
 from intentmesh.protocols.base import Reply
 from intentmesh.protocols.mcp.wire import header_value
+from intentmesh.protocols.peer_response import error_text
 from intentmesh_core import limits
 from intentmesh_core.config import Skill
-from intentmesh_core.envelope import Envelope, decode_embedded
+from intentmesh_core.envelope import Envelope, ResponseSchema, decode_embedded
+from intentmesh_core.errors import MeshError
+from intentmesh_core.jsontext import read_json
 
 
 def _object(value: Any) -> dict[str, Any]:
@@ -106,19 +109,22 @@ class Tool:
                 headers[header] = header_value(text)
         return headers
 
-    def reply(self, result: Any) -> Reply:
+    def reply(self, result: Any, schema: ResponseSchema | None) -> Reply:
         result = _object(result)
         content, structured = result.get("content"), result.get("structuredContent")
         if result.get("resultType") == "input_required":
             return Reply("error", message="The tool asked for input that the mesh cannot give.")
         if result.get("isError"):
             said = " ".join(_string(_object(block).get("text")) for block in _list(content))
-            return Reply("error", message=said.strip() or "The tool failed, and gave no reason.")
-        if structured is not None:
-            return Reply("ok", self._unwrapped(structured, _list(content)))
+            said = said.strip() or error_text(structured)
+            return Reply("error", message=said or "The tool failed, and gave no reason.")
+        # Some servers send an empty object for a tool that has no structured result.
+        if structured is not None and not (structured == {} and content and schema is None):
+            value = self._unwrapped(structured, _list(content))
+            return Reply("ok", value if schema else _with_attachments(value, _list(content)))
         if not (isinstance(content, list) and all(isinstance(block, dict) for block in content)):
             return Reply("malformed", message="The tool's result has no list of `content` blocks.")
-        values = [_value(block) for block in content]
+        values = [_value(block, schema) for block in content]
         return Reply("ok", values[0] if len(values) == 1 else values or None)
 
     def _unwrapped(self, structured: Any, content: list[Any]) -> Any:
@@ -129,7 +135,30 @@ class Tool:
         return structured if as_text == structured else structured["result"]
 
 
-def _value(block: dict[str, Any]) -> Any:
+def _with_attachments(structured: Any, content: list[Any]) -> Any:
+    """Text repeats the structured result. An image or a file beside it does not."""
+    others = [
+        _value(block, None) if _string(block.get("data")) else block
+        for block in map(_object, content)
+        if block.get("type") not in (None, "text")
+    ]
+    if others and isinstance(structured, dict):
+        return structured | {"_content": others}
+    return structured
+
+
+def _decoded(text: str, schema: ResponseSchema | None) -> Any:
+    """A block's text may be JSON. The caller's schema says so, or else its first letter."""
+    wanted = _object(schema and schema.json_schema).get("type")
+    if (schema and schema.schema_type != "json") or wanted == "string":
+        return text
+    if wanted in ("number", "integer", "boolean"):
+        with suppress(MeshError):
+            return read_json(text)
+    return decode_embedded(text)
+
+
+def _value(block: dict[str, Any], schema: ResponseSchema | None) -> Any:
     kind = block.get("type")
     if kind not in ("text", "image", "audio"):
         return block
@@ -137,5 +166,5 @@ def _value(block: dict[str, Any]) -> Any:
     if not isinstance(data, str):
         raise HttpFailure("malformed", f"A block of {kind} in the tool's result is empty.")
     if kind == "text":
-        return decode_embedded(data)
+        return _decoded(data, schema)
     return {"content_type": block.get("mimeType"), "base64": data}
