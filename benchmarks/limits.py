@@ -210,6 +210,7 @@ WITHIN = [
     Case("1.9 MiB of deep lists", '"ok"', lambda: _payloads(many(nested(80), 1_990_000))),
     Case("5 MiB of brackets in text", '"ok"', lambda: _payloads(many(b'"[[\\""'))),
     Case("5 MiB of long integers", '"ok"', lambda: _payloads(many(b"9" * 4000))),
+    Case("5 MiB of long decimals", '"ok"', lambda: _payloads(many(b"1.000000000000000001"))),
     Case("5 MiB of keys", '"ok"', lambda: _payloads(many_keys())),
     Case("5 MiB of unknown fields", "error", lambda: to_each_reader(many_keys())),
     Case("5 MiB of zeros as the body", "error", lambda: to_each_reader(many(b"0"))),

@@ -43,6 +43,18 @@ def _has_too_many_containers(data: bytes) -> bool:
     return past_limit(data) and past_limit(_STRING.sub(b"", data))
 
 
+def _cause(data: bytes | str, error: str) -> str:
+    """Two things that languages write by default, and that the parser's words do not explain."""
+    if "hex escape" in error:
+        return " It holds half of a surrogate pair, as when text is cut inside an emoji."
+    if place := re.match(r"(?:expected value|invalid number) at line (\d+) column (\d+)", error):
+        raw = data if isinstance(data, bytes) else data.encode(errors="replace")
+        line = raw.split(b"\n", int(place[1]))[int(place[1]) - 1]
+        if line.startswith((b"NaN", b"Infinity"), int(place[2]) - 1):
+            return " JSON has no NaN or Infinity: write null, or quote it."
+    return ""
+
+
 def _read(data: bytes | str, what: str) -> Any:
     try:
         value = from_json(data, allow_inf_nan=False)
@@ -52,7 +64,8 @@ def _read(data: bytes | str, what: str) -> Any:
         if "number out of range" in str(error):
             limit = f"the limit of {limits.NUMBER_DIGITS:,} digits"
             raise too_large(f"{what} has a number longer than {limit}. Quote it.") from error
-        raise invalid("bad_json", f"{what} is not JSON in UTF-8: {error}.") from error
+        message = f"{what} is not JSON in UTF-8: {error}.{_cause(data, str(error))}"
+        raise invalid("bad_json", message) from error
     level, has_fraction = [value], False
     for _ in range(limits.NESTING + 1):
         below: list[Any] = []

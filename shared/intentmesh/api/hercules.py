@@ -3,13 +3,19 @@
 from functools import partial
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.responses import Response
 
 from intentmesh.api.endpoint import Endpoint, Incoming, error_headers, respond
 from intentmesh.protocols.hercules import caller, token
 from intentmesh.protocols.hercules.manifest import Manifest, read_manifest, write_manifest
-from intentmesh.protocols.hercules.wire import HEALTH_PATH, INTENT_PATH, MANIFEST_PATH, VERSION
+from intentmesh.protocols.hercules.wire import (
+    HEALTH_PATH,
+    INTENT_PATH,
+    MANIFEST_PATH,
+    VERSION,
+    any_case,
+)
 from intentmesh.service import peers
 from intentmesh.service.delegate import delegate
 from intentmesh.service.route import route
@@ -28,6 +34,11 @@ class RoutesQuery(BaseModel):
 
     capability: Name = Field(min_length=1)
     max_cost_usd: Usd | None = Field(default=None, alias="maxCostUsd")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_case(cls, data: Any) -> Any:
+        return any_case(data, ("capability", "maxCostUsd"))
 
 
 def _refusal(error: MeshError) -> Response:

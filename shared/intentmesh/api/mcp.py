@@ -94,4 +94,4 @@ def _refuse(error: MeshError) -> Response:
     return respond(jsonrpc.error_response(None, said), error.http, headers)
 
 
-ENDPOINTS = [Endpoint("POST", "/mcp", _post, on_error=_refuse)]
+ENDPOINTS = [Endpoint("POST", path, _post, on_error=_refuse) for path in ("/mcp", "/mcp/")]
