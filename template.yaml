@@ -154,7 +154,7 @@ Resources:
     Type: AWS::SQS::Queue
     Properties:
       SqsManagedSseEnabled: true
-      VisibilityTimeout: 960 # must outlast the worker's timeout
+      VisibilityTimeout: 960 # must outlast the worker's timeout; a running worker shortens it
       MessageRetentionPeriod: 1209600
       RedrivePolicy: {deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn, maxReceiveCount: 10}
 

@@ -102,7 +102,7 @@ class Functions:
     async def http(self, method, path, who=None, body=None, *, seconds=29, **more):
         event = api_event(method, path, who, body, **more)
         reply = await self.invoke(gateway_target(method, event["path"]), event, seconds)
-        assert len(json.dumps(reply)) < 6 * 1024 * 1024
+        assert max(len(json.dumps(event)), len(json.dumps(reply))) < 6 * 1024 * 1024
         content = base64.b64decode(reply["body"]) if reply["isBase64Encoded"] else reply["body"]
         return httpx.Response(reply["statusCode"], headers=reply["headers"], content=content)
 

@@ -9,7 +9,7 @@ from intentmesh.aws.host import InvocationFailed
 from tests.aws.functions import api_event, health_event, sqs_event
 from tests.aws.samples import SAMPLES, TRANSLATE, sample, sample_config
 from tests.support.aws import ROOT, aws_error, client
-from tests.support.meshes import peer, token_of
+from tests.support.meshes import eventually, peer, token_of
 from tests.support.peers import HANG, status
 
 
@@ -90,6 +90,32 @@ async def test_an_answer_too_large_for_lambda_is_compressed_or_explained(functio
     body, headers = {"intent": "translate", "idempotency_key": "big"}, {"Accept-Encoding": "gzip"}
     reply = await functions.http("POST", "/v1/delegate", "planner", body, headers=headers)
     assert (reply.json()["result"] == result, len(translator.calls)) == (True, 1)
+
+
+@pytest.mark.parametrize("door", ["/v1/delegate", "/mcp"])
+async def test_a_call_without_a_key_can_get_an_answer_that_was_too_large(
+    functions, translator, door
+):
+    result = '"' * 2_500_000
+    translator.behaviour = {"status": "ok", "result": result}
+    body = {"intent": "translate"}
+    if door == "/mcp":
+        params = {"name": "delegate", "arguments": body}
+        body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    refusal = (await functions.http("POST", door, "planner", body)).json()
+    path = f"/v1/delegations/{refusal['request_id']}"
+    assert path in refusal["error"]["message"]
+    reply = await functions.http("GET", path, "planner", headers={"Accept-Encoding": "gzip"})
+    assert (reply.json()["result"] == result, len(translator.calls)) == (True, 1)
+
+
+async def test_a_4_mib_job_keeps_within_the_limits_of_every_service(functions, translator, moto):
+    payload = "x" * 4 * 1024 * 1024
+    await functions.delegate(request_id="job", respond_async=True, payload=payload)
+    await functions.run_jobs()
+    outcome = await functions.http("GET", "/v1/delegations/job", "planner")
+    assert outcome.json()["result"] == payload
+    assert max(len(request.body) for request in moto.requests if request.service != "s3") < 10_000
 
 
 async def test_a_warm_keyed_call_makes_four_writes_and_at_most_two_reads(fresh, translator):
@@ -205,3 +231,23 @@ async def test_a_job_that_met_a_store_failure_comes_back_soon(functions, moto):
     reply = await functions.invoke("worker", sqs_event("a-record"))
     assert reply == {"batchItemFailures": [{"itemIdentifier": "0"}]}
     assert moto.requests[-1].json["VisibilityTimeout"] == 5
+
+
+async def test_a_running_job_hides_its_message_for_one_lease_at_a_time(
+    functions, translator, moto, monkeypatch
+):
+    """So a killed worker's message shows again as its lease lapses."""
+
+    async def hidden_twice():
+        hides = [r.json for r in moto.requests if r.operation == "ChangeMessageVisibility"]
+        return len(hides) > 1 and {hide["VisibilityTimeout"] for hide in hides}
+
+    async def answer_late(seen):
+        return {"status": "ok", "result": list(await eventually(hidden_twice))}
+
+    monkeypatch.setattr("intentmesh.aws.worker.LEASE_S", 1)
+    translator.behaviour = answer_late
+    await functions.delegate(request_id="job", respond_async=True)
+    await functions.run_jobs()
+    outcome = await functions.http("GET", "/v1/delegations/job", "planner")
+    assert outcome.json()["result"] == [1]

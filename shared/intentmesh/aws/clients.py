@@ -5,12 +5,15 @@ Callers repeat only what they know to be safe.
 """
 
 import asyncio
+import base64
 import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic_core import from_json
 
 if TYPE_CHECKING:
     import boto3
@@ -75,5 +78,22 @@ def _client(service: Any, read_timeout_s: float, region: str | None) -> Any:
         retries={"mode": "standard", "total_max_attempts": 1},
         max_pool_connections=THREADS,
         tcp_keepalive=True,
+        parameter_validation=service != "dynamodb",  # it is half of a batch read's CPU time
     )
-    return session().client(service, region_name=region, config=config)
+    made = session().client(service, region_name=region, config=config)
+    made.meta.events.register("before-parse.dynamodb.Query", _parse_page)
+    return made
+
+
+def _parse_page(
+    response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any
+) -> None:
+    """The SDK walks its model for every value of a page, which takes seven times as long."""
+    if response_dict["status_code"] != 200:
+        return
+    page, response_dict["body"] = from_json(response_dict["body"]), b"{}"
+    for item in page["Items"]:
+        for value in item.values():
+            if "B" in value:
+                value["B"] = base64.b64decode(value["B"])
+    customized_response_dict.update(page)

@@ -2,6 +2,7 @@
 
 import base64
 import gzip
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +11,16 @@ from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from intentmesh.api.app import create_app
-from intentmesh.api.endpoint import Endpoint, respond_error
+from intentmesh.api.endpoint import Endpoint, respond_answer
 from intentmesh.aws.host import Event, Host, seconds_left
+from intentmesh_core.answer import Answer
 from intentmesh_core.errors import MeshError
 
 BODY_BYTES = 6_200_000  # Lambda returns 6 MiB at most, headers included
 GATEWAY_LIMIT_S = 29
 MARGIN_S = 2.5  # kept back from the work, to record its outcome and answer
+# An id of the mesh's own making. It opens an answer, which MCP may wrap in a string.
+_MADE_ID = re.compile(rb'request_id\\?":\\?"([0-9a-f]{32})\\?"')
 
 
 class Gateway:
@@ -59,14 +63,11 @@ def _shrunk(reply: Event, event: Event) -> Event:
     body = base64.b64decode(reply["body"]) if reply["isBase64Encoded"] else reply["body"].encode()
     headers = reply["headers"]
     asked = {name.lower(): value for name, value in (event.get("headers") or {}).items()}
-    if "gzip" in asked.get("accept-encoding", "") and "content-encoding" not in headers:
+    start, compress = body[:256], "gzip" in asked.get("accept-encoding", "")
+    if compress and "content-encoding" not in headers:
         body, headers = gzip.compress(body, 3), headers | {"content-encoding": "gzip"}
     if len(body) * 4 // 3 > BODY_BYTES:
-        message = (
-            "The request was carried out, and its answer is too large for Lambda to return. "
-            "Ask again under the same key with `Accept-Encoding: gzip`."
-        )
-        refusal = respond_error(MeshError("error", "answer_too_large", message))
+        refusal = respond_answer(_too_large(start, compress))
         body, headers = bytes(refusal.body), dict(refusal.headers)
         reply = reply | {"statusCode": refusal.status_code}
     return reply | {
@@ -74,3 +75,17 @@ def _shrunk(reply: Event, event: Event) -> Event:
         "body": base64.b64encode(body).decode(),
         "isBase64Encoded": True,
     }
+
+
+def _too_large(start: bytes, compressed: bool) -> Answer:
+    """A caller that sent no key has only the mesh's id to get its result by."""
+    request_id = (made := _MADE_ID.search(start)) and made[1].decode()
+    if compressed:
+        advice = "Compression was not enough, so ask for less."
+    elif request_id:
+        advice = f"Get it from /v1/delegations/{request_id} with `Accept-Encoding: gzip`."
+    else:
+        advice = "Ask again with `Accept-Encoding: gzip`, and with the same key if it had one."
+    message = f"The request was carried out, and its answer is over Lambda's 6 MB. {advice}"
+    error = MeshError("error", "answer_too_large", message)
+    return Answer.refusal(error, request_id=request_id)

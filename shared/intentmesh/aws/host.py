@@ -1,7 +1,6 @@
 """What every function shares: one mesh and one event loop that live as long as the instance."""
 
 import asyncio
-import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -82,9 +81,7 @@ class Host:
         except StoreUnavailable as error:
             self.telemetry.log("store_unavailable", level="error", cause=str(error))
         except Exception as error:
-            # An exception's text may quote a payload or a token, so only its place is logged.
-            where = "".join(traceback.format_tb(error.__traceback__))
-            self.telemetry.log("fault", level="error", kind=type(error).__name__, where=where)
+            self.telemetry.fault(error)
         else:
             return True
         return False
