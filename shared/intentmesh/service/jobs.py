@@ -6,8 +6,6 @@ record needs nothing more, handling its message queues the next one.
 
 from dataclasses import replace
 
-from pydantic_core import from_json
-
 from intentmesh.service.attempts import Delivery
 from intentmesh.service.callbacks import call_back
 from intentmesh.service.ledger import Entry
@@ -17,6 +15,7 @@ from intentmesh.service.route import Plan, plan
 from intentmesh.storage.ports import StoreUnavailable, new_token
 from intentmesh_core.answer import Answer, Matched
 from intentmesh_core.config import Caller
+from intentmesh_core.decimals import load_json
 from intentmesh_core.delivery import store_down
 from intentmesh_core.envelope import Envelope
 from intentmesh_core.errors import MeshError, forbidden
@@ -79,7 +78,7 @@ async def work(mesh: Mesh, body: str, *, until: float | None = None) -> None:
 
 
 async def _envelope(mesh: Mesh, entry: Entry, job: Job) -> Envelope:
-    fields = from_json(await mesh.ledger.parcel(entry))
+    fields = load_json(await mesh.ledger.parcel(entry))
     fields["intent"] = entry.record.answer.intent  # as it was matched when it was accepted
     if job.sealed_token:
         fields["auth"]["token"] = (await mesh.keys()).unseal(job.sealed_token, entry.record.id)
