@@ -10,8 +10,6 @@ so its own time is not counted. The skills of --config join the sample catalogue
 
 import argparse
 import asyncio
-import json
-import os
 import statistics
 import sys
 import tempfile
@@ -20,68 +18,22 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+from benchmarks.lambda_instance import SEMANTIC, Instance
 from intentmesh.configfile import load_config
 from intentmesh.storage.dynamodb_items import PROJECTED
-from tests.aws.emulator import BUILD, TOOLS
-from tests.aws.functions import api_event, apply, environment_of, health_event, sqs_event
+from tests.aws.emulator import BUILD
+from tests.aws.functions import api_event, apply, health_event, sqs_event
 from tests.aws.functions import stack_settings as add_stack
 from tests.aws.samples import TRANSLATE, sample, sample_config
-from tests.support.aws import ROOT, Moto, Resources, pointed_at
+from tests.support.aws import Moto, Resources, pointed_at
 from tests.support.meshes import peer
 from tests.support.peers import ScriptedPeer, echo
 
-SEMANTIC = ROOT / "layers/semantic/.aws-sam/build/SemanticLayer"
 STARTS = 5
 WARM_CALLS = 50
 ROUND_TRIP_S = 0.1  # long enough that calls which overlap can be told from calls in a row
 WRITES = {"PutItem", "UpdateItem", "DeleteItem"}
 INDEXED = ("pk", "sk", "by_time_pk", "by_time_sk", *PROJECTED)
-
-# Stands in for Lambda's runtime: one event a line in, one report a line out.
-INSTANCE = """
-import json, sys, time, types
-sys.path[:0] = sys.argv[1:]
-reports, sys.stdout = sys.stdout, sys.stderr
-import app
-context = types.SimpleNamespace(aws_request_id="1", get_remaining_time_in_millis=lambda: 29000)
-for line in sys.stdin:
-    reply = app.handler(json.loads(line), context) or {}
-    assert reply.get("statusCode", 200) < 300 and not reply.get("batchItemFailures"), reply
-    assert not json.loads(reply.get("body", "{}")).get("degraded"), reply
-    cpu_ms = time.process_time() * 1000
-    peak_kb = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
-    print(json.dumps([cpu_ms, int(peak_kb) * 1024 / 1e6]), file=reports, flush=True)
-"""
-
-
-class Instance:
-    def __init__(self, function, settings, log):
-        self._paths = BUILD / f"{function.title()}Function", BUILD / "MeshLayer/python"
-        self._paths += (SEMANTIC / "python",)
-        self._environment = os.environ | environment_of(settings)
-        self._log = log
-
-    async def __aenter__(self):
-        self._process = await asyncio.create_subprocess_exec(
-            *(TOOLS / "python/bin/python", "-I", "-B", "-c", INSTANCE, *self._paths),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=self._log,
-            env=self._environment,
-        )
-        return self
-
-    async def __aexit__(self, *_):
-        self._process.stdin.close()
-        await self._process.wait()
-
-    async def invoke(self, event):
-        """CPU milliseconds and peak megabytes, since the process started."""
-        self._process.stdin.write(json.dumps(event).encode() + b"\n")
-        report = await self._process.stdout.readline()
-        if not report:
-            sys.exit(f"The function failed:\n{Path(self._log.name).read_text()[-3000:]}")
-        return json.loads(report)
 
 
 def delegation(keys=count(), **fields):  # noqa: B008
@@ -108,7 +60,7 @@ async def cold_starts(settings, aws, log):
         for _ in range(STARTS):
             async with Instance(name.partition(",")[0], settings, log) as instance:
                 runs.append(await instance.invoke(event()))
-        cpu_ms, peak_mb = map(statistics.median, zip(*runs, strict=True))
+        cpu_ms, peak_mb, *_ = map(statistics.median, zip(*runs, strict=True))
         print(f"{name:26}{cpu_ms:7.0f}{peak_mb:10.0f}")
 
 
@@ -158,12 +110,12 @@ async def warm_calls(moto, agent, settings, config, log):
                 print(f"{name:28}{writes:6}{reads:7}{in_a_row:10}  ({with_instant_peer})")
 
     async with Instance("ingest", settings, log) as ingest:
-        before, _ = await ingest.invoke(delegation(intent="translate"))
+        await ingest.invoke(delegation(intent="translate"))
         logged = Path(log.name).stat().st_size
-        for _ in range(WARM_CALLS):
-            after, _ = await ingest.invoke(delegation(intent="translate"))
+        calls = [await ingest.invoke(delegation(intent="translate")) for _ in range(WARM_CALLS)]
+    cpu_ms = statistics.mean(call.cpu_ms for call in calls)
     logged = (Path(log.name).stat().st_size - logged) // WARM_CALLS
-    print(f"\nPriced call: {(after - before) / WARM_CALLS:.1f} ms of CPU, {logged} bytes logged")
+    print(f"\nPriced call: {cpu_ms:.1f} ms of CPU, {logged} bytes logged")
     puts = [request.json["Item"] for request in moto.requests if request.operation == "PutItem"]
     claimed, done = map(stored_bytes, puts[-2:])
     indexed = {name: puts[-1][name] for name in INDEXED if name in puts[-1]}
