@@ -156,7 +156,7 @@ async def main(options):
     os.sched_setaffinity(0, OTHERS)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        peer = stack.enter_context(harness.echo_peer())
+        peer = stack.enter_context(harness.echo_peer(options.peer_ms / 1000))
         await harness.until_listening(peer)
         direct, rival = (
             Gateway("direct", peer, "/", a2a_call),
@@ -206,4 +206,5 @@ if __name__ == "__main__":
     parser.add_argument("--litellm", default=".tools/litellm/bin/litellm", help="its program")
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--seconds", type=float, default=4, help="of each run under load")
+    parser.add_argument("--peer-ms", type=float, default=0, help="that the peer takes to answer")
     uvloop.run(main(parser.parse_args()))

@@ -1,6 +1,6 @@
 """What the benchmarks share: processes on loopback, a light HTTP client and an echo peer.
 
-Run as a module, it is the echo peer: `python -m benchmarks.harness PORT`.
+Run as a module, it is the echo peer: `python -m benchmarks.harness PORT SLEEP_S`.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -164,13 +165,13 @@ def _rpc_result(method, params):
     )
 
 
-async def echo(request):
+async def echo(request, sleep_s=0):
     """Answers as an envelope, http, Hercules, A2A 0.3 or MCP peer, whichever it is called as."""
     if request.method == "GET":
         return web.json_response(card(f"http://{request.host}/"))
     data = from_json(await request.content.read())
-    if "sleep" in request.query:
-        await asyncio.sleep(float(request.query["sleep"]))
+    if sleep_s := float(request.query.get("sleep", sleep_s)):
+        await asyncio.sleep(sleep_s)
     if "jsonrpc" not in data:
         reply = {"status": "ok", "result": data.get("payload")} if "intent" in data else data
     elif "id" not in data:
@@ -192,16 +193,16 @@ async def listen(handler, port=0):
 
 
 @contextmanager
-def echo_peer():
+def echo_peer(sleep_s=0):
     port = free_port()
-    with process([sys.executable, "-m", "benchmarks.harness", port], cores=OTHERS):
+    with process([sys.executable, "-m", "benchmarks.harness", port, sleep_s], cores=OTHERS):
         yield port
 
 
-async def _be_the_peer(port):
-    await listen(echo, port)
+async def _be_the_peer(port, sleep_s):
+    await listen(partial(echo, sleep_s=sleep_s), port)
     await asyncio.Event().wait()
 
 
 if __name__ == "__main__":
-    uvloop.run(_be_the_peer(int(sys.argv[1])))
+    uvloop.run(_be_the_peer(int(sys.argv[1]), float(sys.argv[2])))

@@ -18,6 +18,7 @@ from benchmarks import harness
 from benchmarks.harness import CALLER, MEASURED, OTHERS, TOKEN, Connection, percentile, trusted
 from intentmesh import AsyncClient, Client
 from intentmesh.runtime import Clock
+from intentmesh.service.rollup import SETTLED_S
 from intentmesh.storage.ports import Item, Key
 from intentmesh.storage.sqlite import open_sqlite
 from intentmesh_core.ledger import record_id
@@ -34,7 +35,9 @@ def new_key():
 @asynccontextmanager
 async def mesh_on(folder, peers):
     port, began = harness.free_port(), time.perf_counter()
-    command = harness.serve_command(folder, port, callers=[CALLER], peers=peers)
+    command = harness.serve_command(
+        folder, port, callers=[CALLER | {"role": "operator"}], peers=peers
+    )
     with harness.process(command, cores=MEASURED) as server:
         await harness.until_listening(port, 600)
         server.port, server.ready_s = port, time.perf_counter() - began
@@ -163,9 +166,10 @@ async def fill(path, model, count):
     """Copy one real record under new keys, ids and times."""
     store = open_sqlite(path, Clock())
     item = await store.table.get(Key(f"call#{model}"))
+    start_ms = int((time.time() - SETTLED_S) * 1000) - count
     for number in range(count):
         id = new_key()
-        place = f"{int(time.time() * 1000) - count + number:013d}#{id}"
+        place = f"{start_ms + number:013d}#{id}"
         indexes = {"by_id": Key(f"id#{new_key()}", place), "by_time": Key("time#0", place)}
         copy = Item(Key(f"call#{id}"), item.data, "v", item.expires_at, item.labels, indexes)
         await store.table.put(copy, if_version=None, sync=False)
@@ -174,17 +178,19 @@ async def fill(path, model, count):
 
 async def stores(folder, peer):
     rows, peers = [], [trusted("echo", f"http://127.0.0.1:{peer}/")]
-    for records in (0, 1_000_000):
-        if records:
-            await fill(folder / "mesh.db", record_id(CALLER["id"], "model"), records)
+    for name in ("None", "1,000,000, being summed for usage", "1,000,000"):
+        if "summed" in name:
+            await fill(folder / "mesh.db", record_id(CALLER["id"], "model"), 1_000_000)
         async with mesh_on(folder, peers) as server:
             mesh = Connection(server.port)
+            if "summed" not in name:
+                await ok(mesh, "/v1/usage", None)  # answers when the sum is up to date
             await native(mesh, intent="echo", idempotency_key="model", request_id="model")
             calls = await harness.timed(lambda m=mesh: native(m, intent="echo"), 3000)
             reads = await harness.timed(lambda m=mesh: ok(m, "/v1/delegations/model", None), 300)
         figures = (percentile(calls, 0.5), percentile(calls, 0.99), percentile(reads, 0.5))
         size = f"{(folder / 'mesh.db').stat().st_size / 1e6:,.0f}"
-        rows.append([f"{records:,}", *(f"{ms:.2f}" for ms in figures), size])
+        rows.append([name, *(f"{ms:.2f}" for ms in figures), size])
     harness.table(["Records", "Call p50, ms", "Call p99, ms", "Look-up p50, ms", "File, MB"], rows)
 
 

@@ -9,6 +9,7 @@ gains no more outcomes.
 """
 
 import asyncio
+import time
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +29,8 @@ from intentmesh_core.limits import DAY_S
 
 SETTLED_S = LATE_S + 15  # the rest allows for a slow write, a lagging index and skewed clocks
 KEPT_S = {60: 1800, 300: 7200, 3600: 2 * DAY_S, DAY_S: 32 * DAY_S}  # by a bucket's length
-PAGE = 500  # rows: summing them holds the loop for a few milliseconds
+PAGE = 200  # rows: summing them holds the loop for a millisecond or two
+LONGEST_REST_S = 0.02  # other calls' work is timed too, and must not stall the sum
 _HEAD = Key("usage")
 
 # By name: calls, failures, nano-dollars, and the milliseconds of the calls that did not fail.
@@ -128,12 +130,16 @@ async def _watch(mesh: Mesh, row: Row) -> None:
         await schedule(mesh, entry.record)
 
 
-async def roll_up(mesh: Mesh) -> tuple[Head, list[Row]]:
-    """Count every settled call. Returns the head, and rows that follow it but are too recent."""
+async def roll_up(mesh: Mesh, *, share: float = 0.75) -> tuple[Head, list[Row]]:
+    """Count every settled call. Returns the head, and rows that follow it but are too recent.
+
+    `share` is how much of the loop's time a backlog may take from calls.
+    """
     now = mesh.clock.now()
     horizon = time_position(now - SETTLED_S)
     head, item = await _load_head(mesh)
     while True:
+        began = time.thread_time()
         rows = await rows_past(mesh.store.table, head.through, limit=PAGE)
         settled = list(takewhile(lambda row: row.position < horizon, rows))
         if settled:
@@ -146,7 +152,7 @@ async def roll_up(mesh: Mesh) -> tuple[Head, list[Row]]:
             return head, rows[len(settled) :]
         if item is None:
             head, item = await _load_head(mesh)
-        await asyncio.sleep(0.003)  # a call needs many turns of the loop, not just one
+        await asyncio.sleep(min(LONGEST_REST_S, (time.thread_time() - began) * (1 / share - 1)))
 
 
 async def buckets(mesh: Mesh, length: int, since: int) -> dict[int, Bucket]:

@@ -12,7 +12,7 @@ async def upkeep(mesh: Mesh) -> None:
     chores = {
         "probes": probe_peers(mesh),
         "refresh": mesh.registry.refresh(),
-        "usage": roll_up(mesh),
+        "usage": roll_up(mesh, share=0.15),
     }
     results = await asyncio.gather(*chores.values(), return_exceptions=True)
     for chore, result in zip(chores, results, strict=True):
