@@ -39,6 +39,11 @@ def test_a_number_just_past_a_double_is_written_as_it_came(number):
     assert write_json(read_json(number)).decode() == number
 
 
+def test_a_repeated_key_or_an_escaped_comma_hides_no_long_decimal():
+    raw = '{"a": 1, "b": "\\u002c", "a": 2, "c": 0.30000000000000004, "d": 1.000000000000000001}'
+    assert exactly(write_json(read_json(raw))) == exactly(raw)
+
+
 def test_other_code_sees_the_nearest_double():
     value = read_json("[1.000000000000000001]")
     assert (value[0] * 2, to_json(value), json.dumps(value)) == (2.0, b"[1.0]", "[1.0]")

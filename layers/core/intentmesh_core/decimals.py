@@ -5,8 +5,11 @@ write one, pydantic leaves a marked string whose quotes are then taken off.
 """
 
 import json
+import re
 import secrets
 from decimal import Decimal
+from itertools import chain, compress, repeat
+from operator import ne
 from typing import Any, Self
 
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
@@ -14,6 +17,8 @@ from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 _SAFE_CHARS = 15  # a double holds any number of this many digits
 _AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
 _LONG_RUN = b"0" * (_SAFE_CHARS + 1)
+_LONG_NUMBER = re.compile(rb"(?=[0-9.]{16})[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+_SPACE = b" \t\r\n"
 
 
 class _Marks:
@@ -70,25 +75,26 @@ def with_long_decimals(value: Any, raw: bytes) -> Any:
     """`value`, as pydantic read it from `raw`; or `raw` read again, if that lost digits."""
     if _LONG_RUN not in raw.translate(_AS_ZEROS):
         return value
-    texts: list[str] = []
-    json.loads(raw, parse_float=texts.append, parse_int=len)
-    # Most long numbers are doubles written in full, and this rules them out in bulk.
-    rewritten = to_json(from_json(f"[{','.join(texts)}]"))[1:-1].decode().split(",")
-    lossy = {
-        text
-        for text, short in zip(texts, rewritten, strict=False)
-        if text != short and len(text) > _SAFE_CHARS and not _same_value(text, short)
-    }
-    if not lossy:
-        return value
-    return json.loads(raw, parse_float=lambda text: (LongDecimal if text in lossy else float)(text))
+    # Most long numbers are doubles written in full. They come out of a rewrite as they went in,
+    # which rules them out in bulk.
+    pieces, rewritten = (text.translate(None, _SPACE).split(b",") for text in (raw, to_json(value)))
+    changed = b",".join(compress(pieces, map(ne, pieces, chain(rewritten, repeat(None)))))
+    if _LONG_RUN in changed.translate(_AS_ZEROS) and any(
+        _is_long(found[0].decode()) for found in _LONG_NUMBER.finditer(changed)
+    ):
+        return json.loads(raw, parse_float=_number)
+    return value
 
 
-def _same_value(text: str, short: str) -> bool:
+def _number(text: str) -> float:
+    return LongDecimal(text) if _is_long(text) else float(text)
+
+
+def _is_long(text: str) -> bool:
     try:
-        return Decimal(text) == Decimal(short)
+        return len(text) > _SAFE_CHARS and Decimal(text) != Decimal(repr(float(text)))
     except ArithmeticError:  # an exponent that not even Decimal holds
-        return False
+        return True
 
 
 def long_digits(value: Any) -> str:

@@ -68,20 +68,13 @@ def _read(data: bytes | str, what: str) -> Any:
         raise invalid("bad_json", message) from error
     level, has_fraction = [value], False
     for _ in range(limits.NESTING + 1):
-        below: list[Any] = []
-        for item in level:
-            kind = type(item)
-            if kind is dict:
-                below += item.values()
-            elif kind is list:
-                below += item
-            elif kind is float:
-                has_fraction = True
-                if math.isinf(item):
-                    raise invalid("bad_json", f"{what} {_TOO_LARGE}")
-        if not below:
+        if floats := [item for item in level if type(item) is float]:
+            has_fraction = True
+            if any(map(math.isinf, floats)):
+                raise invalid("bad_json", f"{what} {_TOO_LARGE}")
+        level = gc.get_referents(*level)  # what its arrays and objects hold, in one call
+        if not level:
             if has_fraction:
                 return with_long_decimals(value, data.encode() if isinstance(data, str) else data)
             return value
-        level = below
     raise too_large(f"{what} {_TOO_DEEP}")
