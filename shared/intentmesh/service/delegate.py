@@ -43,6 +43,7 @@ class Door:
     until: float | None = None  # when the host must have answered
     conversation: dict[str, Any] = field(default_factory=dict)  # handed to the transport
     thread: str | None = None  # a label to list related delegations by
+    fingerprint: str | None = None  # the envelope's, if the door has had to work it out
 
 
 async def delegate(mesh: Mesh, caller: Caller, envelope: Envelope, door: Door) -> Answer:
@@ -179,7 +180,7 @@ def _record(
         caller=caller.id,
         state="running",
         owner=new_token(),
-        fingerprint=envelope.fingerprint(),
+        fingerprint=door.fingerprint or envelope.fingerprint(),
         repeatable=planned.repeatable(envelope),
         peers=planned.peers,
         created_at=now,

@@ -74,6 +74,7 @@ class Sending:
         self._mesh, self._catalogue, self._caller = mesh, catalogue, caller
         self._sent, self._door = sent, door
         self._tasks = Tasks(mesh, caller.id)
+        self._asked: str | None = None  # the envelope's fingerprint, which is slow for a large one
         # Parts with no text say nothing to match. Then the conversation gives the intent.
         self._wordless = not (sent.fields.get("intent") or sent.fields["text"].strip())
         self._envelope = parse(sent.fields | {"intent": "-"} if self._wordless else sent.fields)
@@ -87,8 +88,8 @@ class Sending:
         """The same for a retry of this message. A messageId alone is not: some are used again."""
         if key := self._envelope.idempotency_key:
             return _digest(self._caller.id, key)
-        asked = self._envelope.fingerprint()
-        return _digest(self._caller.id, self._sent.message_id, within, asked)
+        self._asked = self._envelope.fingerprint()
+        return _digest(self._caller.id, self._sent.message_id, within, self._asked)
 
     def _record_id(self, key: str) -> str:
         return record_id(self._caller.id, self._envelope.idempotency_key or key)
@@ -218,15 +219,17 @@ class Sending:
 
     async def _delegate(self, request_id: str, key: str, turn: Turn, context: str) -> Answer:
         envelope = self._envelope
-        changes = {"request_id": request_id}
+        changes = {}
+        if turn.peer and turn.intent:
+            changes = {"recipient": turn.peer, "intent": turn.intent}
+        elif self._wordless:
+            changes = {"intent": self._only_intent()}
+        asked = None if changes else self._asked
+        changes["request_id"] = request_id
         if key != request_id and not envelope.idempotency_key:
             changes["idempotency_key"] = key
-        if turn.peer and turn.intent:
-            changes |= {"recipient": turn.peer, "intent": turn.intent}
-        elif self._wordless:
-            changes["intent"] = self._only_intent()
         conversation = self._sent.conversation | (turn.handles or {})
-        door = replace(self._door, conversation=conversation, thread=context)
+        door = replace(self._door, conversation=conversation, thread=context, fingerprint=asked)
         return await delegate(self._mesh, self._caller, envelope.model_copy(update=changes), door)
 
     def _only_intent(self) -> str:
