@@ -1,16 +1,19 @@
 """A number with more digits than a double holds is read and written with all of them."""
 
 import json
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 from intentmesh.service.result_check import ResultChecker
 from intentmesh_core.decimals import load_json, long_digits, write_json
-from intentmesh_core.envelope import ResponseSchema
+from intentmesh_core.envelope import ResponseSchema, parse_envelope
+from intentmesh_core.errors import MeshError
 from intentmesh_core.jsontext import read_json
 
 NUMBERS = st.from_regex(
@@ -47,6 +50,18 @@ def test_a_repeated_key_or_an_escaped_comma_hides_no_long_decimal():
 def test_other_code_sees_the_nearest_double():
     value = read_json("[1.000000000000000001]")
     assert (value[0] * 2, to_json(value), json.dumps(value)) == (2.0, b"[1.0]", "[1.0]")
+
+
+def test_a_decimal_field_gets_every_digit():
+    amount = "1.000000000000000001"
+    assert TypeAdapter(Decimal).validate_python(read_json(amount)) == Decimal(amount)
+
+
+@pytest.mark.parametrize("amount", ["1.00000000000000001e-99999999999999999999", "0." + "1" * 5000])
+def test_an_absurd_amount_of_money_is_rounded_or_refused_cleanly(amount):
+    with suppress(MeshError):
+        envelope = parse_envelope(read_json(f'{{"intent": "a", "max_cost_usd": {amount}}}'))
+        assert len(str(envelope.max_cost_usd)) < 20
 
 
 def test_long_digits_tell_values_apart_but_not_orders_of_keys():

@@ -36,7 +36,7 @@ def _written(number: "LongDecimal", info: core_schema.SerializationInfo) -> str 
 
 
 class LongDecimal(float):
-    """The nearest double to all code but `write_json`, which writes its `text`."""
+    """The nearest double to all code but `write_json` and `str`, which give its `text`."""
 
     __slots__ = ("text",)
     text: str
@@ -52,6 +52,10 @@ class LongDecimal(float):
         number = super().__new__(cls, text)
         number.text = text
         return number
+
+    def __str__(self) -> str:
+        """pydantic makes a Decimal from this, so a field of that type gets every digit."""
+        return self.text
 
     def __getnewargs__(self) -> tuple[Any]:
         return (self.text,)
