@@ -1,7 +1,7 @@
 """Peers, config, history and the console: every path that no other function takes."""
 
 from intentmesh.api.app import AREAS, endpoints_of
-from intentmesh.aws.gateway import Gateway
+from intentmesh.aws.gateway import Gateway, cut_off_in_time
 from intentmesh.aws.host import Host
 
 # An oddly spelled path, such as /v1/%64elegate, also ends here. This role cannot finish a delivery.
@@ -9,4 +9,4 @@ areas = [area for area in AREAS if area not in ("delegations", "a2a", "mcp")]
 endpoints = [row for row in endpoints_of(areas) if row.path != "/api/mesh/intent"]
 
 host = Host("admin")
-handler = Gateway(host, endpoints)
+handler = Gateway(host, [cut_off_in_time(row) for row in endpoints])

@@ -1,11 +1,13 @@
 """The handlers, from the events that AWS documents for each trigger."""
 
+import asyncio
 import json
 import time
 
 import pytest
 
 from intentmesh.aws.host import InvocationFailed
+from intentmesh.service.matcher import Matcher
 from tests.aws.functions import api_event, health_event, sqs_event
 from tests.aws.samples import SAMPLES, TRANSLATE, sample, sample_config
 from tests.support.aws import ROOT, aws_error, client
@@ -73,6 +75,19 @@ async def test_the_mesh_answers_before_its_time_runs_out(functions, translator, 
     body = {"intent": "translate", "timeout_ms": 600_000}
     reply = await functions.http("POST", "/v1/delegate", "planner", body, **short)
     assert (reply.status_code, reply.json()["status"]) == (504, "unknown")
+
+
+async def test_a_config_that_outlasts_the_gateway_is_refused_in_time_and_not_stored(
+    functions, translator, monkeypatch
+):
+    before = (await functions.http("GET", "/v1/peers", "ops")).json()
+    config = sample_config(translator, translator) | {"peers": []}
+    with monkeypatch.context() as patch:
+        patch.setattr(Matcher, "prepare", lambda *_: asyncio.Event().wait())
+        reply = await functions.http("PUT", "/v1/config", "ops", config, seconds=1)
+    assert (reply.status_code, reply.json()["error"]["code"]) == (504, "gateway_limit")
+    assert (await functions.http("GET", "/v1/peers", "ops")).json() == before
+    assert (await functions.http("PUT", "/v1/config", "ops", config)).is_success
 
 
 async def test_a_4_mib_answer_fits_lambdas_reply_and_replays(functions, translator):

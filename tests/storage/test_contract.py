@@ -172,23 +172,19 @@ async def test_both_stores_agree_on_any_run_of_adds(embedded, on_aws, clock):
         assert await on_aws.table.add(KEY, **add) == await embedded.table.add(KEY, **add), add
 
 
-async def test_a_query_honours_prefix_start_direction_and_limit(table):
+async def test_a_query_honours_start_direction_and_limit(table):
     places = ["a", "b", "b%", "b1", "b2", "bé", "b🙂", "c"]
     await fill(table, *(document(key=Key("list", sk)) for sk in places), document(key=Key("lisu")))
-    for prefix in ("", "b"):
-        for after in (None, "a", "b", "b1", "b11", "c"):
-            for reverse in (False, True):
-                expected = [
-                    sk
-                    for sk in sorted(places, reverse=reverse)
-                    if sk.startswith(prefix)
-                    and (not after or (sk < after if reverse else sk > after))
-                ]
-                limit = 2 if after == "b1" else None
-                found = await table.query(
-                    "list", prefix=prefix, after=after, reverse=reverse, limit=limit
-                )
-                assert [item.key.sk for item in found] == expected[:limit]
+    for after in (None, "a", "b", "b1", "b11", "c"):
+        for reverse in (False, True):
+            expected = [
+                sk
+                for sk in sorted(places, reverse=reverse)
+                if not after or (sk < after if reverse else sk > after)
+            ]
+            limit = 2 if after == "b1" else None
+            found = await table.query("list", after=after, reverse=reverse, limit=limit)
+            assert [item.key.sk for item in found] == expected[:limit]
 
 
 async def test_a_query_crosses_pages(table):

@@ -1,9 +1,11 @@
 """API Gateway's events, to and from the ASGI app."""
 
+import asyncio
 import base64
 import gzip
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from mangum import Mangum
@@ -11,7 +13,7 @@ from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from intentmesh.api.app import create_app
-from intentmesh.api.endpoint import Endpoint, respond_answer
+from intentmesh.api.endpoint import Endpoint, Incoming, respond_answer
 from intentmesh.aws.host import Event, Host, seconds_left
 from intentmesh_core.answer import Answer
 from intentmesh_core.errors import MeshError
@@ -52,6 +54,25 @@ class Gateway:
         if request.get("path", "").startswith(f"{stage}/"):
             scope["root_path"], scope["path"] = stage, stage + scope["path"]
         await self._app(scope, receive, send)
+
+
+def cut_off_in_time(endpoint: Endpoint) -> Endpoint:
+    """For work with no deadline of its own: the caller hears from the mesh, not the gateway."""
+
+    async def handler(incoming: Incoming) -> object:
+        left_s = incoming.request.scope["intentmesh.until"] - incoming.mesh.clock.now()
+        try:
+            async with asyncio.timeout(left_s):
+                return await endpoint.handler(incoming)
+        except TimeoutError:
+            message = (
+                f"This did not finish within the gateway's {GATEWAY_LIMIT_S} s. A change is stored "
+                "whole or not at all, so look before sending it again. Raise the stack's MemoryMb, "
+                "or apply a large config with `intentmesh apply --stack`."
+            )
+            raise MeshError("unknown", "gateway_limit", message) from None
+
+    return replace(endpoint, handler=handler)
 
 
 def _escaped_size(body: str) -> int:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from intentmesh.service.delegate import PAYLOAD_KEPT_BYTES
 from intentmesh.service.ledger import Entry, time_position
 from intentmesh.service.mesh import Mesh
-from intentmesh.service.timeline import Row, rows_past
+from intentmesh.service.timeline import Page, Row, page_past
 from intentmesh_core.addresses import origin
 from intentmesh_core.answer import Attempt, Decision, Problem
 from intentmesh_core.config import History
@@ -135,7 +135,7 @@ def _summary(row: Row, now: float) -> Summary:
     )
 
 
-async def _read(mesh: Mesh, search: Search, after: str | None, limit: int) -> list[Row]:
+async def _read(mesh: Mesh, search: Search, after: str | None, limit: int) -> Page:
     exact = search.model_dump(include={"caller", "status", "intent", "trace", "root"})
     where: dict[str, Sequence[str]] = {name: [value] for name, value in exact.items() if value}
     for peer in filter(None, (search.peer, search.failed_at)):
@@ -144,7 +144,7 @@ async def _read(mesh: Mesh, search: Search, after: str | None, limit: int) -> li
         where["status"] = [search.status, "in_progress", "accepted"]
     table = mesh.store.table
     if not search.request_id:
-        return await rows_past(table, after, limit=limit, reverse=True, where=where)
+        return await page_past(table, after, limit=limit, reverse=True, where=where)
     items = await table.query(
         f"id#{search.request_id}",
         index="by_id",
@@ -153,7 +153,8 @@ async def _read(mesh: Mesh, search: Search, after: str | None, limit: int) -> li
         reverse=True,
         where=where,
     )
-    return [Row(item.indexes["by_id"].sk, item.labels) for item in items]
+    rows = [Row(item.indexes["by_id"].sk, item.labels) for item in items]
+    return Page(rows, rows[-1].position if len(rows) == limit else None)
 
 
 def _fits(row: Row, search: Search, now: float) -> bool:
@@ -171,15 +172,14 @@ async def page(mesh: Mesh, search: Search, settings: History) -> HistoryPage:
     after = search.after and search.after.replace("-", "#")
     limit = search.limit + 1
     for _ in range(_MOST_READS):
-        rows = await _read(mesh, search, after, limit)
+        rows, after = await _read(mesh, search, after, limit)
         found += [row for row in rows if _fits(row, search, now)]
         if len(found) > search.limit:
             after = found[search.limit - 1].position
             break
-        if len(rows) < limit:
-            after = None
+        if after is None or len(rows) < limit:
             break
-        after, limit = rows[-1].position, 1000
+        limit = 1000
     return HistoryPage(
         delegations=[_summary(row, now) for row in found[: search.limit]],
         next=after and _id(after),

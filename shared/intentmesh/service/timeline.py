@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from intentmesh.service.ledger import time_partition
-from intentmesh.storage.ports import Table
+from intentmesh.storage.ports import CutShort, Table
 
 
 class Row(NamedTuple):
@@ -38,17 +38,27 @@ class Row(NamedTuple):
         return attempts
 
 
-async def rows_past(
+class Page(NamedTuple):
+    rows: list[Row]
+    next: str | None  # the position up to which no row is missing; None at the index's end
+
+
+async def page_past(
     table: Table,
     position: str | None,
     *,
-    limit: int | None = None,
+    limit: int | None,
     reverse: bool = False,
     where: Mapping[str, Sequence[str]] | None = None,
-) -> list[Row]:
-    parts = await asyncio.gather(
-        *(
-            table.query(
+) -> Page:
+    """Up to `limit` rows of each partition, as far as every partition has been read.
+
+    Fewer than `limit` rows with a `next` mean that the store cut the search short.
+    """
+
+    async def read(shard: int) -> Page:
+        try:
+            items = await table.query(
                 time_partition(shard),
                 index="by_time",
                 after=position,
@@ -56,8 +66,19 @@ async def rows_past(
                 reverse=reverse,
                 where=where,
             )
-            for shard in range(table.shards)
-        )
-    )
-    rows = [Row(item.indexes["by_time"].sk, item.labels) for part in parts for item in part]
-    return sorted(rows, key=lambda row: row.position, reverse=reverse)[:limit]
+            reached = items[-1].indexes["by_time"].sk if len(items) == limit else None
+        except CutShort as cut:
+            items, reached = cut.found, cut.reached
+        return Page([Row(item.indexes["by_time"].sk, item.labels) for item in items], reached)
+
+    parts = await asyncio.gather(*map(read, range(table.shards)))
+    rows = [row for part in parts for row in part.rows]
+    end = (max if reverse else min)((part.next for part in parts if part.next), default=None)
+    if end:
+        rows = [row for row in rows if (row.position >= end if reverse else row.position <= end)]
+    return Page(sorted(rows, key=lambda row: row.position, reverse=reverse), end)
+
+
+async def rows_past(table: Table, position: str | None, *, limit: int | None = None) -> list[Row]:
+    """The next rows, oldest first: at least `limit`, unless the index ends."""
+    return (await page_past(table, position, limit=limit)).rows

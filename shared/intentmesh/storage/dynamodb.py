@@ -18,11 +18,11 @@ from intentmesh.storage.dynamodb_items import (
     key_attributes,
     key_names,
 )
-from intentmesh.storage.ports import IndexName, Item, Key, StoreUnavailable, Written
+from intentmesh.storage.ports import CutShort, IndexName, Item, Key, StoreUnavailable, Written
 
 BATCH_KEYS = 100
 ROUNDS = 6
-_LAST_CHARACTER = "\U0010ffff"
+SEARCHED = 200_000  # records that one search of history looks at, over all shards: about 90 MB
 
 
 class DynamoTable:
@@ -94,7 +94,6 @@ class DynamoTable:
         self,
         pk: str,
         *,
-        prefix: str = "",
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
@@ -103,9 +102,12 @@ class DynamoTable:
     ) -> list[Item]:
         now = self._clock.now()
         words = Expressions(now)
-        places = _key_condition(words, pk, prefix, after or None, reverse, index)
+        part, order = key_names(index)
+        places = f"{part} = {words.value(fitted(pk))}"
+        if after:
+            places += f" AND {order} {'<' if reverse else '>'} {words.value(fitted(after))}"
         wanted = (where or {}).items()
-        if places is None or not all(choices for _, choices in wanted):
+        if not all(choices for _, choices in wanted):
             return []
         request = words.request(
             TableName=self._name,
@@ -116,15 +118,16 @@ class DynamoTable:
         )
         request["ScanIndexForward"] = not reverse
         if limit is not None:
-            # DynamoDB's limit counts the items that it looks at, kept or not, `after` included.
-            request["Limit"] = max(limit, 1000) if where else limit + 1
+            # DynamoDB's limit counts the items that it looks at, kept or not.
+            request["Limit"] = max(limit, 1000) if where else limit
         items: list[Item] = []
+        looked_at = 0
         while limit is None or len(items) < limit:
+            if index == "by_time" and reverse and looked_at >= SEARCHED / self.shards:
+                raise CutShort(items, request["ExclusiveStartKey"]["by_time_sk"]["S"])
             page = await self._read("query", **request)
-            for found in page["Items"]:
-                item = _live(found, now, index)
-                if item and (item.indexes[index] if index else item.key).sk != after:
-                    items.append(item)
+            looked_at += page["ScannedCount"]
+            items += [item for found in page["Items"] if (item := _live(found, now, index))]
             if "LastEvaluatedKey" not in page:
                 break
             request["ExclusiveStartKey"] = page["LastEvaluatedKey"]
@@ -191,30 +194,6 @@ def _live(found: Attributes | None, now: float, index: IndexName | None = None) 
     if not found or ("expires_at" in found and float(found["expires_at"]["N"]) <= now):
         return None
     return decode(found, index)
-
-
-def _key_condition(
-    words: Expressions,
-    pk: str,
-    prefix: str,
-    after: str | None,
-    reverse: bool,
-    index: IndexName | None,
-) -> str | None:
-    """None if no key can meet it. A range includes its ends, so `after` itself may come back."""
-    part, order = key_names(index)
-    partition = f"{part} = {words.value(fitted(pk))}"
-    if after is None:
-        starts = f" AND begins_with({order}, {words.value(fitted(prefix))})" if prefix else ""
-        return partition + starts
-    if not prefix:
-        return f"{partition} AND {order} {'<' if reverse else '>'} {words.value(fitted(after))}"
-    low, high = prefix, prefix + _LAST_CHARACTER * 4
-    low, high = (low, min(high, after)) if reverse else (max(low, after), high)
-    if low > high:
-        return None
-    ends = f"{words.value(fitted(low))} AND {words.value(fitted(high))}"
-    return f"{partition} AND {order} BETWEEN {ends}"
 
 
 def _label_test(words: Expressions, name: str, choices: Sequence[str]) -> str:

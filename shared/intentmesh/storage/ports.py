@@ -47,6 +47,13 @@ class Item:
     notes: Sequence[int] = ()  # the last NOTES_KEPT, newest first
 
 
+class CutShort(Exception):
+    """A query has looked at as many items as one request may. Go on from `reached`."""
+
+    def __init__(self, found: list[Item], reached: str) -> None:
+        self.found, self.reached = found, reached
+
+
 class Written(NamedTuple):
     applied: bool
     item: Item | None  # as it stands now: the new item, or the one that refused the write
@@ -93,7 +100,6 @@ class Table(Protocol):
         self,
         pk: str,
         *,
-        prefix: str = "",
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
@@ -104,7 +110,8 @@ class Table(Protocol):
 
         `where` keeps the items whose every named label has one of the listed values, and `limit`
         counts those kept. From an index, items have only `key`, `labels`, `expires_at` and their
-        place in that index; `pk`, `prefix` and `after` then refer to that place.
+        place in that index; `pk` and `after` then refer to that place. Reading `by_time` in
+        reverse, which may pass over all of history, can raise `CutShort`.
         """
 
     async def delete(self, key: Key, *, if_version: str | None = None) -> bool:

@@ -90,7 +90,6 @@ class SqliteTable:
         self,
         pk: str,
         *,
-        prefix: str = "",
         after: str | None = None,
         limit: int | None = None,
         reverse: bool = False,
@@ -98,15 +97,11 @@ class SqliteTable:
         where: Mapping[str, Sequence[str]] | None = None,
     ) -> list[Item]:
         part, order = (f"{index}_pk", f"{index}_sk") if index else ("pk", "sk")
-        # SQLite seeks by one bound on each side, so it is given only the tighter one.
-        # No UTF-8 text has the byte FF.
-        low, high = (f"{order} >= ?", prefix), (f"{order} < ? || x'ff'", prefix)
-        if after is not None and not reverse and after >= prefix:
-            low = (f"{order} > ?", after)
-        if after is not None and reverse and after[: len(prefix)] <= prefix:
-            high = (f"{order} < ?", after)
-        tests = [f"{part} = ?", low[0], high[0], _LIVE]
-        values: list[object] = [pk, low[1], high[1], self._clock.now()]
+        tests = [f"{part} = ?", _LIVE]
+        values: list[object] = [pk, self._clock.now()]
+        if after:
+            tests.append(f"{order} {'<' if reverse else '>'} ?")
+            values.append(after)
         for name, choices in (where or {}).items():
             # Quotes inside a JSON string are escaped, so a value cannot pass for a whole pair.
             tests.append(f"({' OR '.join(['instr(labels, ?)'] * len(choices)) or 'FALSE'})")

@@ -17,7 +17,7 @@ from intentmesh.protocols.a2a.parts import Json
 from intentmesh.protocols.a2a.wire import INTERRUPTED, RUNNING, State, a2a_error
 from intentmesh.service.ledger import Entry, time_position
 from intentmesh.service.mesh import Mesh
-from intentmesh.service.timeline import Row, rows_past
+from intentmesh.service.timeline import Row, page_past
 from intentmesh.storage.ports import Item, Key, new_token
 from intentmesh_core import limits
 from intentmesh_core.answer import Answer
@@ -182,12 +182,12 @@ class Tasks:
         """When each task's status last changed, in milliseconds, and its id. The newest first."""
         table = self._mesh.store.table
         where = {"caller": [self._caller]} | ({"thread": [context]} if context else {})
-        rows, cancelled = await asyncio.gather(
-            rows_past(table, None, limit=LISTED, reverse=True, where=where),
+        page, cancelled = await asyncio.gather(
+            page_past(table, None, limit=LISTED, reverse=True, where=where),
             table.query(self._cancellations, index="by_id", limit=LISTED, reverse=True),
         )
         changed: dict[str, int] = {}
-        for row in rows:
+        for row in page.rows[:LISTED]:
             if "thread" in row.labels:
                 id = row.labels["request_id"].rsplit(FOLLOW_UP_MARK, 1)[0]
                 changed[id] = max(changed.get(id, 0), _changed_at(row))
