@@ -4,6 +4,10 @@
 
 DATA holds routing sets (see matching_sets.py). semantic-router is installed under .tools/ on the
 first run. Its best setting and its threshold are chosen on the very cases that are reported.
+
+Both sides run the same ONNX file on one thread, with no padding, and neither has seen a timed
+request before. semantic-router encodes every request. intentmesh encodes only those whose words
+leave any doubt, as it does in service, and the table says how many that is.
 """
 
 import argparse
@@ -14,7 +18,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 from random import Random
 from statistics import mean, median
@@ -170,45 +175,43 @@ async def small(tasks, rival, encoder):
     table(["In scope / out of scope, %", *refusal_columns(rival)], rows)
 
 
-async def race(task, matches, rival):
+async def race(task, matches, rival, clock):
     """Milliseconds a request, encoding included, in turns so that noise falls on all alike."""
     texts = [case["text"] for case in sets.some(Random(0), task.cases, 600)]
-    times = defaultdict(list)
+    encoded = Counter()
+    times, now = defaultdict(list), getattr(time, clock)
     if rival:
         rival.ask("build", skills=task.skills)
     for at in range(0, len(texts), 50):
         for name, match in matches.items():
             for text in texts[at : at + 50]:
-                began = time.perf_counter()
-                await match(text)
-                times[name].append((time.perf_counter() - began) * 1000)
+                began = now()
+                matched = await match(text)
+                times[name].append((now() - began) * 1000)
+                encoded[name] += any("semantic" in match.methods for match in matched.matches)
         if rival:
-            times["semantic-router"] += rival.ask("time", texts=texts[at : at + 50])
-    slowest = median(times["semantic-router"]) if rival else None
-    table(
-        [f"{len(task.skills):,} skills", "p50 ms", "Mean ms", "p99 ms", "Times as fast, at p50"],
-        [
-            [
-                name,
-                *(f"{figure:.2f}" for figure in (median(own), mean(own), percentile(own, 0.99))),
-                f"{slowest / median(own):.1f}" if slowest else "",
-            ]
-            for name, own in times.items()
-        ],
-    )
+            times["semantic-router"] += rival.ask("time", texts=texts[at : at + 50], clock=clock)
+    rows, theirs = [], times.get("semantic-router")
+    for name, own in times.items():
+        figures = [f"{figure:.2f}" for figure in (median(own), mean(own), percentile(own, 0.99))]
+        ratios = [f"{of(theirs) / of(own):.1f}" if theirs else "" for of in (median, mean)]
+        share = 1 if own is theirs else encoded[name] / len(texts)
+        rows.append([name, *figures, *ratios, f"{share:.0%}"])
+    header = ["p50 ms", "Mean ms", "p99 ms", "Times as fast: p50", "Mean", "Encoded"]
+    table([f"{len(task.skills):,} skills", *header], rows)
 
 
-async def speed(tasks, rival, encoder):
+async def speed(tasks, rival, encoder, clock):
     task = tasks["clinc150"]
     kinds = {"No model": None, "Model": encoder}
     matches = {
         name: await prepared(sets.new_matcher(), task.skills, e) for name, e in kinds.items()
     }
-    await race(task, matches, rival)
+    await race(task, matches, rival, clock)
 
 
-async def scale(tasks, rival, encoder):
-    rows = []
+async def scale(tasks, rival, encoder, clock):
+    rows, now = [], getattr(time, clock)
     for size in (1_000, 10_000):
         task, matches = sets.large(tasks["clinc150"], Random(0), size), {}
         for name, chosen in {"No model": None, "Model": encoder}.items():
@@ -216,12 +219,12 @@ async def scale(tasks, rival, encoder):
             matcher, index, seconds = sets.new_matcher(blobs), None, []
             for skills in (task.skills[:-1], task.skills, task.skills):
                 catalogue = sets.catalogue_of(skills, chosen)
-                began = time.perf_counter()
+                began = now()
                 index = await matcher.prepare(catalogue, index)
-                seconds.append(time.perf_counter() - began)
-            matcher, began = sets.new_matcher(blobs), time.perf_counter()
+                seconds.append(now() - began)
+            matcher, began = sets.new_matcher(blobs), now()
             await matcher.warm(catalogue, index)
-            seconds.append(time.perf_counter() - began)
+            seconds.append(now() - began)
             megabytes = len(await blobs.get(index)) / 1e6
             rows.append([f"{size:,}, {name}", *(f"{s:.2f}" for s in seconds), f"{megabytes:.0f}"])
             matches[name] = lambda text, m=matcher, c=catalogue, i=index: m.match(
@@ -229,7 +232,7 @@ async def scale(tasks, rival, encoder):
             )
     steps = ["Build, s", "One skill added, s", "Unchanged, s", "Load with any model, s"]
     table(["Skills", *steps, "Index MB"], rows)
-    await race(task, matches, rival)
+    await race(task, matches, rival, clock)
 
 
 async def main():
@@ -238,13 +241,22 @@ async def main():
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a name or a folder")
     parser.add_argument("--alone", action="store_true", help="leave semantic-router out")
+    parser.add_argument("--cpu", action="store_true", help="time by CPU, on a busy machine")
     given = parser.parse_args()
     if {"speed", "scale"} & set(given.only):
         os.sched_setaffinity(0, MEASURED)
     rival = None if given.alone else Rival(given.model)
     print(f"{given.model}{f', semantic-router {rival.version}' if rival else ''}\n")
+    common = sets.read_sets(given.data), rival, {"model": given.model}
+    clock = "process_time" if given.cpu else "perf_counter"
+    parts = {
+        "accuracy": partial(accuracy, *common),
+        "small": partial(small, *common),
+        "speed": partial(speed, *common, clock),
+        "scale": partial(scale, *common, clock),
+    }
     for part in given.only:
-        await globals()[part](sets.read_sets(given.data), rival, {"model": given.model})
+        await parts[part]()
 
 
 if __name__ == "__main__":

@@ -40,7 +40,8 @@ def observations(task, semantic):
     embedded = (space, space.pack(np.array(list(map(embed, rows.texts))))) if semantic else None
     learned = Learned(skills, Index.build(rows, embedded))
     for case in task.cases:
-        found, relied = learned.weigh(case["text"], embed(case["text"]) if semantic else None, None)
+        vector = embed(case["text"]) if semantic else None
+        found, relied = learned.weigh(learned.read(case["text"], None), vector)
         if not (found and found[0].grounded and relied == semantic):
             continue
         # A wrong skill for a request in scope is the ranking's mistake, not the confidence's.

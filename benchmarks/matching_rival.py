@@ -102,10 +102,11 @@ async def serve():
         elif job["do"] == "build":
             timed = IndexedRouter(SameModel(timing=True), routes(job["skills"]))
         else:
+            now = getattr(time, job["clock"])
             for text in job["texts"]:
-                began = time.perf_counter()
+                began = now()
                 await timed.acall(text)
-                reply.append((time.perf_counter() - began) * 1000)
+                reply.append((now() - began) * 1000)
         print(json.dumps(reply), flush=True)
 
 

@@ -231,3 +231,8 @@ async def test_apply_and_check_say_when_the_model_cannot_be_used(start_mesh, end
     assert "folder has no" in (await notes(no_files))[0]
     (tmp_path / "mesh.yaml").write_text(json.dumps(config | {"matching": no_files}))
     assert "folder has no" in CliRunner().invoke(app, ["check", str(tmp_path / "mesh.yaml")]).stdout
+
+
+async def test_a_hosted_model_is_asked_even_where_words_leave_no_doubt(bench, endpoint):
+    await bench.apply(SKILLS, **endpoint.settings())
+    assert (await bench.match("will it rain tomorrow")).matches[0].methods == ["semantic"]

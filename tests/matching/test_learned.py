@@ -198,7 +198,8 @@ async def test_a_catalogue_without_words_matches_nothing(bench, skills):
 def test_any_text_gives_confidences_in_order(examples, text):
     skills = [{"id": f"s{n}", "examples": [example]} for n, example in enumerate(examples)]
     known = entries(Catalogue.model_validate({"peers": [offering(skills)]}))
-    guesses = Learned(known, Index.build(Rows.of(known))).best_guesses([text], None, None)
+    learned = Learned(known, Index.build(Rows.of(known)))
+    guesses = learned.guess([learned.read(text, None)], None)
     confidences = [guess.confidence for guess in guesses]
     assert confidences == sorted(confidences, reverse=True)
     assert all(0 <= confidence <= 1 for confidence in confidences)

@@ -41,3 +41,21 @@ async def test_a_fetched_folder_serves_an_index_built_elsewhere(
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)  # as in the Lambda layer
     matched = await new_bench().follow(bench).match("is it going to snow in Oslo")
     assert (matched.intent, matched.degraded) == ("weather", None)
+
+
+@pytest.mark.parametrize(
+    ("settings", "method"),
+    [({}, "learned"), ({"threshold": 1}, "semantic"), ({"fallback_mode": "never"}, "semantic")],
+    ids=["by default", "unless the threshold is higher", "unless there is no fallback"],
+)
+async def test_the_model_is_spared_where_words_leave_no_doubt(bench, settings, method):
+    await bench.apply(SKILLS, semantic=True, **settings)
+    best = (await bench.match("the weather forecast for Oslo")).matches[0]
+    assert (best.intent, best.methods) == ("weather", [method])
+
+
+async def test_each_threshold_of_an_evaluation_gets_the_verdict_of_a_request(bench):
+    await bench.apply(SKILLS, semantic=True)
+    asked = bench.catalogue, bench.index, "the weather forecast for Oslo", None
+    together, _ = await bench.matcher.judge(*asked, [0.5, 1])
+    assert together == [(await bench.matcher.judge(*asked, [bar]))[0][0] for bar in (0.5, 1)]

@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 from intentmesh.aws import clients
 from intentmesh.encoders.base import EncoderFailure, as_matrix
 from intentmesh_core.matching import settings
-from intentmesh_core.matching.lexicon import Array
+from intentmesh_core.matching.arrays import Array
 
 
 class BedrockEncoder:

@@ -2,7 +2,8 @@
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -13,10 +14,11 @@ from intentmesh.runtime import Clock, Secrets, Telemetry
 from intentmesh_core.matching import settings
 
 if TYPE_CHECKING:
-    from intentmesh_core.matching.lexicon import Array
+    from intentmesh_core.matching.arrays import Array
     from intentmesh_core.matching.meaning import Meaning, Space
 
 PAUSE_S = 10
+_PACKED_AT_ONCE = 1024
 _BATCH_TIMEOUT_S = 20.0
 _BATCH_WAITS_S = (0.2, 1.0)  # before each further try of a batch
 
@@ -46,9 +48,10 @@ class Model:
         telemetry: Telemetry,
         clock: Clock,
     ) -> None:
-        self.chosen = chosen
+        self._chosen, self._timeout_s = chosen, chosen.timeout_ms / 1000
         self._http, self._secrets, self._telemetry, self._clock = http, secrets, telemetry, clock
         self._encoder: Encoder | None = None
+        self._tag = ""
         self._opening = asyncio.Lock()
         self._downloading = self._tried_download = False
         self._failure: EncoderFailure | None = None
@@ -60,18 +63,14 @@ class Model:
 
     async def tag(self, *, download: bool = False) -> str:
         """A short name for the vectors that it makes."""
-        encoder = await self._open(download)
-        return hashlib.sha256(f"{encoder.identity} {self.chosen.prefix}".encode()).hexdigest()[:12]
+        await self._open(download)
+        return self._tag
 
     async def encode(self, texts: Sequence[str], width: int) -> "Array":
         """A request's texts, to be compared with vectors of `width` numbers."""
         encoder = await self._open(download=False)
-        self._check_pause()
-        try:
-            return await self._encode(encoder, texts, self.chosen.timeout_ms / 1000, width)
-        except EncoderFailure as failure:
-            self._note(failure)
-            raise
+        with self._unless_paused():
+            return await self._encode(encoder, texts, self._timeout_s, width)
 
     async def embed(self, texts: list[str], known: "Meaning | None") -> "tuple[Space, Array]":
         """A catalogue's texts, packed. Only those that `known` lacks are encoded."""
@@ -80,8 +79,7 @@ class Model:
         from intentmesh_core.matching.meaning import SURVEY, Space
 
         encoder = await self._open(download=False)
-        self._check_pause()
-        try:
+        with self._unless_paused():
             if known:
                 space = known.space
                 packed, missing = await asyncio.to_thread(known.reuse, texts)
@@ -89,15 +87,12 @@ class Model:
                 space = Space.survey(await self._in_batches(encoder, SURVEY, None))
                 packed = np.empty((len(texts), len(space.centre)), np.int8)
                 missing = list(range(len(texts)))
-            for at in range(0, len(missing), 1024):
-                rows = missing[at : at + 1024]
+            for at in range(0, len(missing), _PACKED_AT_ONCE):
+                rows = missing[at : at + _PACKED_AT_ONCE]
                 wanted = [texts[row] for row in rows]
                 packed[rows] = space.pack(
                     await self._in_batches(encoder, wanted, len(space.centre))
                 )
-        except EncoderFailure as failure:
-            self._note(failure)
-            raise
         return space, packed
 
     async def _in_batches(self, encoder: Encoder, texts: list[str], width: int | None) -> "Array":
@@ -105,8 +100,7 @@ class Model:
 
         if width is None:
             # Once, and with a request's patience: an endpoint that is down must not stall `apply`.
-            timeout_s = self.chosen.timeout_ms / 1000
-            width = (await self._encode(encoder, texts[:1], timeout_s, None)).shape[1]
+            width = (await self._encode(encoder, texts[:1], self._timeout_s, None)).shape[1]
         vectors = np.empty((len(texts), width), np.float32)
         size = encoder.batch_size
         batches = (slice(at, at + size) for at in range(0, len(texts), size))
@@ -124,7 +118,7 @@ class Model:
         return vectors
 
     async def _patiently(self, encoder: Encoder, texts: list[str], width: int) -> "Array":
-        timeout_s = min(_BATCH_TIMEOUT_S, len(texts) * self.chosen.timeout_ms / 1000)
+        timeout_s = min(_BATCH_TIMEOUT_S, len(texts) * self._timeout_s)
         for wait_s in _BATCH_WAITS_S:
             try:
                 return await self._encode(encoder, texts, timeout_s, width)
@@ -137,7 +131,7 @@ class Model:
     async def _encode(
         self, encoder: Encoder, texts: Sequence[str], timeout_s: float, width: int | None
     ) -> "Array":
-        vectors = await encoder.encode([self.chosen.prefix + text for text in texts], timeout_s)
+        vectors = await encoder.encode([self._chosen.prefix + text for text in texts], timeout_s)
         if width not in (None, vectors.shape[1]):
             raise EncoderFailure(
                 f"The encoder now gives vectors of {vectors.shape[1]} numbers, not {width}. "
@@ -157,40 +151,44 @@ class Model:
             # One try a process, at start or `apply`: a registration must not wait for the hub.
             self._downloading = download and not self._tried_download
             self._tried_download |= download
-            if not self._downloading:
-                self._check_pause()
+            if self._downloading:
+                self._paused_until = 0.0
             try:
-                self._encoder = await asyncio.to_thread(self._build, self._downloading)
-            except EncoderFailure as failure:
-                self._note(failure)
-                raise
+                with self._unless_paused():
+                    self._encoder = await asyncio.to_thread(self._build, self._downloading)
             finally:
                 self._downloading = False
             self._failure = None
+            identity = f"{self._encoder.identity} {self._chosen.prefix}"
+            self._tag = hashlib.sha256(identity.encode()).hexdigest()[:12]
             return self._encoder
 
     def _build(self, download: bool) -> Encoder:
-        if self.chosen.type == "openai":
+        if self._chosen.type == "openai":
             from intentmesh.encoders.openai import OpenAiEncoder
 
-            return OpenAiEncoder(self.chosen, self._http, self._secrets)
-        if self.chosen.type == "bedrock":
+            return OpenAiEncoder(self._chosen, self._http, self._secrets)
+        if self._chosen.type == "bedrock":
             from intentmesh.encoders.bedrock import BedrockEncoder
 
-            return BedrockEncoder(self.chosen)
+            return BedrockEncoder(self._chosen)
         try:
             from intentmesh.encoders.onnx import OnnxEncoder
 
-            return OnnxEncoder(self.chosen, download=download)
+            return OnnxEncoder(self._chosen, download=download)
         except ImportError as error:
             raise EncoderFailure(NOT_INSTALLED) from error
 
-    def _check_pause(self) -> None:
+    @contextmanager
+    def _unless_paused(self) -> Iterator[None]:
+        """Logs a failure within it. After an outage it fails at once, for `PAUSE_S`."""
         if self._failure and self._clock.now() < self._paused_until:
             raise EncoderFailure(self._failure.message)
-
-    def _note(self, failure: EncoderFailure) -> None:
-        self._telemetry.log("encoder_failed", level="warning", cause=failure.message)
-        self._failure = failure
-        if failure.outage:
-            self._paused_until = self._clock.now() + PAUSE_S
+        try:
+            yield
+        except EncoderFailure as failure:
+            self._telemetry.log("encoder_failed", level="warning", cause=failure.message)
+            self._failure = failure
+            if failure.outage:
+                self._paused_until = self._clock.now() + PAUSE_S
+            raise

@@ -11,9 +11,14 @@ from tokenizers import Tokenizer, Truncation
 from intentmesh.encoders.base import EncoderFailure, as_matrix
 from intentmesh.encoders.files import locate
 from intentmesh_core.matching import settings
-from intentmesh_core.matching.lexicon import Array
+from intentmesh_core.matching.arrays import Array
 
 TOKENS = 128
+# The inputs that are the same for any one text with no padding. Not every model takes both.
+_CONSTANTS = {
+    "attention_mask": np.ones((1, TOKENS), np.int64),
+    "token_type_ids": np.zeros((1, TOKENS), np.int64),
+}
 # Characters times the model's bytes. This much takes about a millisecond, to which a hop to
 # another thread would add a good part.
 _LITTLE_WORK = 2 * 10**9
@@ -41,7 +46,9 @@ class OnnxEncoder:
             raise EncoderFailure(
                 f"The model's files could not be loaded ({type(error).__name__}). Fetch them again."
             ) from error
-        self._inputs = {entry.name for entry in self._session.get_inputs()}
+        inputs = {entry.name for entry in self._session.get_inputs()}
+        self._constants = {name: _CONSTANTS[name] for name in inputs & _CONSTANTS.keys()}
+        self._output = [self._session.get_outputs()[0].name]
         self._size = files.graph.stat().st_size
         self._truncation = Truncation(TOKENS)
         self.identity = f"{digest} {chosen.pooling}"
@@ -66,8 +73,9 @@ class OnnxEncoder:
     def _encode(self, text: str) -> Array:
         encoding = self._tokenizer.encode(text, padding=None, truncation=self._truncation)
         ids = np.array([encoding.ids], np.int64)
-        feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-        output: Array = self._session.run(None, {name: feed[name] for name in self._inputs})[0][0]
+        size = ids.shape[1]
+        feed = {name: values[:, :size] for name, values in self._constants.items()}
+        output: Array = self._session.run(self._output, feed | {"input_ids": ids})[0][0]
         if output.ndim == 2:  # a vector for each token
-            output = output[0] if self._pooling == "cls" else output.mean(axis=0)
+            output = output[0] if self._pooling == "cls" else np.add.reduce(output) / size
         return output

@@ -9,7 +9,7 @@ from intentmesh.net.client import HttpClient
 from intentmesh.net.exchange import HttpFailure
 from intentmesh.runtime import SecretMissing, Secrets
 from intentmesh_core.matching import settings
-from intentmesh_core.matching.lexicon import Array
+from intentmesh_core.matching.arrays import Array
 
 _BAD_INPUT = (400, 413, 422)
 

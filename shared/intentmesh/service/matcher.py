@@ -6,10 +6,11 @@ numpy is imported only when an index is built or loaded, so requests by `intent`
 import asyncio
 import math
 import os
-import secrets as random
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache, partial
 from importlib import import_module
+from secrets import token_hex
 from typing import TYPE_CHECKING, NamedTuple
 
 from intentmesh.encoders.base import EncoderFailure
@@ -24,13 +25,12 @@ from intentmesh_core.matching.corpus import Entry, entries, fingerprint
 from intentmesh_core.matching.request import readings
 from intentmesh_core.matching.rules import Rules
 from intentmesh_core.matching.verdict import Guess, Verdict, decide
-from intentmesh_core.matching.words import tokens
 
 if TYPE_CHECKING:
+    from intentmesh_core.matching.arrays import Array
     from intentmesh_core.matching.index import Index
     from intentmesh_core.matching.learned import Learned
-    from intentmesh_core.matching.lexicon import Array
-    from intentmesh_core.matching.meaning import Space
+    from intentmesh_core.matching.meaning import Meaning, Space
 
 SuccessRates = Callable[[Sequence[str]], Awaitable[Mapping[str, float]]]
 
@@ -80,15 +80,17 @@ class Matcher:
         telemetry: Telemetry,
         clock: Clock | None = None,
     ) -> None:
-        self._blobs, self._http, self._secrets = blobs, http, secrets
-        self._telemetry, self._clock = telemetry, clock or Clock()
-        self._models: dict[settings.Encoder, Model] = {}
+        self._blobs, self._telemetry, self._clock = blobs, telemetry, clock or Clock()
+        # Two, since requests go on with the old model while `apply` encodes with the new one.
+        self._model = lru_cache(2)(
+            partial(Model, http=http, secrets=secrets, telemetry=telemetry, clock=self._clock)
+        )
         self._loaded: _Loaded | None = None
         self._loading = asyncio.Lock()
         self._lost: str | None = None  # an index that is missing from the store, or damaged
         self._held: tuple[_Name, Index] | None = None  # the last one built or read
-        # The last one with vectors, which outlives an index built while the encoder was down.
-        self._embedded: tuple[_Name, Index] | None = None
+        # The last vectors, by their model. They outlive an index built while the encoder was down.
+        self._vectors: dict[str, Meaning] = {}
 
     async def prepare(self, catalogue: Catalogue, previous: str | None) -> str:
         """Build and store the index, unless `previous` will do. Returns its blob name."""
@@ -105,8 +107,9 @@ class Matcher:
                 tag = before.model if before.texts == texts else _NO_MODEL
         if (before.texts, before.model) == (texts, tag):
             return str(before)
-        name, data = _Name(texts, tag, random.token_hex(6)), b""
+        name, data = _Name(texts, tag, token_hex(6)), b""
         if skills:
+            self._held = None  # a large index is most of a process's memory
             index = await asyncio.to_thread(_build, skills, embedded)
             data = await asyncio.to_thread(index.dump)
             self._hold(name, index)
@@ -156,62 +159,65 @@ class Matcher:
         """The verdict at each threshold, and why the model could not be used, if so."""
         chosen = catalogue.matching
         loaded = await self._load(catalogue, index)
-        offline = chosen.fallback_mode != "never"
+        if len(text) > _LONG_TEXT:
+            findings = await asyncio.to_thread(loaded.rules.apply, text, allowed)
+        else:
+            findings = loaded.rules.apply(text, allowed)
+        plain: list[Guess] = []
         guesses: list[Guess] = []
-        degraded = None
-        if (learned := loaded.learned) and text.strip():
-            texts, vectors = readings(text), None
+        degraded, offline = None, chosen.fallback_mode != "never"
+        if (learned := loaded.learned) and (texts := readings(text)):
+            read, vectors = [learned.read(one, allowed) for one in texts], None
             if chosen.uses_model:
                 try:
-                    vectors = await self._encode(chosen.encoder, index, learned.index, texts)
+                    model, width = await self._model_of(chosen.encoder, index, learned.index)
+                    # A hosted model may know better, and only a call shows that it is down.
+                    if offline and chosen.encoder.type == "onnx":
+                        plain = learned.plain_guesses(read)
+                    if not _reaches(plain, max(thresholds)):
+                        vectors = await model.encode(texts, width)
                 except EncoderFailure as failure:
                     degraded = failure.message
-            if offline or vectors is not None:
-                guesses = learned.best_guesses(texts, vectors, allowed)
-        if len(text) > _LONG_TEXT:
-            findings = await asyncio.to_thread(lambda: loaded.rules.apply(tokens(text), allowed))
-        else:
-            findings = loaded.rules.apply(tokens(text), allowed)
+            if vectors is not None or (offline and not plain):
+                guesses = learned.guess(read, vectors)
         verdicts = [
-            decide(findings, guesses, rules_decide=offline, threshold=bar, position=loaded.position)
+            decide(
+                findings,
+                plain if _reaches(plain, bar) else guesses or plain,
+                rules_decide=offline,
+                threshold=bar,
+                position=loaded.position,
+            )
             for bar in thresholds
         ]
         return verdicts, degraded
 
-    def _model(self, chosen: settings.Encoder) -> Model:
-        if chosen not in self._models:
-            # Requests go on with the old model while `apply` encodes with the new one.
-            self._models = dict(list(self._models.items())[-1:])
-            self._models[chosen] = Model(
-                chosen, self._http, self._secrets, self._telemetry, self._clock
-            )
-        return self._models[chosen]
-
-    async def _encode(
-        self, chosen: settings.Encoder, name: str, index: "Index", texts: list[str]
-    ) -> "Array":
+    async def _model_of(
+        self, chosen: settings.Encoder, name: str, index: "Index"
+    ) -> tuple[Model, int]:
+        """The model that made the index's vectors, and their length."""
         model = self._model(chosen)
         if await model.tag() != _Name.read(name).model or not index.meaning:
             raise EncoderFailure(model.last_failure or _NOT_EMBEDDED)
-        return await model.encode(texts, len(index.meaning.centre))
+        return model, len(index.meaning.centre)
 
     async def _embed(
         self, model: Model, tag: str, skills: list[Entry], before: _Name
     ) -> "tuple[Space, Array]":
-        known = await self._fetch(before) if before.model == tag else None
-        if not known and self._embedded and self._embedded[0].model == tag:
-            known = self._embedded[1]
+        if before.model == tag:
+            await self._fetch(before)
         texts = [text for skill in skills for text in skill.texts]
-        return await model.embed(texts, known.meaning if known else None)
+        return await model.embed(texts, self._vectors.get(tag))
 
     def _hold(self, name: _Name, index: "Index") -> None:
         self._held = name, index
         if index.meaning:
-            self._embedded = self._held
+            self._vectors = {name.model: index.meaning}
 
     async def _fetch(self, name: _Name) -> "Index | None":
         if self._held and self._held[0] == name:
             return self._held[1]
+        self._held = None
         stored = await asyncio.to_thread(import_module, "intentmesh_core.matching.index")
         try:
             data = await self._blobs.get(str(name))
@@ -232,6 +238,7 @@ class Matcher:
                 return loaded
             skills, texts = await asyncio.to_thread(_read, catalogue)
             stored, index, good_until = _Name.read(name), None, math.inf
+            self._loaded = None  # so that two indexes are not held at once
             if skills and stored.texts == texts:
                 index = await self._fetch(stored)
                 if not index and stored.model != _NO_MODEL:  # only the store has the vectors
@@ -242,9 +249,10 @@ class Matcher:
             return self._loaded
 
     def _current(self, catalogue: Catalogue, name: str) -> _Loaded | None:
-        held = self._loaded
-        fits = held and held.catalogue is catalogue and held.name == name
-        return held if held and fits and self._clock.now() < held.good_until else None
+        loaded = self._loaded
+        if loaded and loaded.catalogue is catalogue and loaded.name == name:
+            return loaded if self._clock.now() < loaded.good_until else None
+        return None
 
 
 def model_warning(catalogue: Catalogue, index: str | None = None) -> str | None:
@@ -260,6 +268,10 @@ def model_warning(catalogue: Catalogue, index: str | None = None) -> str | None:
         cause = "The catalogue could not be encoded; `encoder_failed` in the log gives the cause."
     how = "only by overrides" if chosen.fallback_mode == "never" else "without the model"
     return cause and f"matching.semantic is true, but text will be matched {how}. {cause}"
+
+
+def _reaches(guesses: list[Guess], threshold: float) -> bool:
+    return bool(guesses) and guesses[0].confidence >= threshold
 
 
 def _read(catalogue: Catalogue) -> tuple[list[Entry], str]:

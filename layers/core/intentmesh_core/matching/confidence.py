@@ -7,6 +7,8 @@ benchmarks/matching_fit.py, and must be fitted again whenever the features or th
 """
 
 import math
+from functools import lru_cache
+from operator import mul
 from typing import NamedTuple
 
 # The model was fitted on catalogues up to these sizes, and is not stretched past them.
@@ -25,9 +27,13 @@ class Evidence(NamedTuple):
     skills: int
 
     def inputs(self) -> tuple[float, ...]:
-        texts = math.log(min(self.texts, _MOST_TEXTS))
-        skills = math.log(min(self.skills, _MOST_SKILLS))
-        return (*self[:5], texts, skills, texts * skills, 1.0)
+        return self[:5] + _size_inputs(self.texts, self.skills)
+
+
+@lru_cache(1024)
+def _size_inputs(texts: int, skills: int) -> tuple[float, ...]:
+    by_texts, by_skills = math.log(min(texts, _MOST_TEXTS)), math.log(min(skills, _MOST_SKILLS))
+    return by_texts, by_skills, by_texts * by_skills, 1.0
 
 
 LEXICAL = (9.501, 4.023, -7.26, -1.487, 2.025, -0.956, -0.71, 0.176, -0.723)
@@ -36,5 +42,5 @@ SEMANTIC = (5.731, 5.063, -9.112, -2.772, 5.4, -0.455, -0.371, 0.071, -3.045)
 
 def confidence(evidence: Evidence, *, semantic: bool) -> float:
     weights = SEMANTIC if semantic else LEXICAL
-    odds = sum(map(math.prod, zip(weights, evidence.inputs(), strict=True)))
+    odds = sum(map(mul, weights, evidence.inputs()))
     return 1 / (1 + math.exp(-odds))

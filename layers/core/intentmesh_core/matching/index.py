@@ -2,13 +2,15 @@
 
 import io
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import NamedTuple, Self
 from zipfile import BadZipFile
 
 import numpy as np
 
+from intentmesh_core.matching.arrays import Array, starts_of
 from intentmesh_core.matching.corpus import Entry
-from intentmesh_core.matching.lexicon import Array, Lexicon, starts_of
+from intentmesh_core.matching.lexicon import Lexicon
 from intentmesh_core.matching.meaning import Meaning, Space
 
 # The embedding's share of the kernel: where the model reads the language, where it does not, and
@@ -29,7 +31,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, entries: Sequence[Entry]) -> Self:
-        starts = starts_of(len(entry.texts) for entry in entries)
+        starts = starts_of([len(entry.texts) for entry in entries])
         is_example = [at < entry.examples for entry in entries for at in range(len(entry.texts))]
         return cls(
             [text for entry in entries for text in entry.texts], starts, np.flatnonzero(is_example)
@@ -53,9 +55,9 @@ class Index(NamedTuple):
 
     def dump(self) -> bytes:
         arrays = {"skill_starts": self.skill_starts, "blend": np.array(self.blend)}
-        arrays |= {f"lexicon.{name}": value for name, value in self.lexicon._asdict().items()}
-        if self.meaning:
-            arrays |= {f"meaning.{name}": value for name, value in self.meaning._asdict().items()}
+        for name, part in {"lexicon": self.lexicon, "meaning": self.meaning}.items():
+            if part:
+                arrays |= {f"{name}.{one.name}": getattr(part, one.name) for one in fields(part)}
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()
@@ -64,10 +66,10 @@ class Index(NamedTuple):
     def load(cls, data: bytes) -> Self:
         """Raises one of `DAMAGED` for anything that `dump` did not write."""
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-            lexicon = Lexicon(*(arrays[f"lexicon.{name}"] for name in Lexicon._fields))
+            lexicon = Lexicon(*(arrays[f"lexicon.{one.name}"] for one in fields(Lexicon)))
             meaning = None
             if "meaning.packed" in arrays:
-                meaning = Meaning(*(arrays[f"meaning.{name}"] for name in Meaning._fields))
+                meaning = Meaning(*(arrays[f"meaning.{one.name}"] for one in fields(Meaning)))
             return cls(arrays["skill_starts"], lexicon, meaning, float(arrays["blend"]))
 
 

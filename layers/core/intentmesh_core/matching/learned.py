@@ -7,18 +7,29 @@ from typing import NamedTuple
 
 import numpy as np
 
+from intentmesh_core.matching.arrays import Array
 from intentmesh_core.matching.confidence import Evidence, confidence
 from intentmesh_core.matching.corpus import Entry
 from intentmesh_core.matching.index import Index
-from intentmesh_core.matching.lexicon import Array
-from intentmesh_core.matching.ranking import Ranked, rank
+from intentmesh_core.matching.ranking import Cosines, Ranked, Ranker
 from intentmesh_core.matching.settings import LOWEST_THRESHOLD
-from intentmesh_core.matching.stems import Stems, content
+from intentmesh_core.matching.stems import Content, Stems, content
 from intentmesh_core.matching.verdict import CONFIDENT, Guess
 from intentmesh_core.matching.words import terms
 
 _ALMOST_AN_EXAMPLE = 0.8
 _NEAR_TIE = 0.07
+# With this confidence, and a runner-up at most this share as close, words alone are right as often
+# as words with the default model.
+_PLAIN_CONFIDENCE, _PLAIN_RUNNER_UP = 0.8, 0.68
+
+
+class Reading(NamedTuple):
+    """A request, or a part of one, compared with the catalogue by its words."""
+
+    content: Content
+    lexical: Cosines
+    barred: Array | None  # for each skill, whether the request may not use it
 
 
 class Candidate(NamedTuple):
@@ -26,71 +37,75 @@ class Candidate(NamedTuple):
     evidence: Evidence
     # False if all that it shares with the request is filler, a weak word, or parts of words.
     grounded: bool
+    confidence: float
 
 
 class Learned:
     def __init__(self, entries: Sequence[Entry], index: Index) -> None:
         self.index = index
+        self._ranker = Ranker(index)
         self._entries = entries
         self._number = {entry.id: at for at, entry in enumerate(entries)}
         self._stems = lru_cache(1024)(lambda skill: Stems(entries[skill]))
 
-    def weigh(
-        self, text: str, vector: Array | None, allowed: Collection[str] | None
-    ) -> tuple[list[Candidate], bool]:
-        """The closest skills, best first, and whether the model could be relied on."""
+    def read(self, text: str, allowed: Collection[str] | None) -> Reading:
         barred = None
         if allowed is not None:
             barred = np.ones(len(self._entries), bool)
             barred[[self._number[name] for name in allowed if name in self._number]] = False
         words = terms(text)
-        ranking, semantic = rank(self.index, words, vector, barred)
-        meaningful = content(words)
-        candidates = []
-        for ranked in ranking:
-            shared = 0.0 if semantic else self._stems(ranked.skill).shared(meaningful)
-            texts = len(self._entries[ranked.skill].texts)
-            cohesion = max(0, ranked.mass - texts) / max(1, texts * (texts - 1))
-            closeness = ranked.centroid, ranked.nearest, ranked.background
-            support = ranked.embedded_centroid if semantic else math.log1p(shared)
-            evidence = Evidence(*closeness, cohesion, support, texts, len(self._entries))
-            grounded = bool(meaningful if semantic else shared)
-            grounded |= ranked.lexical_nearest > _ALMOST_AN_EXAMPLE
-            candidates.append(Candidate(ranked, evidence, grounded))
-        return candidates, semantic
+        return Reading(content(words), self._ranker.compare(words, barred), barred)
 
-    def best_guesses(
-        self, readings: Sequence[str], vectors: Array | None, allowed: Collection[str] | None
-    ) -> list[Guess]:
-        """The guesses for whichever reading of a request is the clearest."""
+    def guess(self, readings: Sequence[Reading], vectors: Array | None) -> list[Guess]:
+        """The guesses, best first, for whichever reading of a request is the clearest."""
         each = [
-            self._guess(text, None if vectors is None else vectors[at], allowed)
-            for at, text in enumerate(readings)
+            self._guesses(*self.weigh(reading, None if vectors is None else vectors[at]))
+            for at, reading in enumerate(readings)
         ]
         return max(each, key=lambda guesses: guesses[0].confidence if guesses else 0)
 
-    def _guess(
-        self, text: str, vector: Array | None, allowed: Collection[str] | None
-    ) -> list[Guess]:
-        candidates, semantic = self.weigh(text, vector, allowed)
-        rated = [(one.ranked, one.grounded, _rate(one, semantic)) for one in candidates]
+    def plain_guesses(self, readings: Sequence[Reading]) -> list[Guess]:
+        """The guesses by words alone if they leave nothing for a model to add. Otherwise none."""
+        if len(readings) > 1:
+            return []
+        closeness = readings[0].lexical.closeness
+        if np.count_nonzero(closeness > _PLAIN_RUNNER_UP * closeness[closeness.argmax()]) != 1:
+            return []
+        guesses = self.guess(readings, None)
+        return guesses if guesses[0].confidence >= _PLAIN_CONFIDENCE else []
+
+    def weigh(self, reading: Reading, vector: Array | None) -> tuple[list[Candidate], bool]:
+        """The closest skills, best first, and whether the model could be relied on."""
+        best, background, semantic = self._ranker.rank(reading.lexical, vector, reading.barred)
+        candidates, skills = [], len(self._entries)
+        for ranked in best:
+            skill, _, closeness, centroid, nearest, by_words, by_model, mass = ranked
+            if semantic:
+                support, grounded = by_model, bool(reading.content)
+            else:
+                shared = self._stems(skill).shared(reading.content)
+                support, grounded = math.log1p(shared), shared > 0
+            grounded = grounded or by_words > _ALMOST_AN_EXAMPLE
+            texts = len(self._entries[skill].texts)
+            cohesion = (mass - texts) / (texts * (texts - 1)) if mass > texts > 1 else 0.0
+            evidence = Evidence(centroid, nearest, background, cohesion, support, texts, skills)
+            sure = 1.0 if closeness == math.inf else confidence(evidence, semantic=semantic)
+            sure = sure if grounded else sure * LOWEST_THRESHOLD
+            candidates.append(Candidate(ranked, evidence, grounded, sure))
+        return candidates, semantic
+
+    def _guesses(self, candidates: list[Candidate], semantic: bool) -> list[Guess]:
+        if not candidates:
+            return []
         # One that leads on filler alone must not hold back a confident one.
-        if next((sure for _, grounded, sure in rated if grounded), 0) >= CONFIDENT:
-            rated.sort(key=lambda one: not one[1])
+        if next((one.confidence for one in candidates if one.grounded), 0) >= CONFIDENT:
+            candidates.sort(key=lambda one: not one.grounded)
+        best, method = candidates[0].ranked, "semantic" if semantic else "learned"
+        scale, almost = abs(best.score) + 1e-9, (1 - _NEAR_TIE) * best.closeness
         guesses, ceiling = [], 1.0
-        for ranked, grounded, sure in rated:
-            ceiling = min(ceiling, sure)
-            best = rated[0][0]
-            behind = (best.score - ranked.score) / (abs(best.score) + 1e-9) if grounded else 1.0
-            as_close = ceiling >= CONFIDENT and ranked.closeness > (1 - _NEAR_TIE) * best.closeness
-            near = behind < _NEAR_TIE or as_close
-            method = "semantic" if semantic else "learned"
+        for ranked, _, grounded, sure in candidates:
+            ceiling = sure if sure < ceiling else ceiling
+            behind = (best.score - ranked.score) / scale if grounded else 1.0
+            near = behind < _NEAR_TIE or (ceiling >= CONFIDENT and ranked.closeness > almost)
             guesses.append(Guess(self._entries[ranked.skill].id, ceiling, method, behind, near))
         return guesses
-
-
-def _rate(candidate: Candidate, semantic: bool) -> float:
-    if candidate.ranked.exact:
-        return 1.0
-    sure = confidence(candidate.evidence, semantic=semantic)
-    return sure if candidate.grounded else sure * LOWEST_THRESHOLD

@@ -1,40 +1,26 @@
 """The lexical half of the index: a sparse matrix of rows by features, held both ways round."""
 
 import array
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from intentmesh_core.matching.arrays import Array, changes, joined, owners, spans, starts_of
 from intentmesh_core.matching.features import PART_SHARES, features, filler_weight
 from intentmesh_core.matching.words import terms
 
-Array = NDArray[Any]
 _SHARES = np.array(PART_SHARES)
+_UNKNOWN = 2**32  # a feature that no text has
+# A feature in this share of the rows, and this many, is quicker to add as a whole column.
+_COMMON_SHARE, _COMMON_ROWS = 1 / 6, 2048
+_BLOCK = 1024  # rows weighted at a time, which bounds the memory that it takes
 
 
-def spans(starts: Array, which: Array) -> tuple[Array, Array]:
-    """The positions `starts[i]:starts[i + 1]` for each i of `which` in turn, and their counts."""
-    first = starts[which]
-    counts = starts[which + 1] - first
-    ends = counts.cumsum()
-    return (first - ends + counts).repeat(counts) + np.arange(ends[-1] if len(ends) else 0), counts
-
-
-def starts_of(counts: Iterable[int]) -> Array:
-    return np.concatenate([[0], np.fromiter(counts, np.int64).cumsum()])
-
-
-def _scaled(weights: Array, parts: Array, size: int) -> Array:
-    """Give each text length 1. `parts` is twice the text's number, plus the feature's part."""
-    lengths = np.bincount(parts, weights * weights, 2 * size).reshape(-1, 2)
-    scaled: Array = weights * np.sqrt(_SHARES / (lengths + 1e-12)).ravel()[parts]
-    return scaled
-
-
-class Lexicon(NamedTuple):
-    keys: Array  # every feature, sorted, then one that no text has
+@dataclass(frozen=True)
+class Lexicon:
+    keys: Array  # every feature, sorted, then `_UNKNOWN`
     rarity: Array
     # By row.
     row_starts: Array
@@ -49,58 +35,42 @@ class Lexicon(NamedTuple):
 
     @classmethod
     def build(cls, texts: list[str], skill_starts: Array) -> Self:
-        hashes, raw, counts = array.array("I"), array.array("f"), []
-        filler = filler_weight(len(texts))
-        for text in texts:
-            found = features(terms(text), filler)
-            hashes.extend(found)
-            raw.extend(found.values())
-            counts.append(len(found))
-        skills = len(skill_starts) - 1
-        rows = np.arange(len(texts), dtype=np.int32).repeat(counts)
-        hashed = np.frombuffer(hashes, np.uint32)
-        # One sort by feature, then by position, which is several times faster than an argsort.
-        order = hashed.astype(np.uint64) << np.uint64(32) | np.arange(len(rows), dtype=np.uint64)
-        order.sort()
-        order = order.astype(np.uint32)
-        by_feature, feature_rows = hashed[order], rows[order]
-        new_feature = np.diff(by_feature.astype(np.int64), prepend=-1) != 0
-        numbers = new_feature.cumsum(dtype=np.int32) - 1
-        row_features = np.empty_like(numbers)
-        row_features[order] = numbers
-        keys = np.append(by_feature[new_feature].astype(np.int64), 2**32)
-        rows_with = np.bincount(numbers, minlength=len(keys))
+        row_starts, row_features, row_weights = _read(texts)
+        order = _sorting(row_features)
+        keys, feature_starts = _distinct(row_features[order])
+        row_features[order] = owners(feature_starts)  # each hash becomes its place in `keys`
+        row_features = _narrow(row_features, len(keys))
+        feature_rows = _narrow(owners(row_starts), len(texts))[order]
 
-        owner = np.arange(skills, dtype=np.int32).repeat(np.diff(skill_starts))[feature_rows]
-        new_skill = np.flatnonzero(new_feature | (np.diff(owner, prepend=-1) != 0))
-        skills_with = np.bincount(numbers[new_skill], minlength=len(keys))
+        # A group is one skill's rows that have one feature.
+        group_starts, group_skills = _groups(owners(skill_starts)[feature_rows], feature_starts)
+        skills, skills_with = len(skill_starts) - 1, group_starts.searchsorted(feature_starts)
         # Counted over skills, not rows: a word that one skill keeps repeating is its mark.
-        rarity = (1 + np.log((1 + skills) / (1 + skills_with))).astype(np.float32)
-        parts = 2 * rows + (hashed & 1).astype(np.int32)
-        weights = _scaled(np.frombuffer(raw, np.float32) * rarity[row_features], parts, len(texts))
-        weights = weights.astype(np.float32)
-        feature_weights = weights[order]
-        sums = np.add.reduceat(feature_weights, new_skill)
-        return cls(
-            keys,
-            rarity,
-            starts_of(counts),
-            row_features,
-            weights,
-            starts_of(rows_with),
-            feature_rows,
-            feature_weights,
-            np.bincount(owner[new_skill], sums * sums, skills),
-        )
+        rarity = (1 + np.log((1 + skills) / (1 + np.diff(skills_with)))).astype(np.float32)
+        for at in range(0, len(texts), _BLOCK):
+            starts = row_starts[at : at + _BLOCK + 1]
+            block = slice(starts[0], starts[-1])
+            numbers, weights = row_features[block], row_weights[block]
+            weights *= rarity[numbers]
+            _scale(weights, 2 * owners(starts) + (keys[numbers] & 1), len(starts) - 1)
+        feature_weights = row_weights[order]
+        del order
+        sums = np.add.reduceat(feature_weights, group_starts)
+        mass = np.zeros(skills)
+        np.add.at(mass, group_skills, np.square(sums, dtype=float))
+        by_row = row_starts, row_features, row_weights
+        return cls(keys, rarity, *by_row, feature_starts, feature_rows, feature_weights, mass)
 
     def compare(self, words: list[str]) -> Array:
         """The cosine of a request with every row. Words that no row has count against it."""
         found = features(words, filler_weight(len(self.row_starts) - 1))
-        hashed = np.fromiter(found, np.int64, len(found))
-        at = self.keys.searchsorted(hashed)
-        at[self.keys[at] != hashed] = len(self.keys) - 1
-        weights = np.fromiter(found.values(), np.float64, len(found)) * self.rarity[at]
-        return self._dot(at, _scaled(weights, hashed & 1, 1))
+        hashes = np.fromiter(found, np.int64, len(found))
+        numbers = self.keys.searchsorted(hashes)
+        numbers[self.keys[numbers] != hashes] = len(self.keys) - 1
+        weights = np.fromiter(found.values(), float, len(found))
+        weights *= self.rarity[numbers]
+        _scale(weights, hashes & 1, 1)
+        return self._dot(numbers, weights.astype(np.float32))
 
     def compare_row(self, row: int) -> Array:
         own = slice(self.row_starts[row], self.row_starts[row + 1])
@@ -108,26 +78,85 @@ class Lexicon(NamedTuple):
 
     def _dot(self, numbers: Array, weights: Array) -> Array:
         cosines = np.zeros(len(self.row_starts) - 1, np.float32)
-        if len(numbers):
-            # Copying slices is three times as fast as a gather once a feature has many rows.
-            first, last = self.feature_starts[numbers], self.feature_starts[numbers + 1]
-            slices = list(map(slice, first.tolist(), last.tolist()))
-            products = np.concatenate([self.feature_weights[own] for own in slices])
-            products *= weights.astype(np.float32).repeat(last - first)
-            np.add.at(cosines, np.concatenate([self.feature_rows[own] for own in slices]), products)
-        return cosines.astype(float)
+        if columns := self._common_columns:
+            common = np.array([number in columns for number in numbers.tolist()], bool)
+            for number, weight in zip(numbers[common], weights[common], strict=True):
+                cosines += weight * columns[number]
+            numbers, weights = numbers[~common], weights[~common]
+        first, last = self.feature_starts[numbers], self.feature_starts[1:][numbers]
+        runs = list(map(slice, first.tolist(), last.tolist()))
+        products = weights.repeat(last - first)
+        products *= joined(self.feature_weights, runs)
+        np.add.at(cosines, joined(self.feature_rows, runs), products)
+        return cosines
+
+    @cached_property
+    def _common_columns(self) -> dict[int, Array]:
+        rows, columns = len(self.row_starts) - 1, {}
+        common = np.diff(self.feature_starts) > max(_COMMON_SHARE * rows, _COMMON_ROWS)
+        for number in np.flatnonzero(common).tolist():
+            own = slice(*self.feature_starts[number : number + 2])
+            columns[number] = np.zeros(rows, np.float32)
+            columns[number][self.feature_rows[own]] = self.feature_weights[own]
+        return columns
 
     def among(self, rows: Array) -> Array:
         """The cosines between a few rows."""
         at, counts = spans(self.row_starts, rows)
-        numbers, order = self.row_features[at], np.arange(len(at))
-        # Number the features that occur from 0, without sorting: the last write of each one wins.
-        last = np.empty(len(self.keys), np.int64)
-        last[numbers] = order
-        seen_at = last[numbers]
-        is_last = seen_at == order
-        dense = np.zeros((len(rows), np.count_nonzero(is_last)), np.float32)
-        columns = (is_last.cumsum() - 1)[seen_at]
-        dense[np.arange(len(rows)).repeat(counts), columns] = self.row_weights[at]
+        numbers, order = self.row_features.take(at).astype(np.intp), np.arange(len(at))
+        # Give each feature that occurs a column, without sorting: of its writes, one wins.
+        column = np.empty(len(self.keys), np.intp)
+        column[numbers] = order
+        distinct = numbers[column.take(numbers) == order]
+        width = len(distinct)
+        column[distinct] = order[:width]
+        cells = (np.arange(len(rows)) * width).repeat(counts)
+        cells += column.take(numbers)
+        dense = np.zeros((len(rows), width), np.float32)
+        dense.ravel()[cells] = self.row_weights.take(at)
         cosines: Array = dense @ dense.T
         return cosines
+
+
+def _read(texts: list[str]) -> tuple[Array, Array, Array]:
+    """Where each text starts among the hashes and the weights of all their features; and those."""
+    hashes, weights, counts = array.array("I"), array.array("f"), []
+    filler = filler_weight(len(texts))
+    for text in texts:
+        found = features(terms(text), filler)
+        hashes.fromlist(list(found))
+        weights.fromlist(list(found.values()))
+        counts.append(len(found))
+    return starts_of(counts), np.frombuffer(hashes, np.uint32), np.frombuffer(weights, np.float32)
+
+
+def _sorting(hashes: Array) -> Array:
+    """A stable argsort. Sorting each hash together with its position is several times as fast."""
+    both = hashes.astype(np.uint64)
+    both <<= 32
+    both |= np.arange(len(hashes), dtype=np.uint32)
+    both.sort()
+    return both.astype(np.uint32)
+
+
+def _distinct(hashes: Array) -> tuple[Array, Array]:
+    """`keys` and `feature_starts`, from sorted hashes."""
+    starts = np.flatnonzero(changes(hashes))
+    return np.append(hashes[starts], _UNKNOWN), np.append(starts, [len(hashes)] * 2)
+
+
+def _narrow(numbers: Array, most: int) -> Array:
+    return numbers.astype(np.min_scalar_type(most), copy=False)
+
+
+def _groups(skills: Array, feature_starts: Array) -> tuple[Array, Array]:
+    """Where the skill or the feature changes, and the skill there."""
+    is_new = changes(skills)
+    is_new[feature_starts[:-2]] = True
+    return np.flatnonzero(is_new), skills[is_new]
+
+
+def _scale(weights: Array, parts: Array, texts: int) -> None:
+    """Give each text length 1. `parts` is twice the text's number, plus the feature's part."""
+    lengths = np.bincount(parts, weights * weights, 2 * texts).reshape(-1, 2)
+    weights *= np.sqrt(_SHARES / (lengths + 1e-12)).take(parts)

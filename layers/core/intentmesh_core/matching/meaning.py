@@ -1,14 +1,15 @@
 """The semantic half of the index: every row's embedding, and what is known of the model."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from intentmesh_core.matching.arrays import Array
 from intentmesh_core.matching.filler import BY_LANGUAGE, looks_english
-from intentmesh_core.matching.lexicon import Array
 
 # Some models give any two texts a cosine of 0.8. Taking away part of the mean of these unrelated
 # texts puts every model on one scale, where they have a cosine of `_USUAL_COSINE` at most.
@@ -50,7 +51,7 @@ SURVEY = _BACKGROUND + _TRANSLATIONS + _PROBES
 
 
 def unit(vectors: Array) -> Array:
-    scaled: Array = vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-9)
+    scaled: Array = vectors / (np.sqrt(np.vecdot(vectors, vectors))[..., None] + 1e-9)
     return scaled.astype(np.float32, copy=False)
 
 
@@ -92,7 +93,8 @@ class Space(NamedTuple):
         return packed
 
 
-class Meaning(NamedTuple):
+@dataclass(frozen=True)
+class Meaning:
     centre: Array
     probes: Array
     digests: Array  # of each row's text, so that the next index can reuse its vector
@@ -133,6 +135,12 @@ class Meaning(NamedTuple):
         found = order[self.digests[order].searchsorted(wanted) % len(order)]
         return self.packed[found], np.flatnonzero(self.digests[found] != wanted).tolist()
 
+    def compare(self, rows: Array, vector: Array) -> Array:
+        """The cosine of a placed vector with each of `rows`."""
+        cosines: Array = self.packed.take(rows, axis=0).astype(np.float32) @ vector
+        return cosines * self.scales[rows]
+
     def vectors(self, rows: Array | slice) -> Array:
-        vectors: Array = self.packed[rows] * self.scales[rows, None]
+        vectors = self.packed[rows].astype(np.float32)
+        vectors *= self.scales[rows, None]
         return vectors

@@ -4,7 +4,6 @@ import numpy as np
 
 from intentmesh_core.catalogue import Catalogue
 from intentmesh_core.matching.corpus import entries
-from intentmesh_core.matching.index import Rows
 from intentmesh_core.matching.lexicon import Lexicon
 from intentmesh_core.matching.words import spell_out
 
@@ -20,10 +19,8 @@ def confusable(catalogue: Catalogue) -> list[tuple[str, str]]:
     merged = []
     for skill in skills:
         name = spell_out(skill.id)
-        text = " ".join(text for text in skill.texts if text != name) or name
-        merged.append(skill._replace(texts=[text], examples=0))
-    rows = Rows.of(merged)
-    lexicon = Lexicon.build(rows.texts, rows.skill_starts)
+        merged.append(" ".join(text for text in skill.texts if text != name) or name)
+    lexicon = Lexicon.build(merged, np.arange(len(merged) + 1))
     pairs = []
     for at, skill in enumerate(skills):
         for earlier in np.flatnonzero(lexicon.compare_row(at)[:at] > _ALIKE)[:1]:

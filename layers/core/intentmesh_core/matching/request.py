@@ -12,5 +12,7 @@ def readings(text: str) -> list[str]:
     In "Summarise this: ..." what follows is the material, and may be about any other skill.
     """
     start = text.strip()[:REQUEST_CHARS]
+    if not start:
+        return []
     opening = _OPENING.match(start)
     return [start, opening[1]] if opening and len(start) > 2 * opening.end() else [start]

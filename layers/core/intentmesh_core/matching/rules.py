@@ -31,9 +31,9 @@ class Findings(NamedTuple):
 
 class _Phrases:
     def __init__(self, phrases: Iterable[Phrase]) -> None:
-        self._known = set(phrases) - {()}
+        self.known = set(phrases) - {()}
         self._lengths: dict[str, set[int]] = defaultdict(set)
-        for phrase in self._known:
+        for phrase in self.known:
             self._lengths[phrase[0]].add(len(phrase))
 
     def within(self, words: Sequence[str]) -> set[Phrase]:
@@ -41,7 +41,7 @@ class _Phrases:
             phrase
             for at, word in enumerate(words)
             for length in self._lengths.get(word, ())
-            if (phrase := tuple(words[at : at + length])) in self._known
+            if (phrase := tuple(words[at : at + length])) in self.known
         }
 
 
@@ -94,7 +94,8 @@ class Rules:
             ]
         )
 
-    def apply(self, words: Sequence[str], allowed: Collection[str] | None) -> Findings:
+    def apply(self, text: str, allowed: Collection[str] | None) -> Findings:
+        words = tokens(text) if self._phrases.known or self._accepted else []
         found = self._phrases.within(words)
         accepted = self._accepted.get(tuple(words), ())
         if not found:

@@ -15,18 +15,27 @@ _SHORT_BYTES = 6
 _ENDINGS = ("s", "es", "ed", "ing", "ment", "ments")
 _ARABIC_ARTICLE = "ال"
 
+# The words of a text that carry meaning, once each, with their `ends`.
+Content = dict[str, tuple[str, str]]
 
-def content(words: Iterable[str]) -> list[str]:
-    """The words that carry meaning, once each."""
-    kept = (word for word in words if not is_filler(word))
-    return list(dict.fromkeys(word.removeprefix(_ARABIC_ARTICLE) or word for word in kept))
+
+def content(words: Iterable[str]) -> Content:
+    kept = [word.removeprefix(_ARABIC_ARTICLE) or word for word in words if not is_filler(word)]
+    return {word: ends(word) for word in kept}
+
+
+def ends(word: str) -> tuple[str, str]:
+    """Two forms of one word have at least one of these in common."""
+    return word[:3], word[-_LONG:]
 
 
 def related(one: str, other: str) -> bool:
     short, long = (one, other) if len(one) <= len(other) else (other, one)
     if short == long or (len(short) >= _LONG and long.endswith(short)):
         return True
-    shared = next((at for at, char in enumerate(short) if char != long[at]), len(short))
+    shared = 0
+    while shared < len(short) and short[shared] == long[shared]:
+        shared += 1
     if shared < 3 or short.isdigit() or is_unspaced(short):
         return False
     if shared == len(short) and long[shared:] in _ENDINGS:
@@ -40,19 +49,22 @@ def related(one: str, other: str) -> bool:
 
 class _Words:
     def __init__(self, words: Iterable[str]) -> None:
-        self._words = set(words)
-        self._by_end: dict[str, list[str]] = defaultdict(list)
-        for word in self._words:
-            for end in {word[:3], word[-_LONG:]}:
-                self._by_end[end].append(word)
+        self.exact = set(words)
+        self.by_end: dict[str, list[str]] = defaultdict(list)
+        for word in self.exact:
+            start, end = ends(word)
+            self.by_end[start].append(word)
+            if end != start:
+                self.by_end[end].append(word)
 
     def __contains__(self, word: str) -> bool:
         """Whether some form of `word` is among them."""
-        if word in self._words:
+        if word in self.exact:
             return True
-        for end in (word[:3], word[-_LONG:]):
-            if end in self._by_end and any(related(word, own) for own in self._by_end[end]):
-                return True
+        for end in ends(word):
+            for own in self.by_end.get(end, ()):
+                if related(word, own):
+                    return True
         return False
 
 
@@ -68,29 +80,30 @@ class Stems:
 
     def __init__(self, skill: Entry) -> None:
         name, phrases = spell_out(skill.id), {word.casefold() for word in skill.keywords}
-        strong: list[str] = []
+        strong = [*content(set().union(*map(terms, skill.texts[: skill.examples])))]
         weak: list[str] = []
         for text in skill.keywords:
             words = content(terms(text))
             (weak if len(words) > 1 else strong).extend(words)
             weak += [word.strip(".+#") for word in words if word != word.strip(".+#")]
         parts = _Words(weak)
-        for at, text in enumerate(skill.texts):
-            words = content(terms(text))
-            if at < skill.examples:
-                strong += words
-            elif text.casefold() not in phrases:
+        for text in skill.texts[skill.examples :]:
+            if text.casefold() not in phrases:
+                words = content(terms(text))
                 for word in words:
                     general = len(words) > 1 and word in _GENERAL
                     (weak if general or (text == name and word in parts) else strong).append(word)
-        self._strong, self._all = _Words(strong), _Words(strong + weak)
+        self._strong = _Words(strong)
+        self._all = _Words(strong + weak) if weak else self._strong
 
-    def shared(self, words: Iterable[str]) -> float:
+    def shared(self, words: Content) -> float:
         """How many of `words` it has, counting short and weak ones for less. 0 for one weak one."""
-        total, found, strong = 0.0, 0, False
-        for word in words:
-            if word in self._all:
-                is_strong = word in self._strong
-                total += min(1, len(word.encode()) / _SHORT_BYTES) * (1 if is_strong else 0.5)
-                found, strong = found + 1, strong or is_strong
+        total, found, strong, known = 0.0, 0, False, self._all.by_end
+        for word, (start, end) in words.items():
+            if start in known or end in known:
+                is_strong = word in self._strong.exact or word in self._strong
+                if is_strong or (self._all is not self._strong and word in self._all):
+                    size = len(word.encode()) / _SHORT_BYTES
+                    total += (size if size < 1 else 1) * (1 if is_strong else 0.5)
+                    found, strong = found + 1, strong or is_strong
         return total if strong or found > 1 else 0.0

@@ -1,6 +1,7 @@
 """The order of the stages: override, accepted correction, keywords, learned matcher, tags."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from intentmesh_core.answer import Match, Matched
@@ -11,7 +12,6 @@ CONFIDENT = 0.5
 MATCHES_SHOWN = 5
 _TIE, _CLEAR_LEAD = 1e-6, 0.35
 _MOST_TIED = 20  # each costs a read of its peers' health
-_NO_HIT = Hit(0, [])
 
 
 class Guess(NamedTuple):
@@ -25,7 +25,7 @@ class Guess(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    matches: list[Match]
+    matches: list[Match]  # the most confident first
     # The skills that the deciding stage cannot tell apart, in order. Empty when nothing fits.
     winners: list[str]
     rival: str | None = None
@@ -37,17 +37,19 @@ class Verdict(NamedTuple):
             return Matched(
                 intent=None, matches=self.matches[:MATCHES_SHOWN], reason=self._why_not()
             )
-        winner = max(self.winners, key=lambda skill: success_rates.get(skill, 1.0))
-        best = next(match for match in self.matches if match.intent == winner)
-        matches = [best]
-        for match in [match for match in self.matches if match is not best][: MATCHES_SHOWN - 1]:
-            match.confidence = min(match.confidence, best.confidence)
-            matches.append(match)
-        rival = next((skill for skill in self.winners if skill != winner), self.rival)
+        winner, rival = self.winners[0], self.rival
+        if len(self.winners) > 1:
+            winner = max(self.winners, key=lambda skill: success_rates.get(skill, 1.0))
+            rival = next(skill for skill in self.winners if skill != winner)
+        matches = self.matches
+        if matches[0].intent != winner:
+            matches = sorted(matches, key=lambda match: match.intent != winner)
+            for match in matches:
+                match.confidence = min(match.confidence, matches[0].confidence)
         reason = rival and (
             f"{winner!r} and {rival!r} fit almost equally well. Send `intent` to choose."
         )
-        return Matched(intent=winner, matches=matches, reason=reason)
+        return Matched(intent=winner, matches=matches[:MATCHES_SHOWN], reason=reason)
 
     def _why_not(self) -> str:
         if self.barred:
@@ -76,41 +78,55 @@ def decide(
     if barred:
         return Verdict([], [], barred=True)
     learned = {guess.skill: guess for guess in guesses}
-
-    def describe(skill: str) -> Match:
-        score, rules = hits.get(skill, _NO_HIT)
-        confidence, methods = 0.0, rules
-        if guess := learned.get(skill):
-            confidence = guess.confidence
-            if confidence >= threshold or not (rules or skill == override):
-                methods = [*rules, guess.method]
-        # Keywords give from 0.5 up to 1. Tags and types stay under 0.5, whatever their weights.
-        if rules_decide and "keyword" in rules:
-            confidence = max(confidence, CONFIDENT + (1 - CONFIDENT) * score / (1 + score))
-        elif rules_decide:
-            confidence = max(confidence, CONFIDENT * score / (CONFIDENT / 2 + score))
-        if skill == override:
-            confidence, methods = 1.0, ["override", *methods]
-        return Match(intent=skill, confidence=round(confidence, 4), methods=methods)
-
-    def best_of(skills: Iterable[str]) -> list[str]:
-        scores = {skill: hits[skill].score for skill in skills}
-        if not (rules_decide and scores):
-            return []
-        top = max(scores.values())
-        tied = sorted((s for s, score in scores.items() if score == top), key=position.__getitem__)
-        close = {g.skill for g in guesses if g.behind < _CLEAR_LEAD and g.confidence >= threshold}
-        return [skill for skill in tied if skill in close] or tied[:_MOST_TIED]
-
-    rival = None
+    deciding = hits if rules_decide else {}
     # What was corrected is often a keyword's doing, or another skill's example.
     winners = [override] if override else [skill for skill in accepted if skill in learned]
-    winners = winners or best_of(s for s in hits if "keyword" in hits[s].methods)
+    if not winners and deciding:
+        worded = {skill: hit for skill, hit in hits.items() if "keyword" in hit.methods}
+        winners = _best_of(worded, guesses, threshold, position)
+    rival = None
     if not winners and guesses and guesses[0].confidence >= threshold:
-        winners = [g.skill for g in guesses if g.behind < _TIE]
-        rival = next((g.skill for g in guesses if g.near and g.skill not in winners), None)
-    winners = winners or best_of(by_tags)
-    ruled = sorted(hits, key=lambda skill: (-hits[skill].score, position[skill]))[:MATCHES_SHOWN]
-    shown = dict.fromkeys([*winners, *list(learned)[:MATCHES_SHOWN], *ruled])
-    matches = sorted(map(describe, shown), key=lambda match: -match.confidence)
-    return Verdict([m for m in matches if m.confidence or m.intent in winners], winners, rival)
+        for guess in guesses:
+            if guess.behind < _TIE:
+                winners.append(guess.skill)
+            elif guess.near and not rival:
+                rival = guess.skill
+    if not winners and deciding:
+        winners = _best_of({skill: hits[skill] for skill in by_tags}, guesses, threshold, position)
+
+    shown = [*winners, *list(learned)[:MATCHES_SHOWN]]
+    if hits:
+        shown += sorted(hits, key=lambda s: (-hits[s].score, position[s]))[:MATCHES_SHOWN]
+    matches = []
+    for skill in dict.fromkeys(shown):
+        confidence, methods = 0.0, []
+        if hit := hits.get(skill):
+            confidence, methods = _rule_confidence(hit) if rules_decide else 0.0, [*hit.methods]
+        if skill == override:
+            confidence, methods = 1.0, ["override", *methods]
+        if found := learned.get(skill):
+            confidence = found.confidence if found.confidence > confidence else confidence
+            if found.confidence >= threshold or not methods:
+                methods.append(found.method)
+        confidence = round(confidence * 1e4) / 1e4  # several times as fast as round(x, 4)
+        if confidence or skill in winners:
+            matches.append(Match(intent=skill, confidence=confidence, methods=methods))
+    matches.sort(key=attrgetter("confidence"), reverse=True)
+    return Verdict(matches, winners, rival)
+
+
+def _best_of(
+    hits: Mapping[str, Hit], guesses: Sequence[Guess], threshold: float, position: Mapping[str, int]
+) -> list[str]:
+    """Those with the top score; of them, any that the learned matcher clearly prefers."""
+    top = max((hit.score for hit in hits.values()), default=0)
+    tied = sorted((s for s, hit in hits.items() if hit.score == top), key=position.__getitem__)
+    close = {g.skill for g in guesses if g.behind < _CLEAR_LEAD and g.confidence >= threshold}
+    return [skill for skill in tied if skill in close] or tied[:_MOST_TIED]
+
+
+def _rule_confidence(hit: Hit) -> float:
+    """Keywords give from 0.5 up to 1. Tags and types stay under 0.5, whatever their weights."""
+    if "keyword" in hit.methods:
+        return CONFIDENT + (1 - CONFIDENT) * hit.score / (1 + hit.score)
+    return CONFIDENT * hit.score / (CONFIDENT / 2 + hit.score)
