@@ -23,7 +23,7 @@ class HostSecrets:
 
     async def read(self, ref: SecretRef) -> str:
         if ref.token_env:
-            where, value = f"The environment variable {ref.token_env}", os.getenv(ref.token_env)
+            where, value = f"The environment variable {ref.shown_name}", os.getenv(ref.token_env)
         elif ref.token_secret or ref.token_parameter:
             # Imported here, so that a mesh with no secret on AWS never loads the SDK.
             from intentmesh.aws import parameters

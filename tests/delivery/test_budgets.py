@@ -144,6 +144,21 @@ async def test_a_striped_meter_gives_exactly_its_ceiling(tmp_path, movable_clock
     await store.close()
 
 
+@pytest.mark.parametrize(("before", "after"), [(4, 8), (4, 2), (1, 4), (4, 1)])
+async def test_a_new_number_of_shards_does_not_refill_a_budget(
+    tmp_path, movable_clock, before, after
+):
+    store = open_sqlite(tmp_path / "mesh.db", movable_clock)
+    table, until, taken = Partitioned(store.table), movable_clock.now() + 60, 0
+    for shards in (before, after):
+        table.shards = shards
+        meters = Meters(table, Random(1))
+        for _ in range(80):
+            taken += bool(await meters.take("m", 1, 100, until, money=True))
+    assert (taken, await meters.used("m")) == (100, 100)
+    await store.close()
+
+
 async def test_no_partition_takes_as_much_as_one_write_for_each_call(
     start_mesh, start_peer, tmp_path, movable_clock
 ):

@@ -11,6 +11,7 @@ from ipaddress import IPv4Address, ip_address, ip_network
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus, urlsplit
 
+from intentmesh_core.config_values import may_be_secret
 from intentmesh_core.errors import MeshError, forbidden, invalid
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -112,14 +113,23 @@ def within(url: str, prefixes: Sequence[str]) -> bool:
 
 @lru_cache(maxsize=1024)
 def keys_in(url: str) -> tuple[str, ...]:
-    """Each value in the query that may be a key, as it is sent and as a server decodes it."""
-    keys = [key for _, key in _KEY_IN_QUERY.findall("?" + url.partition("?")[2])]
+    """Each part of the path or query that may be a key, as sent and as a server decodes it."""
+    address, _, query = url.partition("?")
+    keys = [key for _, key in _KEY_IN_QUERY.findall("?" + query)]
+    keys += filter(_is_key, address.split("/")[3:])
     return tuple({form for key in keys for form in (key, unquote(key), unquote_plus(key))})
 
 
 def without_keys(url: str) -> str:
     address, mark, query = url.partition("?")
-    return address + _KEY_IN_QUERY.sub(r"\1...", mark + query)
+    steps = address.split("/")
+    steps[3:] = ["..." if _is_key(step) else step for step in steps[3:]]
+    return "/".join(steps) + _KEY_IN_QUERY.sub(r"\1...", mark + query)
+
+
+def _is_key(step: str) -> bool:
+    """A webhook has its key in its path."""
+    return len(step) >= 12 and may_be_secret(step)
 
 
 def _try_split(url: str) -> _Url | None:

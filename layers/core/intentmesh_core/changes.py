@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from intentmesh_core.addresses import without_keys
 from intentmesh_core.catalogue import Catalogue, Peer
 from intentmesh_core.config import Caller, SecretRef, Section, Skill
 
@@ -31,8 +32,8 @@ def diff(before: Catalogue, after: Catalogue) -> list[Change]:
 
 
 def without_query(url: str) -> str:
-    """Some hosts take their key in the query."""
-    address, mark, _ = url.partition("?")
+    """Some hosts take their key in the query, or in the path."""
+    address, mark, _ = without_keys(url).partition("?")
     return f"{address}?..." if mark else address
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from itertools import islice
 from typing import Annotated, Any, Literal, Self
@@ -38,7 +39,21 @@ def _printable(value: str) -> str:
     return value
 
 
+def _not_a_length(deadline: Any) -> Any:
+    """pydantic reads a number as a time since 1970, and a small one is meant as a time limit."""
+    if isinstance(deadline, int | float) and 0 < deadline < 10**9:
+        raise ValueError("is a moment, such as 2030-01-01T00:00:30Z. For a length, use timeout_ms")
+    return deadline
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
 Name = Annotated[str, Field(max_length=limits.ID_CHARS), AfterValidator(_printable)]
+_Milliseconds = Annotated[int, Field(ge=1, le=limits.TIMEOUT_S * 1000)]
 SchemaType = Literal["json", "text", "xml", "binary"]
 TokenType = Literal["bearer", "apikey", "mtls", "none"]
 
@@ -95,8 +110,8 @@ class Envelope(Wire):
     text: str | None = Field(default=None, max_length=limits.TEXT_CHARS)
     payload: Any = None
     reply_to: str | None = Field(default=None, max_length=2048)
-    deadline: AwareDatetime | None = None
-    timeout_ms: int | None = Field(default=None, ge=1, le=limits.TIMEOUT_S * 1000)
+    deadline: Annotated[AwareDatetime, BeforeValidator(_not_a_length)] | None = None
+    timeout_ms: Annotated[_Milliseconds, BeforeValidator(_not_a_flag)] | None = None
     max_cost_usd: Usd | None = None
     candidates: list[Name] | None = Field(default=None, max_length=limits.CANDIDATES)
     follows: Name | None = None  # an earlier request_id, whose peer gets this as a follow-up
@@ -155,9 +170,19 @@ def _from_1_0(data: dict[str, Any]) -> dict[str, Any]:
 _MIGRATIONS = {0: _from_1_0}  # by minor version; each gives the next
 
 
-def _refuse_near_misses(part: Wire, where: str) -> None:
-    for name in islice(part.model_extra or (), 64):
-        if near := get_close_matches(name[:64].lower(), type(part).model_fields, n=1, cutoff=0.85):
+# Too far from the field for a misspelling, but nothing else is meant.
+_SHORTENED = {
+    "max_cost": "max_cost_usd",
+    "maxcost": "max_cost_usd",
+    "idempotency": "idempotency_key",
+    "json_schema": "response_schema",
+}
+
+
+def refuse_near_misses(unknown: Iterable[str], fields: Collection[str], where: str = "") -> None:
+    for name in islice(unknown, 64):
+        plain = name[:64].lower()
+        if near := get_close_matches(_SHORTENED.get(plain, plain), fields, n=1, cutoff=0.85):
             message = f"{where}{name[:64]}: unknown field. Did you mean `{near[0]}`?"
             raise invalid("bad_envelope", message)
 
@@ -165,9 +190,9 @@ def _refuse_near_misses(part: Wire, where: str) -> None:
 def _refuse_misspellings(envelope: Envelope) -> None:
     """Other unknown fields pass, but a misspelt key, budget or schema would not protect."""
     if envelope.model_extra:
-        _refuse_near_misses(envelope, "")
+        refuse_near_misses(envelope.model_extra, Envelope.model_fields)
     if envelope.auth.model_extra:
-        _refuse_near_misses(envelope.auth, "auth.")
+        refuse_near_misses(envelope.auth.model_extra, Auth.model_fields, "auth.")
     for name in (envelope.response_schema and envelope.response_schema.model_extra) or ():
         if name.lower() != "version":
             raise invalid(

@@ -51,7 +51,7 @@ def read_envelope_reply(data: Any, credentials: tuple[str, ...]) -> Reply:
     if status == "accepted":
         return Reply("accepted")
     if status in ("error", "rejected"):
-        error = data.get("error")
+        error = data.get("error") or error_text(data)
         said = error_text(error) or (to_json(error).decode() if error else "It gave no reason.")
         return Reply(status, message=scrub(said, credentials), cost_usd=_cost(data.get("cost_usd")))
     return Reply(

@@ -116,8 +116,7 @@ class PeerHttp:
             timeout_s=timeout_s,
             guard=None if at_home and not peer.self_registered else allowed,
         )
-        if "?" in url:
-            credentials += keys_in(url)
+        credentials += keys_in(url)
         return PeerResponse(*reply, self.clock.now(), peer.auth.type == "forward", credentials)
 
     async def standing_credentials(self, peer: Peer) -> tuple[str, ...]:

@@ -10,9 +10,10 @@ from collections import deque
 from random import Random
 from typing import NamedTuple
 
-from intentmesh.storage.ports import Key, StoreUnavailable, Table
+from intentmesh.storage.ports import Item, Key, StoreUnavailable, Table, new_token
 
 USED = "used"
+SPLITS_KEPT = 10_000
 
 
 class Hold(NamedTuple):
@@ -26,13 +27,14 @@ class Hold(NamedTuple):
 class Meters:
     def __init__(self, table: Table, rng: Random) -> None:
         self._table, self._rng = table, rng
+        self._splits: dict[str, int] = {}
         self._unsettled: deque[tuple[Hold, int]] = deque(maxlen=10_000)
 
     async def take(
         self, name: str, amount: int, ceiling: int, expires_at: float, *, money: bool
     ) -> Hold | None:
         """Take from a striped meter. None when the ceiling does not allow it."""
-        stripes = self._table.shards
+        stripes = await self._stripes(name, expires_at) if money else self._table.shards
         if stripes == 1:
             return await self.take_at(f"{name}#0", amount, ceiling, expires_at, money=money)
         pool = f"{name}#pool"
@@ -51,6 +53,16 @@ class Meters:
             if hold:
                 return hold
         return await self.take_at(pool, amount, 0, expires_at, money=money)
+
+    async def _stripes(self, name: str, expires_at: float) -> int:
+        """A meter keeps its first split. Under a new one, its stripes would have room again."""
+        if name not in self._splits:
+            split = Item(Key(f"{name}#split"), b"%d" % self._table.shards, new_token(), expires_at)
+            _, held = await self._table.put(split, if_version=None, sync=False)
+            if len(self._splits) >= SPLITS_KEPT:
+                self._splits.clear()
+            self._splits[name] = int((held or split).data)
+        return self._splits[name]
 
     async def take_at(
         self, pk: str, amount: int, ceiling: int | None, expires_at: float, *, money: bool
@@ -98,6 +110,7 @@ class Meters:
                 return
 
     async def used(self, name: str) -> int:
-        parts = [*map(str, range(self._table.shards)), "pool"]
+        split = await self._table.get(Key(f"{name}#split"))
+        parts = [*map(str, range(int(split.data) if split else self._table.shards)), "pool"]
         items = await self._table.get_many([Key(f"{name}#{part}") for part in parts])
         return sum(item.counters.get(USED, 0) for item in items.values())

@@ -11,6 +11,7 @@ from intentmesh.protocols.a2a.parts import Fields, Json, read_message, write_mes
 from intentmesh.protocols.a2a.wire import STATES, Malformed, State, Version, a2a_error, write_state
 from intentmesh_core import limits
 from intentmesh_core.answer import Answer, Problem
+from intentmesh_core.envelope import refuse_near_misses
 from intentmesh_core.errors import Status
 
 # The envelope's fields that metadata may set. They stop at the mesh; the rest goes to the peer.
@@ -20,6 +21,8 @@ _OPTIONS = (
 )
 _OPTION_FOR = {key: name for name in _OPTIONS.split() for key in (name, to_camel(name))}
 _OPTION_FOR |= {"skillId": "intent", "skill_id": "intent"}
+# Other metadata is the peer's to read, but one of these misspelt would not protect.
+_GUARDS = ("idempotency_key", "max_cost_usd", "classification")
 
 _camel = cache(to_camel)
 
@@ -81,6 +84,7 @@ def _take_options(holder: Json, options: Json) -> Json:
             options[name] = value
         else:
             rest[key] = value
+    refuse_near_misses(rest, _GUARDS, "metadata.")
     return {"metadata": rest} if rest else {}
 
 
