@@ -32,18 +32,22 @@ from tests.support.meshes import caller
 
 WARM_CALLS = 3
 STALE_S = 1.1
+COSTS = "Cold ms / warm ms / peak MB / warm AWS calls"
 CALLERS = [caller("planner"), caller("ops", role="operator")]
 
 
 class Stack:
-    """A fresh store, with a catalogue of ten skills to a peer."""
+    """A fresh store, with a catalogue of ten skills to a peer, and one that they share."""
 
     def __init__(self, url, log, skills=10):
         self.url, self.log, self.rng = url, log, Random(skills)
         self.aws = Resources.create()
         self.settings = stack_settings(self.aws)
         self.skills = list(made_up_skills(skills, self.rng))
-        peers = [trusted(f"p{n}", url, self.skills[n : n + 10]) for n in range(0, skills, 10)]
+        peers = [
+            trusted(f"p{n}", url, [*self.skills[n : n + 10], {"id": "shared"}])
+            for n in range(0, skills, 10)
+        ]
         self.config = {"peers": peers, "callers": CALLERS}
         self._jobs = []
 
@@ -61,11 +65,11 @@ class Stack:
         self._jobs = self._jobs or self.aws.take_messages()
         return sqs_event(self._jobs.pop())
 
-    async def run(self, name, event):
+    async def run(self, name, event, warm_calls=WARM_CALLS):
         """A new instance's first call, and the warm call of median CPU time."""
         async with Instance(name.partition(":")[0], self.settings, self.log) as instance:
             cold, *warm = [
-                await instance.invoke(event(), later_s=STALE_S) for _ in range(1 + WARM_CALLS)
+                await instance.invoke(event(), later_s=STALE_S) for _ in range(1 + warm_calls)
             ]
         return cold, statistics.median_low(warm)._replace(peak_mb=warm[-1].peak_mb)
 
@@ -90,13 +94,17 @@ def costs(cold, warm):
     return f"{cold.cpu_ms:,.0f} / {warm.cpu_ms:,.1f} / {warm.peak_mb:.0f} / {warm.aws_calls}"
 
 
-async def report(title, cases, stacks, cell=costs):
+def counts(_, warm):
+    return f"{warm.aws_calls} / {warm.items_read:,}"
+
+
+async def report(title, columns, cell=costs, warm_calls=WARM_CALLS):
     rows = {}
-    for make_stack in stacks.values():
-        stack, *more = await make_stack()
-        for name, event in cases(stack, *more).items():
-            rows.setdefault(name, [name]).append(cell(*await stack.run(name, event)))
-    harness.table([title, *stacks], rows.values())
+    for stack, events in columns.values():
+        for name, event in events.items():
+            runs = await stack.run(name, event, warm_calls)
+            rows.setdefault(name, [name]).append(cell(*runs))
+    harness.table([title, *columns], rows.values())
 
 
 def payload_cases(stack, payload):
@@ -125,18 +133,16 @@ def payload_cases(stack, payload):
         "ingest: by Hercules": hercules,
         "ingest: queue a job": lambda: delegate(**ask, respond_async=True),
         "worker: run it": stack.job,
-        "admin: history": get("/v1/history"),
     }
 
 
 async def payloads(url, log):
-    async def of(size):
-        data = base64.b64encode(Random(size).randbytes(size * 3 // 4)).decode()  # as a file goes
-        return await Stack(url, log).start(), {"data": data}
-
-    sizes = {"1 KB": 1_000, "400 KB": 400_000, "4 MB": 4_000_000}
-    stacks = {name: lambda size=size: of(size) for name, size in sizes.items()}
-    await report("Cold ms / warm ms / MB / AWS calls", payload_cases, stacks)
+    columns = {}
+    for name, size in {"1 KB": 1_000, "400 KB": 400_000, "4 MB": 4_000_000}.items():
+        stack = await Stack(url, log).start()
+        data = base64.b64encode(stack.rng.randbytes(size * 3 // 4)).decode()  # as a file is sent
+        columns[name] = stack, payload_cases(stack, {"data": data})
+    await report(COSTS, columns)
 
 
 def catalogue_cases(stack):
@@ -160,8 +166,8 @@ def catalogue_cases(stack):
         "route: by text": lambda: post("/v1/route", text=stack.text()),
         "ingest: by intent": lambda: delegate(intent=stack.intent()),
         "ingest: by text": lambda: delegate(text=stack.text()),
+        "ingest: a skill that all peers offer": lambda: delegate(intent="shared"),
         "ingest: the agent card": get("/.well-known/agent-card.json", "planner"),
-        "ingest: MCP's tool list": lambda: rpc("/mcp", "tools/list"),
         "ingest: queue a job": lambda: delegate(intent=stack.intent(), respond_async=True),
         "worker: run it": stack.job,
         "health: ten reports": heartbeats,
@@ -174,11 +180,11 @@ def catalogue_cases(stack):
 
 
 async def catalogues(url, log):
-    async def of(skills):
-        return (await Stack(url, log, skills).start(),)
-
-    stacks = {f"{count:,} skills": lambda count=count: of(count) for count in (10, 1_000, 10_000)}
-    await report("Cold ms / warm ms / MB / AWS calls", catalogue_cases, stacks)
+    columns = {}
+    for skills in (10, 1_000, 10_000):
+        stack = await Stack(url, log, skills).start()
+        columns[f"{skills:,} skills"] = stack, catalogue_cases(stack)
+    await report(COSTS, columns)
 
 
 async def fill(stack, count, over_s):
@@ -205,19 +211,13 @@ def table_cases(stack):
 
 
 async def tables(url, log):
-    async def of(records):
+    columns = {}
+    for records in (0, 1_000, 10_000):
         stack = await Stack(url, log).start()
         await fill(stack, records, over_s=3600)
         await roll_up(stack.settings.open_mesh())
-        return (stack,)
-
-    stacks = {f"{count:,} records": lambda count=count: of(count) for count in (0, 1_000, 10_000)}
-    await report(
-        "Warm: AWS calls / items read",
-        table_cases,
-        stacks,
-        lambda _, warm: f"{warm.aws_calls} / {warm.items_read:,}",
-    )
+        columns[f"{records:,} records"] = stack, table_cases(stack)
+    await report("Warm: AWS calls / items read", columns, counts, warm_calls=1)
 
 
 async def traffic(url, log):
