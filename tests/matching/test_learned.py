@@ -105,10 +105,19 @@ async def test_a_refusal_still_shows_the_closest_skills(bench):
     assert "'weather'" in matched.reason
 
 
-async def test_an_instruction_outweighs_the_material_that_follows_it(bench):
+@pytest.mark.parametrize(
+    "opening", ["Translate this:", "Translate the following.", "Can you translate this letter?"]
+)
+async def test_an_instruction_outweighs_the_material_that_follows_it(bench, opening):
     await bench.apply(SKILLS)
     material = "I was charged twice, and the invoices and refunds page is down. " * 1500
-    assert await bench.intent(f"Translate this: {material}") == "translate"
+    assert await bench.intent(f"{opening} {material}") == "translate"
+
+
+async def test_a_first_sentence_that_introduces_nothing_does_not_decide(bench):
+    await bench.apply([*SKILLS, {"id": "greet", "examples": ["good morning"]}])
+    text = "Good morning. I was charged twice last week, and I would like a refund."
+    assert await bench.intent(text) == "billing"
 
 
 async def test_a_caller_is_matched_only_against_what_it_may_use(bench):
