@@ -19,9 +19,10 @@ from intentmesh_core.matching.words import terms
 
 _ALMOST_AN_EXAMPLE = 0.8
 _NEAR_TIE = 0.07
+_CLEAR = 0.9
 # With this confidence, and a runner-up at most this share as close, words alone are right as often
 # as words with the default model.
-_PLAIN_CONFIDENCE, _PLAIN_RUNNER_UP = 0.8, 0.68
+_PLAIN_CONFIDENCE, _PLAIN_RUNNER_UP = 0.97, 0.68
 
 
 class Reading(NamedTuple):
@@ -57,12 +58,17 @@ class Learned:
         return Reading(content(words), self._ranker.compare(words, barred), barred)
 
     def guess(self, readings: Sequence[Reading], vectors: Array | None) -> list[Guess]:
-        """The guesses, best first, for whichever reading of a request is the clearest."""
+        """The guesses, best first, for whichever reading of a request is the clearest.
+
+        Of two that are both clear the later counts: the opening, not the material.
+        """
         each = [
             self._guesses(*self.weigh(reading, None if vectors is None else vectors[at]))
             for at, reading in enumerate(readings)
         ]
-        return max(each, key=lambda guesses: guesses[0].confidence if guesses else 0)
+        return max(
+            reversed(each), key=lambda found: min(found[0].confidence, _CLEAR) if found else 0
+        )
 
     def plain_guesses(self, readings: Sequence[Reading]) -> list[Guess]:
         """The guesses by words alone if they leave nothing for a model to add. Otherwise none."""
