@@ -1,11 +1,15 @@
 """How an HTTP exchange ends: with a reply, or with a failure that says whether it was sent."""
 
+import math
 import re
 import string
 from collections.abc import Mapping
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 from urllib.parse import quote
 
+from intentmesh_core import limits
 from intentmesh_core.outcomes import Outcome
 
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
@@ -31,6 +35,20 @@ def media_type(headers: Mapping[str, str]) -> str:
     """The Content-Type without its parameters, in lower case. Empty when there is none."""
     found = _MEDIA_TYPE.match(headers.get("Content-Type", ""))
     return found[0].lower() if found else ""
+
+
+def retry_after(headers: Mapping[str, str], now: float) -> float | None:
+    """The seconds that Retry-After asks for, as a number or as a date. None if it has neither."""
+    value = headers.get("Retry-After", "")
+    try:
+        seconds = float(value)
+    except ValueError:
+        try:
+            when = parsedate_to_datetime(value)
+        except (ValueError, OverflowError):
+            return None
+        seconds = when.replace(tzinfo=when.tzinfo or UTC).timestamp() - now
+    return min(max(seconds, 0), limits.TIMEOUT_S) if math.isfinite(seconds) else None
 
 
 def header_text(value: str) -> str:

@@ -1,18 +1,14 @@
 """What a peer says: what its HTTP status proves, and its words made safe to pass on."""
 
 import json
-import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote
 
-from intentmesh.net.client import HttpFailure
+from intentmesh.net.exchange import HttpFailure, retry_after
 from intentmesh.protocols.base import Reply
-from intentmesh_core import limits
 from intentmesh_core.errors import MeshError
 from intentmesh_core.jsontext import read_json
 from intentmesh_core.outcomes import Outcome
@@ -82,7 +78,8 @@ class PeerResponse:
 
     def failure(self) -> Reply:
         """What a status other than 2xx proves."""
-        retry_after_s = self._retry_after_s() if self.status in (429, 503) else None
+        later = self.status in (429, 503)
+        retry_after_s = retry_after(self.headers, self.received_at) if later else None
         if 300 <= self.status < 400:
             said = "Redirects are not followed: give the peer's final address."
         else:
@@ -106,15 +103,3 @@ class PeerResponse:
                 return "error"
         by_class: dict[int, Outcome] = {4: "declined", 5: "failed"}
         return by_class.get(self.status // 100, "malformed")
-
-    def _retry_after_s(self) -> float | None:
-        value = self.headers.get("Retry-After", "")
-        try:
-            seconds = float(value)
-        except ValueError:
-            try:
-                when = parsedate_to_datetime(value)
-            except (ValueError, OverflowError):
-                return None
-            seconds = when.replace(tzinfo=when.tzinfo or UTC).timestamp() - self.received_at
-        return min(max(seconds, 0), limits.TIMEOUT_S) if math.isfinite(seconds) else None
