@@ -94,6 +94,11 @@ async def test_queued_work_is_fetched_or_cancelled(run, mesh):
         (echo, ["-i", "work", "-p", "{nope"], 2),
         (echo, ["-f", "gone.json"], 2),
         (echo, ["-i", "work", "--url", "localhost"], 2),
+        (echo, ["-i", "work", "--url", "http://127.0.0.1:port"], 2),
+        (echo, ["-i", "work", "--url", "http://127.0.0.1:99999"], 2),
+        (echo, ["-i", "work", "--url", "http://a..invalid"], 2),
+        (echo, ["-i", "work", "--key", ""], 2),
+        (echo, ["caf\udce9"], 2),
         (echo, ["-i", "work", "--token", "a\nb"], 2),
         (echo, ["-i", "gone"], 4),
         (HANG, ["-i", "work", "--retry-safe", "--timeout-ms", "300"], 6),
@@ -113,6 +118,45 @@ async def test_a_mesh_that_is_down_differs_from_one_that_may_have_run_it(run, st
     assert f"--key {broken.calls[0].json['idempotency_key']}" in lost.stderr
     await broken.stop()
     assert (await run("delegate", "-i", "work", at=broken)).exit_code == 8
+
+
+@pytest.mark.parametrize("reply", [{"state": "up"}, status(403, '{"status":"error","error":{}}')])
+@pytest.mark.parametrize(
+    "command", ["peers", "health", "history", "spend", "route x", "delegate x"]
+)
+async def test_json_from_something_else_than_a_mesh_says_so(run, start_peer, command, reply):
+    shown = await run(*command.split(), at=await start_peer(reply))
+    assert (shown.exit_code > 0, "not as a mesh does" in shown.stderr) == (True, True)
+
+
+async def test_an_argument_that_is_not_utf_8_is_no_crash(run, mesh):
+    assert (await run("history", "--peer", "caf\udce9", at=mesh)).exit_code == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+@pytest.mark.parametrize("form", [[], ["--json"]], ids=["plain", "json"])
+async def test_a_result_is_the_same_json_in_any_encoding(mesh, encoding, form):
+    mesh.agent.behaviour = {"status": "ok", "result": (result := ["é😀\x7f", HOSTILE, 10**30])}
+    printed = await asyncio.to_thread(
+        subprocess.check_output,
+        [sys.executable, "-m", "intentmesh.cli", "delegate", "-i", "work", *form],
+        env=os.environ | {"INTENTMESH_URL": mesh.url, "PYTHONIOENCODING": encoding},
+    )
+    assert (json.loads(printed)["result"] if form else json.loads(printed)) == result
+    assert printed.decode().replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]], ids=["plain", "json"])
+async def test_a_long_decimal_keeps_its_digits_both_ways(run, mesh, form):
+    mesh.agent.behaviour = status(200, '{"status": "ok", "result": 12345678901234567.89}')
+    shown = await run("delegate", "-i", "work", "-p", "1.000000000000000001", *form, at=mesh)
+    assert b"1.000000000000000001" in mesh.agent.calls[0].raw
+    assert "12345678901234567.89" in shown.stdout
+
+
+async def test_a_user_without_a_name_applies_to_a_state_file(run, monkeypatch):
+    monkeypatch.setattr("getpass.getuser", lambda: {}[os.getuid()])
+    assert (await run("apply", "-", "--state", "m.db", stdin="peers: []")).exit_code == 0
 
 
 async def test_a_token_does_not_follow_a_redirect(run, start_peer):

@@ -1,7 +1,9 @@
 """The command line. Only the command that runs is imported, so each starts quickly."""
 
+import atexit
 import gc
 import io
+import os
 import sys
 from importlib import import_module
 from typing import Annotated, Any
@@ -46,9 +48,7 @@ class LazyGroup(TyperGroup):
         ctx.meta["json"] = "--json" in args
         if (name := args[0]) in COMMANDS:
             module, attribute, _ = COMMANDS[name]
-            gc.disable()  # importing makes many objects and next to no garbage
             command = getattr(import_module(f"intentmesh.cli.{module}"), attribute)
-            gc.enable()
             holder = typer.Typer(rich_markup_mode=None)
             if isinstance(command, typer.Typer):
                 holder.add_typer(command, name=name)
@@ -91,6 +91,10 @@ def _root(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # importing makes many objects and next to no garbage
+    atexit.register(gc.freeze)  # nor is a process that ends worth searching for any
+    # Looking for plugins reads every installed package's metadata, and one would see payloads.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a peer's text may be in any script
     app(prog_name="intentmesh")

@@ -2,6 +2,7 @@
 
 import asyncio
 import getpass
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -128,7 +129,7 @@ def _open(kind: str, place: Any, token: str | None, file: MeshFile) -> Iterator[
 
     def target(dry_run: bool, if_version: int | None) -> dict[str, Any]:
         work = apply_config(
-            mesh.registry, file, actor=getpass.getuser(), dry_run=dry_run, if_version=if_version
+            mesh.registry, file, actor=_user(), dry_run=dry_run, if_version=if_version
         )
         return runner.run(work).model_dump(mode="json")
 
@@ -141,6 +142,13 @@ def _open(kind: str, place: Any, token: str | None, file: MeshFile) -> Iterator[
                 runner.run(mesh.close())
         except StoreUnavailable as error:
             raise MeshError("error", "mesh_unreachable", str(error)) from None
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        return f"uid {os.getuid()}"
 
 
 def _show(report: dict[str, Any]) -> None:

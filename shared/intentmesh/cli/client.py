@@ -1,18 +1,20 @@
 """The commands' way to a mesh. It uses urllib, which loads far faster than the SDK's client."""
 
 import gzip
-import json
 import re
 import urllib.request
+import zlib
 from collections.abc import Iterator
 from http.client import HTTPException
-from typing import Any
+from typing import Any, NoReturn
 from urllib.error import URLError
 from urllib.parse import quote, urlencode, urlsplit
 
+from intentmesh.calling import base_url, bearer, not_a_mesh
 from intentmesh.cli.options import given
-from intentmesh.local import DEFAULT_URL, LOOPBACK_HOSTS
-from intentmesh_core.errors import HTTP_STATUS, MeshError, Status, invalid
+from intentmesh.local import LOOPBACK_HOSTS
+from intentmesh_core.decimals import load_json, write_json
+from intentmesh_core.errors import HTTP_STATUS, MeshError, Status, invalid, unauthenticated
 
 _API_GATEWAY = re.compile(r"[a-z0-9-]+\.execute-api\.([a-z0-9-]+)\.amazonaws\.com")
 
@@ -21,24 +23,33 @@ def segment(value: str) -> str:
     return quote(value, safe="", errors="replace")
 
 
+class _Reply(dict[str, Any]):
+    """A wrong address, such as an agent's, may well answer with JSON, but lacks the fields."""
+
+    def __init__(self, fields: dict[str, Any], stranger: MeshError) -> None:
+        super().__init__(fields)
+        self._stranger = stranger
+
+    def __missing__(self, field: str) -> NoReturn:
+        raise self._stranger
+
+
 class Client:
     def __init__(self, url: str | None, token: str | None) -> None:
-        self.url = (url or DEFAULT_URL).strip().rstrip("/")
-        self._token = (token or "").strip()
-        if not re.fullmatch(r"https?://[^\s/@?#]+(/[!-~]*)?", self.url):
-            raise invalid("bad_url", "--url must be an address, as in http://127.0.0.1:8420.")
-        if not re.fullmatch(r"[ -~]*", self._token):
-            raise invalid(
-                "bad_token", "--token holds a character that no token has. Copy it again."
-            )
         try:
-            self._host = urlsplit(self.url).hostname or ""
-        except ValueError:
-            raise invalid("bad_url", "--url has a malformed host.") from None
+            self.url = base_url(url)
+        except ValueError as error:
+            raise invalid("bad_url", str(error)) from None
+        try:
+            self._bearer = bearer(token or "")
+        except ValueError as error:
+            raise invalid("bad_token", str(error)) from None
+        parts = urlsplit(self.url)
+        self._host = parts.hostname or ""
         # With no redirect handler, the token goes to this address and no other.
         self._opener = urllib.request.OpenerDirector()
         self._opener.add_handler(urllib.request.HTTPHandler())
-        if self.url.startswith("https"):
+        if parts.scheme == "https":
             self._opener.add_handler(urllib.request.HTTPSHandler())
         if self._host not in LOOPBACK_HOSTS:
             self._opener.add_handler(urllib.request.ProxyHandler())
@@ -65,9 +76,10 @@ class Client:
         self, method: str, path: str, body: Any = None, *, timeout_s: float = 120, **query: Any
     ) -> tuple[int, Any]:
         """The status and JSON of any reply that came from a mesh."""
-        encoded = urlencode(given(**query), doseq=True, quote_via=quote)  # SigV4 has no `+`
+        # With `quote`, a space is %20: SigV4 has no `+`.
+        encoded = urlencode(given(**query), doseq=True, errors="replace", quote_via=quote)
         url = f"{self.url}{path}?{encoded}".removesuffix("?")
-        raw = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        raw = body if body is None or isinstance(body, bytes) else _encoded(body)
         request = urllib.request.Request(url, raw, self._headers(method, url, raw), method=method)
         try:
             with self._opener.open(request, timeout=timeout_s) as reply:
@@ -76,32 +88,26 @@ class Client:
                     text = gzip.decompress(text)
         except URLError as error:
             raise self._unreachable(error.reason) from None
-        except (OSError, EOFError, HTTPException) as error:
+        except (OSError, EOFError, HTTPException, zlib.error) as error:
             message = f"{self.url} took the request and gave no answer ({type(error).__name__})."
             raise MeshError("unknown", "no_answer", message) from None
         try:
-            data = json.loads(text) if text else {}
+            data = load_json(text) if text else {}
         except ValueError:
             data = None
-        if isinstance(data, dict) and (http < 300 or _is_refusal(data)):
-            return http, data
         status: Status = "unknown" if http >= 500 else "rejected" if http in (401, 403) else "error"
-        raise MeshError(
-            status,
-            "not_a_mesh",
-            f"{self.url} answered HTTP {http}, but not as a mesh does. Check --url, with its "
-            "stage, and any gateway in front of it.",
-        )
+        stranger = MeshError(status, "not_a_mesh", not_a_mesh(self.url, http))
+        if isinstance(data, dict) and (http < 300 or _is_refusal(data)):
+            return http, _Reply(data, stranger)
+        raise stranger
 
     def _headers(self, method: str, url: str, raw: bytes | None) -> dict[str, str]:
         # API Gateway decodes a large answer only for a request with `Accept`.
         headers = {"Accept": "application/json", "Accept-Encoding": "gzip"}
         headers |= {"Content-Type": "application/json"} if raw is not None else {}
-        if self._token:
-            return headers | {"Authorization": f"Bearer {self._token}"}
-        if gateway := _API_GATEWAY.fullmatch(self._host):
+        if not self._bearer and (gateway := _API_GATEWAY.fullmatch(self._host)):
             return _signed(method, url, headers, raw, region=gateway[1])
-        return headers
+        return headers | self._bearer
 
     def _unreachable(self, cause: object) -> MeshError:
         return MeshError(
@@ -112,8 +118,18 @@ class Client:
         )
 
 
+def _encoded(body: Any) -> bytes:
+    try:
+        return write_json(body)
+    except ValueError:
+        raise invalid("bad_text", "An argument is not valid UTF-8. Check its encoding.") from None
+
+
 def _is_refusal(data: dict[str, Any]) -> bool:
-    return str(data.get("status")) in HTTP_STATUS and isinstance(data.get("error"), dict)
+    match data:
+        case {"status": str(status), "error": {"code": str(), "message": str()}}:
+            return status in HTTP_STATUS
+    return False
 
 
 def _signed(
@@ -130,6 +146,4 @@ def _signed(
         auth = PeerAuth(type="sigv4", region=region)
         return headers | asyncio.run(sign(method, url, headers, raw or b"", auth))
     except SecretMissing:
-        raise MeshError(
-            "rejected", "unauthenticated", "Give --token, or AWS credentials for a stack under IAM."
-        ) from None
+        raise unauthenticated("Give --token, or AWS credentials for a stack under IAM.") from None

@@ -6,7 +6,7 @@ import typer
 
 from intentmesh.cli.client import Client
 from intentmesh.cli.options import Json, Limit, Token, Url, inherit
-from intentmesh.cli.output import note, say, show_json, show_table, working
+from intentmesh.cli.output import note, report, show_json, show_table, working
 from intentmesh.cli.text import count, moment
 
 app = typer.Typer(rich_markup_mode=None)
@@ -46,14 +46,14 @@ def accept(ids: Ids, url: Url = None, token: Token = None, as_json: Json = False
     """Make corrections into examples of their skills."""
     with working("Learning"):
         done = Client(url, token).call("POST", "/v1/corrections/accept", {"ids": ids})
-    show_json(done) if as_json else say(f"Accepted {count(len(done['proposals']), 'example')}.")
+    report(done, f"Accepted {count(len(done['proposals']), 'example')}.", as_json)
 
 
 @app.command()
 def dismiss(ids: Ids, url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """Drop corrections."""
     done = Client(url, token).call("POST", "/v1/corrections/dismiss", {"ids": ids})
-    show_json(done) if as_json else say(f"Dismissed {count(len(done['proposals']), 'correction')}.")
+    report(done, f"Dismissed {count(len(done['proposals']), 'correction')}.", as_json)
 
 
 @app.command()
@@ -80,4 +80,4 @@ def forget(
         done = Client(url, token).call(
             "POST", "/v1/corrections/forget", {"intent": intent, "text": text}
         )
-    show_json(done) if as_json else say("Forgotten.")
+    report(done, "Forgotten.", as_json)

@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from intentmesh.cli.options import ConfigPath, Json
-from intentmesh.cli.output import say, show_json
+from intentmesh.cli.output import report, say, show_json
+from intentmesh.cli.text import clean
 from intentmesh_core.digests import token_digest
 from intentmesh_core.errors import invalid
 
@@ -28,10 +29,8 @@ def init(
         raise invalid("exists", f"{path} exists. Name another file, or add --force.") from None
     except OSError as error:
         raise invalid("unwritable", f"{path}: {error.strerror}. Name another file.") from None
-    if as_json:
-        show_json({"path": str(path)})
-        return
-    say(f"Wrote {path}. Put your agents in it, then run: intentmesh serve --config {path}")
+    line = f"Wrote {path}. Put your agents in it, then run: intentmesh serve --config {path}"
+    report({"path": clean(path)}, line, as_json)
 
 
 def token(

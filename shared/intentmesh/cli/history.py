@@ -7,7 +7,7 @@ import typer
 from intentmesh.cli.client import Client, segment
 from intentmesh.cli.decision import show_decision
 from intentmesh.cli.options import Json, Limit, Token, Url, inherit
-from intentmesh.cli.output import State, say, show_fields, show_json, show_table, show_value
+from intentmesh.cli.output import State, report, say, show_fields, show_json, show_table, show_value
 from intentmesh.cli.text import moment, usd
 from intentmesh_core.errors import MeshError, not_found
 
@@ -132,4 +132,4 @@ def settle(
     """Settle an `unknown` outcome, once you have asked the peer."""
     client = Client(url, token)
     found = client.call("POST", f"{_find(client, which, caller)}/settle", {"done": done})
-    show_json(found) if as_json else say(f"Settled as {'done' if done else 'not done'}.")
+    report(found, f"Settled as {'done' if done else 'not done'}.", as_json)

@@ -1,6 +1,6 @@
 """Everything that commands print. Strings go out as text: never as markup, never as escapes."""
 
-import json
+import codecs
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import typer
 
-from intentmesh.cli.text import clean
+from intentmesh.cli.text import clean, clean_json, clean_lines
+from intentmesh_core.decimals import write_json
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -31,7 +32,15 @@ class State(NamedTuple):
 
 
 def show_json(value: Any, *, indent: int | None = 2) -> None:
-    print(json.dumps(value, indent=indent), flush=True)
+    print(clean_json(write_json(value, indent=indent, ensure_ascii=True).decode()), flush=True)
+
+
+def report(value: Any, line: str, as_json: bool) -> None:
+    """What a command did: the mesh's reply for a program, or one line for a person."""
+    if as_json:
+        show_json(value)
+    else:
+        say(line)
 
 
 def say(line: object = "", *, colour: str | None = None, bold: bool = False) -> None:
@@ -51,18 +60,11 @@ def show_notes(notes: Iterable[str]) -> None:
 def show_value(value: Any) -> None:
     """A result or payload: text as it is, anything else as JSON."""
     if isinstance(value, str):
-        lines = value.replace("\r\n", "\n").split("\n")
-        print("\n".join("\t".join(map(clean, line.split("\t"))) for line in lines))
-    else:
-        lines = json.dumps(value, indent=2, ensure_ascii=False).split("\n")
-        print("\n".join(_json_line(line) for line in lines))
-
-
-def _json_line(line: str) -> str:
-    # JSON has escaped the first 32 controls. The rest need its own \u form to remain JSON.
-    if clean(line) == line:
-        return line
-    return "".join(c if clean(c) == c else f"\\u{ord(c):04x}" for c in line)
+        print(clean_lines(value))
+    elif codecs.lookup(sys.stdout.encoding).name == "utf-8":
+        print(clean_json(write_json(value, indent=2).decode()))
+    else:  # Python's escape for a character that the encoding lacks is not JSON
+        show_json(value)
 
 
 def console(*, stderr: bool = False) -> "Console":

@@ -10,6 +10,7 @@ from intentmesh.cli.client import Client, segment
 from intentmesh.cli.options import Json, Token, Url, given, inherit, json_input
 from intentmesh.cli.output import (
     State,
+    report,
     say,
     show_fields,
     show_json,
@@ -19,11 +20,12 @@ from intentmesh.cli.output import (
 )
 from intentmesh.cli.text import count, moment, usd
 from intentmesh_core.errors import MeshError, invalid
+from intentmesh_core.values import TRUST_SCORE
 
 app = typer.Typer(rich_markup_mode=None)
 
 PeerId = Annotated[str, typer.Argument(metavar="PEER", help="The peer's id.")]
-_LEVELS = ("verified", "trusted", "provisionally-trusted", "unverified", "suspicious", "denied")
+_LEVELS = tuple(TRUST_SCORE)
 _SKILLS_LISTED = 4
 
 
@@ -36,11 +38,9 @@ def _state(peer: dict[str, Any]) -> str:
 
 
 def _report(peer: dict[str, Any], line: str, as_json: bool) -> None:
-    if as_json:
-        show_json(peer)
-        return
-    say(line)
-    show_notes(peer["notes"])
+    report(peer, line, as_json)
+    if not as_json:
+        show_notes(peer["notes"])
 
 
 def _last_failure(client: Client, peer: str) -> str | None:
@@ -228,4 +228,4 @@ def refresh(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = 
 def reset(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """Close a peer's breaker."""
     reply = Client(url, token).call("POST", f"{_path(peer)}/breaker/reset")
-    show_json(reply) if as_json else say(f"The breaker of {peer} is closed.")
+    report(reply, f"The breaker of {peer} is closed.", as_json)

@@ -4,15 +4,15 @@ import shlex
 import time
 import uuid
 from itertools import chain, repeat
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from intentmesh.cli.client import Client, segment
 from intentmesh.cli.decision import show_decision
-from intentmesh.cli.exits import BY_STATUS, NOT_FOUND
+from intentmesh.cli.exits import BY_STATUS, FAILED, NOT_FOUND
 from intentmesh.cli.options import Json, Token, Url, given, json_input, read_input
-from intentmesh.cli.output import note, say, show_json, show_value, working
+from intentmesh.cli.output import note, report, say, show_json, show_value, working
 from intentmesh.cli.text import usd
 from intentmesh_core import limits
 from intentmesh_core.errors import MeshError, invalid
@@ -70,12 +70,13 @@ def route(
         classification=classification,
     )
     decision = Client(url, token).call("POST", "/v1/route", envelope)
+    code = NOT_FOUND if decision["decision"] == "none" else 0
     if as_json:
         show_json(decision)
     else:
         say(_verdict(decision), bold=True)
         show_decision(decision)
-    raise typer.Exit(NOT_FOUND if decision["decision"] == "none" else 0)
+    raise typer.Exit(code)
 
 
 def _verdict(decision: dict[str, Any]) -> str:
@@ -112,6 +113,8 @@ def delegate(
     as_json: Json = False,
 ) -> None:
     """Send a request to the best peer. The result goes to stdout, and the rest to stderr."""
+    if key == "":  # as from a shell variable that is not set
+        raise invalid("bad_key", "An empty --key would protect nothing. Give one, or leave it out.")
     envelope = _envelope(
         words,
         file,
@@ -139,11 +142,15 @@ def delegate(
         if error.status != "unknown":
             raise
         raise MeshError("unknown", error.code, f"{error.message} {_ask_again(key)}") from None
+    _end_with(answer, _standing(answer), as_json)
+
+
+def _end_with(answer: dict[str, Any], standing: str, as_json: bool) -> NoReturn:
     if as_json:
         show_json(answer)
     else:
         _show_answer(answer)
-    raise typer.Exit(BY_STATUS[_standing(answer)])
+    raise typer.Exit(BY_STATUS.get(standing, FAILED))
 
 
 def _standing(answer: dict[str, Any]) -> str:
@@ -204,12 +211,8 @@ def result(
             if not wait or http != 202:
                 break
             time.sleep(pause_s)
-    if as_json:
-        show_json(answer)
-    else:
-        _show_answer(answer)
     status = "in_progress" if http == 202 else "no_route" if http == 404 else _standing(answer)
-    raise typer.Exit(BY_STATUS[status])
+    _end_with(answer, status, as_json)
 
 
 def cancel(
@@ -217,7 +220,7 @@ def cancel(
 ) -> None:
     """Cancel a queued request that has not started."""
     reply = Client(url, token).call("POST", f"/v1/delegations/{segment(request_id)}/cancel")
-    show_json(reply) if as_json else say("Cancelled.")
+    report(reply, "Cancelled.", as_json)
 
 
 def feedback(
@@ -233,7 +236,4 @@ def feedback(
     """Score an answer, or correct its intent."""
     path = f"/v1/delegations/{segment(request_id)}/feedback"
     reply = Client(url, token).call("POST", path, given(score=score, intent=intent))
-    if as_json:
-        show_json(reply)
-        return
-    say("Recorded.")
+    report(reply, "Recorded.", as_json)
