@@ -1,5 +1,6 @@
 import asyncio
 import pickle
+import socket
 from datetime import date
 from decimal import Decimal
 from typing import get_args
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 import intentmesh
 from intentmesh import AsyncClient, Client
 from intentmesh.sdk.results import error_for, failed
+from intentmesh.server import listening
 from intentmesh_core.errors import Status
 from tests.support.meshes import caller, peer, run_jobs, token_of
 from tests.support.peers import HANG, RESET, echo, status
@@ -145,6 +147,7 @@ async def test_a_key_that_is_running_is_waited_for(client, worker, mesh):
         (refusal(503, "no_route", "store_unavailable"), intentmesh.NoRoute, 4),
         (status(429, "slow down"), intentmesh.Rejected, 4),
         (status(429, "slow down", Retry_After="3600"), intentmesh.Rejected, 1),
+        (status(429, Retry_After="Fri, 01 Jan 2100 00:00:00 GMT"), intentmesh.Rejected, 1),
         (status(403, "Forbidden"), intentmesh.Rejected, 1),
         (status(307, Location="/elsewhere"), intentmesh.Invalid, 1),
         (status(200, "<html>"), intentmesh.Unknown, 1),
@@ -167,6 +170,49 @@ async def test_a_later_refusal_never_hides_that_it_may_have_run(start_peer, then
     gateway = await start_peer(in_turn(RESET, then))
     with pytest.raises(intentmesh.Unknown, match="same key"):
         await AsyncClient(gateway.url).delegate("work", timeout_s=0.6)
+
+
+async def test_a_retry_after_of_zero_still_pauses(start_peer):
+    gateway = await start_peer(status(503, Retry_After="0"))
+    with pytest.raises(intentmesh.Unknown):
+        await AsyncClient(gateway.url).delegate("work", timeout_s=0.6)
+    assert len(gateway.calls) < 10
+
+
+@pytest.mark.parametrize(
+    "first", [RESET, {"status": "accepted", "request_id": "r"}], ids=["lost", "accepted"]
+)
+async def test_a_token_source_that_fails_never_hides_that_it_may_have_run(start_peer, first):
+    gateway = await start_peer(first)
+    client = AsyncClient(gateway.url, ["only once"].pop)
+    with pytest.raises(intentmesh.Unknown, match="IndexError") as raised:
+        await client.delegate("work")
+    assert [seen.json["idempotency_key"] for seen in gateway.calls] == [raised.value.key]
+    with pytest.raises(IndexError):  # before anything is sent, it is the caller's own error
+        await client.delegate("work")
+
+
+@pytest.mark.parametrize("scheme", ["http://", ""], ids=["a URL", "a bare address"])
+async def test_a_proxy_that_refuses_the_tunnel_means_that_nothing_ran(monkeypatch, cleanup, scheme):
+    asked = []
+
+    async def refuse(reader, writer):
+        asked.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    await cleanup.enter_async_context(await asyncio.start_server(refuse, sock=listener))
+    monkeypatch.setenv("https_proxy", f"{scheme}127.0.0.1:{listener.getsockname()[1]}")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(intentmesh.NoRoute, match="HTTPS_PROXY"):
+        await AsyncClient("https://mesh.invalid", retries=0).delegate("work", timeout_s=5)
+    assert [line.split()[:2] for line in asked] == [[b"CONNECT", b"mesh.invalid:443"]]
+
+
+async def test_a_route_from_something_else_than_a_mesh_says_so(start_peer):
+    with pytest.raises(intentmesh.Unknown, match="Check the url"):
+        await AsyncClient((await start_peer({"hello": 1})).url).route("work")
 
 
 async def test_no_connection_means_that_nothing_ran(worker):
@@ -247,7 +293,34 @@ def test_the_blocking_client_has_every_method_of_the_async_one():
     assert public(Client) == public(AsyncClient)
 
 
+async def test_sigv4_without_credentials_is_rejected_unsent(start_peer, monkeypatch):
+    monkeypatch.setattr("intentmesh.aws.clients.credentials", lambda: None)
+    gateway = await start_peer(OK)
+    with pytest.raises(intentmesh.Rejected, match="needs AWS credentials"):
+        await AsyncClient(gateway.url, sigv4=True).delegate("work")
+    assert not gateway.calls
+
+
 async def test_sigv4_signs_in_place_of_a_token(start_peer):
     gateway = await start_peer(OK)
     await AsyncClient(gateway.url, "unused", sigv4=True).delegate("work")
     assert "/execute-api/aws4_request" in gateway.calls[0].headers["Authorization"]
+
+
+async def test_a_long_decimal_keeps_its_digits_through_a_client_and_an_agent(start_peer, cleanup):
+    amount = "12345678901234567.89"
+    source = await start_peer(status(200, f'{{"status": "ok", "result": {{"price": {amount}}}}}'))
+    quote = (await AsyncClient(source.url).delegate("work")).result
+    typed = await AsyncClient(source.url).delegate("work", returns=dict[str, Decimal])
+    assert typed.result == {"price": Decimal(amount)}
+
+    agent = intentmesh.Agent("a", verify=False)
+    agent.skill("work")(lambda payload: payload)
+
+    @agent.skill
+    def charge(price: Decimal):
+        return str(price)
+
+    client = AsyncClient(await cleanup.enter_async_context(listening(agent)))
+    echoed = (await client.delegate("work", quote)).result
+    assert (await client.delegate("charge", echoed)).result == amount

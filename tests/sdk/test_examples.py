@@ -1,13 +1,10 @@
-"""The examples and the docs' code, run as programs against a real `serve` and a real uvicorn."""
+"""The example files, and what only a program of its own can show of the SDK."""
 
 import asyncio
 import os
 import re
-import socket
 import sys
 from pathlib import Path
-
-import yaml
 
 ROOT = Path(__file__).parents[2]
 SERVER = ("intentmesh.api", "intentmesh.service", "intentmesh.storage", "intentmesh.server")
@@ -38,28 +35,6 @@ def test_the_docs_show_the_example_files_and_they_fit_in_15_lines():
     assert blocks("sdk.md", "python")[:2] == files
     assert len(files[0].splitlines()) <= 15
     assert len([line for file in files for line in file.splitlines() if line]) <= 15
-
-
-async def test_every_example_runs(start_process, cleanup):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        agent = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "uvicorn", "--app-dir", ROOT / "examples", "agent:agent"),
-            *("--fd", str(listener.fileno()), "--log-level", "warning"),
-            pass_fds=[listener.fileno()],
-        )
-        port = str(listener.getsockname()[1])
-    cleanup.push_async_callback(agent.wait)
-    cleanup.callback(agent.kill)
-    mesh = await start_process(**yaml.safe_load(blocks("sdk.md", "yaml")[0].replace("8000", port)))
-    examples = [*blocks("sdk.md", "python"), *blocks("mcp.md", "python")]
-    assert [await python(code, INTENTMESH_URL=mesh.url) for code in examples] == [
-        "",
-        "Hello, Ada! from greeter",
-        "Hello, Ada.",
-        "Hello, Grace.",
-        "Hello, Ada. Your room is ready.",
-        "Hello, Ada.",
-    ]
 
 
 async def test_importing_the_sdk_imports_no_server_and_the_package_alone_nothing():

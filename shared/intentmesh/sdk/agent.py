@@ -31,6 +31,7 @@ from intentmesh.sdk.runner import Runner, log
 from intentmesh.sdk.skills import SkillFunction
 from intentmesh_core.answer import Answer, Problem
 from intentmesh_core.config import Skill
+from intentmesh_core.decimals import load_json
 from intentmesh_core.envelope import parse_envelope
 from intentmesh_core.health.reports import State
 
@@ -75,6 +76,7 @@ class Agent:
         self.mesh = AsyncClient(mesh_url, token, sender=id, sigv4=sigv4)
         self.skills: dict[str, Skill] = {}
         self._url = url
+        self._entry = f"/v1/peers/{quote(id, safe='')}"
         self._state: State = "up"
         self._runner = Runner(expose_errors)
         secret = os.environ.get(SECRET_ENV, "") if secret is None else secret
@@ -137,7 +139,7 @@ class Agent:
 
     async def _awaits_approval(self) -> bool:
         with suppress(DelegationError):
-            entry = await self.mesh.call("GET", f"/v1/peers/{quote(self.id, safe='')}")
+            entry = await self.mesh.call("GET", self._entry)
             return any("peers approve" in note for note in entry["notes"])
         return False
 
@@ -145,7 +147,10 @@ class Agent:
         self, intent: str, request: Request, timeout_s: float | None
     ) -> Answer | None:
         """None if the skill did not start."""
-        fields: dict[str, Any] = request.fields | {"intent": intent, "recipient": self.id}
+        fields: dict[str, Any] = load_json(request.body()) | {
+            "intent": intent,
+            "recipient": self.id,
+        }
         fields.setdefault("trace_id", secrets.token_hex(16))
         if timeout_s:
             fields["deadline"] = datetime.now(UTC) + timedelta(seconds=request.time.to_retry)
@@ -156,11 +161,12 @@ class Agent:
             "root_request_id": auth.get("root_request_id") or request.request_id,
         }
         trace = request.headers.get("traceparent"), request.headers.get("tracestate")
-        _, body, cause = await self._runner.run(Context(parse_envelope(fields), *trace))
+        ending = await self._runner.run(Context(parse_envelope(fields), *trace))
+        body = load_json(ending.json())
         known = {name: fields[name] for name in ("request_id", "trace_id", "intent")}
         known["peer"] = self.id
         if body["status"] == "error":
-            raise PeerError(failed("error", "peer_error", body["error"], **known)) from cause
+            raise PeerError(failed("error", "peer_error", body["error"], **known)) from ending.cause
         return None if body["status"] == "rejected" else Answer.model_validate(body | known)
 
     async def register(self, url: str, **entry: Any) -> list[str]:
@@ -168,10 +174,9 @@ class Agent:
 
         `entry` holds other keys of a peer in mesh.yaml. What an operator has set stays as it is.
         """
-        path = f"/v1/peers/{quote(self.id, safe='')}"
         held: dict[str, Any] = {}
         with suppress(Invalid):
-            held = await self.mesh.call("GET", path)
+            held = await self.mesh.call("GET", self._entry)
         # An operator's PUT replaces the whole entry, and only an operator is shown `auth`.
         kept = {name: value for name, value in held.items() if held["auth"] and value is not None}
         known = {skill["remote_id"] or skill["id"]: skill for skill in kept.get("skills", ())}
@@ -180,7 +185,8 @@ class Agent:
             | skill.model_dump(mode="json", exclude_unset=True, exclude={"id"})
             for name, skill in self.skills.items()
         ]
-        stored = await self.mesh.call("PUT", path, kept | {"url": url, "skills": skills} | entry)
+        wanted = kept | {"url": url, "skills": skills} | entry
+        stored = await self.mesh.call("PUT", self._entry, wanted)
         return list(stored["notes"])
 
     async def report(self, state: State = "up", *, ttl_s: float = REPORT_TTL_S) -> None:

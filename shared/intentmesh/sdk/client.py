@@ -3,11 +3,10 @@
 import asyncio
 import math
 from decimal import Decimal
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 from urllib.parse import quote
 
-from pydantic import ValidationError
-from pydantic_core import to_json
+from pydantic import BaseModel, ValidationError
 
 from intentmesh.sdk.callbacks import Verifier
 from intentmesh.sdk.connection import Connection, Reply, Token
@@ -24,6 +23,9 @@ from intentmesh.sdk.results import (
 )
 from intentmesh.sdk.retries import RETRY_S, Time, pause_s, with_retries
 from intentmesh_core.answer import Answer, Decision
+from intentmesh_core.decimals import load_json, write_json
+
+M = TypeVar("M", bound=BaseModel)
 
 FIRST_POLL_S = 0.05
 _UNFINISHED = ("accepted", "in_progress")
@@ -33,9 +35,9 @@ def _path(request_id: str, action: str = "") -> str:
     return f"/v1/delegations/{quote(request_id, safe='')}{action}"
 
 
-def _answer(body: dict[str, Any], key: str | None = None) -> Answer:
+def _read_as(model: type[M], body: dict[str, Any], key: str | None = None) -> M:
     try:
-        return Answer.model_validate(body)
+        return model.model_validate(body)
     except ValidationError:
         message = "The reply is not a mesh's answer. Check the url, with its stage."
         raise Unknown(failed("unknown", "not_a_mesh", message), key) from None
@@ -105,11 +107,11 @@ class AsyncClient:
         body = await with_retries(
             lambda: self._send("/v1/route", request), request.time, self._retries
         )
-        return Decision.model_validate(body)
+        return _read_as(Decision, body)
 
     async def outcome(self, request_id: str) -> Answer:
         """A delegation as it stands, whatever its status."""
-        return _answer(await self.call("GET", _path(request_id)))
+        return _read_as(Answer, await self.call("GET", _path(request_id)))
 
     async def wait(
         self, request_id: str, *, returns: type[T] | None = None, timeout_s: float = math.inf
@@ -157,11 +159,11 @@ class AsyncClient:
         await self._verifier.check(
             body, signature or "", url, lambda: self.call("GET", "/.well-known/jwks.json")
         )
-        return Answer.model_validate_json(body)
+        return Answer.model_validate(load_json(body))
 
     async def call(self, method: str, path: str, body: Any = None) -> dict[str, Any]:
         """Any other call of the HTTP API that is safe to repeat."""
-        raw = None if body is None else to_json(body, inf_nan_mode="null")
+        raw = None if body is None else write_json(body, inf_nan_mode="null")
         left = Time(RETRY_S)
         return await with_retries(
             lambda: self._connection.send(method, path, raw, {}, left.to_wait), left, self._retries
@@ -186,7 +188,7 @@ class AsyncClient:
             key=request.key,
             request_id=request.request_id,
         )
-        return _answer(body, request.key)
+        return _read_as(Answer, body, request.key)
 
     async def _poll(self, answer: Answer, timeout_s: float) -> Answer:
         """The last answer seen within the time. A mesh that is away for a while is waited out."""
@@ -207,6 +209,9 @@ class AsyncClient:
         except DelegationError as error:
             if error.status in ("no_route", "unknown") or error.answer.http == 429:
                 return last
-            # The look-up was refused, which says nothing of the work.
-            message = f"It was running, and its outcome could not be read. {error}"
-            return failed("unknown", "no_answer", message, request_id=request_id)
+            cause = str(error)
+        except Exception as error:  # from a token source
+            cause = f"Asking failed ({type(error).__name__})."
+        # The look-up failed, which says nothing of the work.
+        message = f"It was running, and its outcome could not be read. {cause}"
+        return failed("unknown", "no_answer", message, request_id=request_id)

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-import re
+import time
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import ValidationError
-from pydantic_core import from_json
 
-from intentmesh.local import DEFAULT_URL, LOOPBACK_HOSTS
+from intentmesh.calling import base_url, bearer, not_a_mesh
+from intentmesh.local import LOOPBACK_HOSTS
+from intentmesh.net.exchange import retry_after
+from intentmesh.runtime import SecretMissing
 from intentmesh.sdk import loop
 from intentmesh.sdk.results import failed
 from intentmesh_core.answer import Answer
-from intentmesh_core.config_values import url_problem
+from intentmesh_core.config import PeerAuth
+from intentmesh_core.decimals import load_json
 from intentmesh_core.errors import Status
 
 CONNECT_S = 5.0
@@ -33,9 +36,7 @@ class Reply(NamedTuple):
 
 class Connection:
     def __init__(self, url: str | None, token: Token | None, sigv4: bool) -> None:
-        self.url = (url or os.environ.get("INTENTMESH_URL") or DEFAULT_URL).strip().rstrip("/")
-        if problem := url_problem(self.url):
-            raise ValueError(f"The mesh's url {problem}.")
+        self.url = base_url(url or os.environ.get("INTENTMESH_URL"))
         self._token = os.environ.get("INTENTMESH_TOKEN", "") if token is None else token
         self._sigv4 = sigv4
         self._proxy: str | None = None
@@ -50,7 +51,11 @@ class Connection:
         self, method: str, path: str, body: bytes | None, headers: Mapping[str, str], wait_s: float
     ) -> Reply:
         url, headers = self.url + path, {"Content-Type": "application/json", **headers}
-        headers |= await self._credentials(method, url, headers, body)
+        try:
+            headers |= await self._credentials(method, url, headers, body)
+        except SecretMissing:
+            message = "`sigv4=True` needs AWS credentials and a region. Set both, or give a token."
+            return Reply(refusal=failed("rejected", "unauthenticated", message, http=401))
         return await loop.in_background(self._exchange(method, url, headers, body, wait_s))
 
     async def _credentials(
@@ -58,14 +63,10 @@ class Connection:
     ) -> Mapping[str, str]:
         if self._sigv4:
             from intentmesh.protocols.sigv4 import sign
-            from intentmesh_core.config import PeerAuth
 
             return await sign(method, url, headers, body, PeerAuth(type="sigv4"))
         source = self._token
-        token = (source if isinstance(source, str) else await asyncio.to_thread(source)).strip()
-        if not re.fullmatch(r"[ -~]*", token):
-            raise ValueError("The token holds a character that no token has. Copy it again.")
-        return {"Authorization": f"Bearer {token}"} if token else {}
+        return bearer(source if isinstance(source, str) else await asyncio.to_thread(source))
 
     async def _exchange(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, wait_s: float
@@ -94,23 +95,28 @@ class Connection:
                 ) as response,
             ):
                 raw = await response.read()
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        except (
+            aiohttp.ClientConnectorError,
+            aiohttp.ConnectionTimeoutError,
+            aiohttp.ClientHttpProxyError,  # it refused the tunnel, so nothing was sent
+            aiohttp.InvalidURL,
+        ) as error:
             message = (
                 f"Cannot reach the mesh at {self.url} ({type(error).__name__}). Start it with "
-                "`intentmesh serve`, or set INTENTMESH_URL."
+                "`intentmesh serve`, or check INTENTMESH_URL and any HTTPS_PROXY."
             )
             return Reply(refusal=failed("no_route", "mesh_unreachable", message), passing=True)
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             message = f"The mesh at {self.url} gave no answer ({type(error).__name__})."
             return Reply(refusal=failed("unknown", "no_answer", message), lost=True, passing=True)
-        return self._read(response.status, response.headers.get("Retry-After", ""), raw)
+        return self._read(response.status, response.headers, raw)
 
-    def _read(self, http: int, retry_after: str, raw: bytes) -> Reply:
-        wait_s = float(retry_after) if re.fullmatch(r"[0-9]{1,9}", retry_after) else None
+    def _read(self, http: int, headers: Mapping[str, str], raw: bytes) -> Reply:
+        wait_s = None if http < 300 else retry_after(headers, time.time())
         known = {"http": http, "retry_after_s": wait_s}
         data = None
         with suppress(ValueError):
-            data = from_json(raw)
+            data = load_json(raw)
         if isinstance(data, dict):
             if http < 300:
                 return Reply(data)
@@ -118,10 +124,7 @@ class Connection:
                 answer = Answer.model_validate(data | known)
                 if answer.error and answer.status != "ok":
                     return Reply(refusal=answer, passing=wait_s is not None)
-        message = (
-            f"{self.url} answered HTTP {http}, but not as a mesh does. Check the url, with its "
-            "stage, and any gateway in front of it."
-        )
+        message = not_a_mesh(self.url, http)
         # A gateway says 5xx after it has forwarded a request as readily as before.
         lost = http >= 500 or http < 300
         refused: Status = "rejected" if http in (401, 403, 429) else "invalid"
@@ -135,4 +138,5 @@ def _proxy_for(url: str) -> str | None:
     parts = urlsplit(url)
     if parts.hostname in LOOPBACK_HOSTS or proxy_bypass(parts.netloc):
         return None
-    return getproxies().get(parts.scheme)
+    proxy = getproxies().get(parts.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy  # as curl reads it

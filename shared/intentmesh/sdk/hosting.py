@@ -5,11 +5,10 @@ import hmac
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
-from pydantic_core import to_json
-
 from intentmesh.sdk.context import Context
 from intentmesh.sdk.runner import Ending, Runner, error
 from intentmesh_core import limits
+from intentmesh_core.decimals import load_json
 from intentmesh_core.envelope import parse_envelope
 from intentmesh_core.errors import MeshError, too_large
 from intentmesh_core.jsontext import read_json
@@ -49,7 +48,7 @@ class Door:
             ending = await self._post(scope, receive)
         else:
             ending = error(405, "Use POST for work, or GET for health.")
-        body = to_json(ending.body)
+        body = ending.json()
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": ending.http, "headers": headers})
         await send({"type": "http.response.body", "body": body})
@@ -66,8 +65,8 @@ class Door:
         custom = getattr(getattr(context, "client_context", None), "custom", None)
         ending = self._loop.run_until_complete(self._take(event, custom or {}))
         if ending.http >= 500:
-            raise SkillFailed(ending.body["error"])
-        return ending.body
+            raise SkillFailed(ending.fields["error"])
+        return dict(load_json(ending.json()))
 
     async def _post(self, scope: Message, receive: Receive) -> Ending:
         headers = {name.decode("latin-1"): raw.decode("latin-1") for name, raw in scope["headers"]}

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, TypedDict
 
-from pydantic_core import to_json, to_jsonable_python
-
 from intentmesh.sdk.context import CURRENT
 from intentmesh.sdk.retries import Time
+from intentmesh_core.decimals import write_json
 from intentmesh_core.values import DataClass
 
 
@@ -62,15 +61,13 @@ class Request:
         if (schema := given.pop("response_schema", None)) is not None:
             fields["response_schema"] = {"json_schema": dict(schema)}
         fields |= {**given, **asked, "idempotency_key": self.key}
-        self.fields: dict[str, Any] = to_jsonable_python(
-            {name: value for name, value in fields.items() if value is not None}
-        )
+        self._json = write_json({name: v for name, v in fields.items() if v is not None})
         self._sent = False
 
     def body(self) -> bytes:
         """The envelope, with the time that is left. Durations need no agreement between clocks."""
-        if self._timeout_s:
-            left_s = self.time.to_retry if self._sent and not self._is_job else self._timeout_s
-            self.fields["timeout_ms"] = max(1, round(left_s * 1000))
+        if not self._timeout_s:
+            return self._json
+        left_s = self.time.to_retry if self._sent and not self._is_job else self._timeout_s
         self._sent = True
-        return to_json(self.fields)
+        return b'%b,"timeout_ms":%d}' % (self._json[:-1], max(1, round(left_s * 1000)))

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from typing_extensions import TypeVar
 
 from intentmesh_core.answer import Answer, Problem
+from intentmesh_core.decimals import long_digits
 from intentmesh_core.errors import Status
 from intentmesh_core.questions import question_in
 
@@ -132,6 +133,13 @@ def adapter_for(returns: Any) -> TypeAdapter[Any] | None:
     return None if returns is None else _adapter(returns)
 
 
+def as_type(adapter: TypeAdapter[T], value: Any) -> T:
+    """Read a JSON value by pydantic's rules for JSON, or raise `ValidationError`."""
+    typed = adapter.validate_json(to_json(value))
+    # Those rules round a long decimal to a double, even for a `Decimal`.
+    return adapter.validate_python(value, strict=False) if long_digits(value) else typed
+
+
 def result_of(answer: Answer, key: str | None, returns: TypeAdapter[T] | None) -> Result[T]:
     """The typed result of an answer, or the exception for its status."""
     if answer.status != "ok":
@@ -141,7 +149,7 @@ def result_of(answer: Answer, key: str | None, returns: TypeAdapter[T] | None) -
     value = answer.result
     if returns:
         try:
-            value = returns.validate_json(to_json(value))
+            value = as_type(returns, value)
         except ValidationError as error:
             message = (
                 f"The result does not fit `returns`. {faults(error, 'result')} "

@@ -47,6 +47,11 @@ def _speaks_for_key(refusal: Answer) -> bool:
     return refusal.request_id is not None and code != "store_unavailable"
 
 
+def _may_have_run(cause: str, **fields: Any) -> Answer:
+    message = f"It may have run: send it again only under the same key. {cause}"
+    return failed("unknown", "no_answer", message, **fields)
+
+
 async def with_retries(
     send: Callable[[], Awaitable[Reply]],
     left: Time,
@@ -62,7 +67,13 @@ async def with_retries(
     """
     in_doubt, tries = False, 0
     while True:
-        reply = await send()
+        try:
+            reply = await send()
+        except Exception as error:  # from a token source, whose failure must not hide the doubt
+            if not in_doubt:
+                raise
+            cause = f"Asking again failed ({type(error).__name__})."
+            raise error_for(_may_have_run(cause, request_id=request_id), key) from error
         refusal = reply.refusal
         if refusal is None:
             return reply.body or {}
@@ -70,7 +81,7 @@ async def with_retries(
         if key:
             in_doubt = running or reply.lost or (in_doubt and not _speaks_for_key(refusal))
         wait_s = pause_s(tries, FIRST_PAUSE_S)
-        if refusal.retry_after_s is not None:
+        if refusal.retry_after_s:  # a pause of 0 would be a busy loop
             wait_s = refusal.retry_after_s * random.uniform(1, 1.1)
         fits = wait_s < (left.to_wait if running else left.to_retry - LEAST_S)
         if not (reply.passing and fits and (running or in_doubt or tries < retries)):
@@ -79,8 +90,7 @@ async def with_retries(
         await asyncio.sleep(wait_s)
     if in_doubt and not running:
         cause = refusal.error.message if refusal.error else ""
-        message = f"It may have run: send it again only under the same key. {cause}"
-        refusal = failed("unknown", "no_answer", message, http=refusal.http)
+        refusal = _may_have_run(cause, http=refusal.http)
     raise error_for(
         refusal.model_copy(update={"request_id": refusal.request_id or request_id}), key
     )

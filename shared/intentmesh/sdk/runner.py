@@ -4,11 +4,11 @@ import logging
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
-from pydantic_core import to_jsonable_python
 
 from intentmesh.sdk.context import CURRENT, Context
 from intentmesh.sdk.results import DelegationError, faults
 from intentmesh.sdk.skills import Accepted, NotStarted, SkillError, SkillFunction
+from intentmesh_core.decimals import write_json
 
 log = logging.getLogger("intentmesh.agent")
 
@@ -17,8 +17,13 @@ class Ending(NamedTuple):
     """The mesh reads a 4xx as the caller's fault, and a 5xx as the agent's."""
 
     http: int
-    body: dict[str, Any]
+    fields: dict[str, Any]
     cause: Exception | None = None
+    result: bytes | None = None  # as JSON already: failing to write it is a failure of the skill
+
+    def json(self) -> bytes:
+        fields = write_json(self.fields)
+        return b'%b,"result":%b}' % (fields[:-1], self.result) if self.result else fields
 
 
 def error(http: int, message: str, cause: Exception | None = None) -> Ending:
@@ -52,7 +57,7 @@ class Runner:
             self.running.discard(mark)
             CURRENT.reset(outer)
         if context.cost_usd is not None:
-            ending.body["cost_usd"] = str(context.cost_usd)
+            ending.fields["cost_usd"] = str(context.cost_usd)
         return ending
 
     async def _attempt(self, function: SkillFunction, context: Context) -> Ending:
@@ -64,8 +69,7 @@ class Runner:
             result = await function.run(arguments)
             if result is Accepted or isinstance(result, Accepted):
                 return Ending(202, {"status": "accepted"})
-            plain = to_jsonable_python(result, inf_nan_mode="null")
-            return Ending(200, {"status": "ok", "result": plain})
+            return Ending(200, {"status": "ok"}, result=write_json(result, inf_nan_mode="null"))
         except NotStarted as refusal:
             return rejection(str(refusal))
         except SkillError as failure:

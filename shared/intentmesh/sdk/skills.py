@@ -9,9 +9,9 @@ from functools import partial
 from typing import Annotated, Any, get_args, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
-from pydantic_core import to_json
 
 from intentmesh.sdk.context import Context
+from intentmesh.sdk.results import as_type
 from intentmesh_core.envelope import Envelope
 
 # asyncio's own pool has a few threads for each core, and skills mostly wait.
@@ -60,7 +60,7 @@ class SkillFunction:
 
     def arguments(self, context: Context) -> dict[str, Any]:
         """Raises `ValidationError` for a request that does not fit."""
-        value = self._adapter.validate_json(to_json(self._input(context.envelope)))
+        value = as_type(self._adapter, self._input(context.envelope))
         values = [value] if self._whole else [field for _, field in value]
         return dict(zip(self._names, values, strict=True)) | dict.fromkeys(self._contexts, context)
 
