@@ -1,3 +1,4 @@
+import asyncio
 import re
 
 import pytest
@@ -125,6 +126,7 @@ async def test_route_explains_and_sends_a_request_once(page, start_mesh, start_p
     await button(page, "Send it").dblclick()
     attempts = card(page, "Answer").locator("tbody tr")
     await expect(attempts).to_contain_text([re.compile("busyBusy"), re.compile("goodOK")])
+    await expect(card(page, "Answer").locator("pre")).to_contain_text("12345678901234567890")
     await button(page, "Send it").click()
     await expect(page.get_by_text("did not run again")).to_be_visible()
     assert [seen.json["payload"] for seen in good.calls] == [{"order": 12345678901234567890}]
@@ -138,6 +140,30 @@ async def test_route_explains_and_sends_a_request_once(page, start_mesh, start_p
     await button(page, "Explain again").click()
     await expect(page.get_by_text("No skill fits this request")).to_be_visible()
     assert len(good.calls) == 2
+
+
+async def test_a_slow_answer_neither_blocks_the_next_request_nor_shows_under_it(
+    page, start_mesh, start_peer
+):
+    released = asyncio.Event()
+
+    async def when_released(seen):
+        await released.wait()
+        return {"status": "ok", "result": "the slow answer"}
+
+    slow = await start_peer(when_released)
+    quick = await start_peer({"status": "ok", "result": "the quick answer"})
+    client = await start_mesh(peers=[peer("a", slow, "slow"), peer("b", quick, "quick")])
+    await page.goto(f"{client.url}/mesh#/route?intent=slow")
+    await button(page, "Send it").click()
+    await slow.arrived.wait()
+    await explain(page, "quick")
+    await button(page, "Send it").click()
+    await expect(card(page, "Answer")).to_contain_text("the quick answer")
+    async with page.expect_response("**/v1/delegate") as late:
+        released.set()
+    await (await late.value).finished()
+    await expect(card(page, "Answer")).to_contain_text("the quick answer")
 
 
 async def test_peers_shows_what_is_broken_first_and_steers_it(page, start_mesh, start_peer):

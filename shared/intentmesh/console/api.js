@@ -3,7 +3,7 @@
 const ROOT = new URL("../../", import.meta.url);
 const TOKEN = `intentmesh-token:${ROOT.pathname}`;
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(message, http = 0, answer = null) {
     super(message);
     this.http = http;
@@ -22,8 +22,8 @@ export const session = {
   onExpired: () => {},
 };
 
-/** `body` is a value, or a string that is already JSON. */
-export async function call(method, path, { query = {}, body, signal, token = session.token } = {}) {
+/** `body` is a value, or a string that is already JSON. `reviver` is as for `JSON.parse`. */
+export async function call(method, path, { query = {}, body, reviver, signal, token = session.token } = {}) {
   const url = new URL(path, ROOT);
   for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, value);
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
@@ -42,7 +42,7 @@ export async function call(method, path, { query = {}, body, signal, token = ses
   } catch {
     throw new Refusal("The mesh did not answer. Check that it is running, and your connection.");
   }
-  const answer = await response.json().catch(() => null);
+  const answer = await response.text().then((text) => JSON.parse(text, reviver)).catch(() => null);
   if (response.ok && answer) return answer;
   if (response.status === 401) session.onExpired();
   const message = answer?.error?.message ?? `The reply was HTTP ${response.status}, and not from the mesh.`;

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { count } from "./format.js";
 import { pagedList } from "./pages.js";
 import { remember } from "./place.js";
-import { chip, empty, field, heading, table, time } from "./widgets.js";
+import { chip, empty, field, heading, named, table, time } from "./widgets.js";
 
 const FILTERS = [["actor", "Who"], ["action", "Action"], ["target", "Target"]];
 const LINES = 4;
@@ -21,9 +21,9 @@ function changes({ changes = [], more = 0, version, ...rest }) {
 
 const COLUMNS = [
   ["Time", "quiet.top", (entry) => time(entry.at)],
-  ["Who", "top", (entry) => h("span.name", { title: entry.actor }, entry.actor)],
+  ["Who", "top", (entry) => named(entry.actor)],
   ["Action", "top", (entry) => chip(entry.action)],
-  ["Target", "top", (entry) => h("span.name", { title: entry.target }, entry.target)],
+  ["Target", "top", (entry) => named(entry.target)],
   ["Change", "text", (entry) => changes(entry.detail)],
 ];
 

@@ -6,11 +6,11 @@ import { h } from "./dom.js";
 import { plural } from "./format.js";
 import { live } from "./live.js";
 import { link } from "./place.js";
-import { act, button, card, empty, heading, more, table, time } from "./widgets.js";
+import { act, bareCard, button, card, empty, heading, more, named, table, time } from "./widgets.js";
 
 const PAGE = 25;
 
-const skill = ({ intent }) => h("a.name", { href: link("route", { intent }), title: intent }, intent);
+const skill = ({ intent }) => named(intent, link("route", { intent }));
 
 export default function correctionsView({ signal }) {
   const shown = { proposals: PAGE, learned: PAGE };
@@ -24,7 +24,7 @@ export default function correctionsView({ signal }) {
 
   function proposed({ proposals, total }) {
     if (!total) {
-      return card(null, null, empty("No proposals", "When a caller’s feedback names the right `intent` for a request, its text waits here. Nothing is learned until you accept it."));
+      return bareCard(empty("No proposals", "When a caller’s feedback names the right `intent` for a request, its text waits here. Nothing is learned until you accept it."));
     }
     const page = proposals.slice(0, shown.proposals);
     async function acceptAll() {
@@ -34,11 +34,11 @@ export default function correctionsView({ signal }) {
     const choices = (one, at) => h("span.line", null,
       button("Accept", () => decide("accept", [one]), "small", { "data-key": `accept:${at}` }),
       button("Dismiss", () => decide("dismiss", [one]), "small", { "data-key": `dismiss:${at}` }));
-    return card(`${plural(total, "proposal")}`, page.length > 1 && button(`Accept these ${page.length}`, acceptAll, "small"),
+    return card(plural(total, "proposal"), page.length > 1 && button(`Accept these ${page.length}`, acceptAll, "small"),
       h("div.corrections", null, table([
         ["Request", "text", (one) => one.text],
         ["Should go to", "", skill],
-        ["Caller", "quiet", (one) => h("span.name", { title: one.caller }, one.caller)],
+        ["Caller", "quiet", (one) => named(one.caller)],
         ["Time", "quiet.wide", (one) => time(one.at)],
         [h("span.unseen", null, "Decision"), "push", (one) => choices(one, page.indexOf(one))],
       ], page)),

@@ -2,13 +2,13 @@
 
 import { h, redraw } from "./dom.js";
 import { percent, plural, sentence, usd, words } from "./format.js";
-import { badge, card, chip, meter, more, peerLink, prose, table } from "./widgets.js";
+import { badge, card, chip, meter, more, named, peerLink, prose, table } from "./widgets.js";
 
 const PARTS = ["health", "latency", "quality", "trust"];
 
 function matches({ matches, intent }) {
   return card("Matching skills", null, table([
-    ["Skill", "grow", (match) => h("span.line", null, h("span.name", { title: match.intent }, match.intent), match.intent === intent && badge("Chosen", "info"))],
+    ["Skill", "grow", (match) => h("span.line", null, named(match.intent), match.intent === intent && badge("Chosen", "info"))],
     ["Matched by", "wide", (match) => h("span.line", null, match.methods.map(chip))],
     ["Confidence", "", (match) => meter(match.confidence, percent(match.confidence), match.intent === intent ? "info" : "plain")],
   ], matches));

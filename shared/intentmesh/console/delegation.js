@@ -7,7 +7,7 @@ import { confirm } from "./dialogs.js";
 import { h } from "./dom.js";
 import { duration, plural, usd } from "./format.js";
 import { link } from "./place.js";
-import { act, button, card, facts, notice, peerLink, prose, statusBadge, time, toneOf } from "./widgets.js";
+import { act, bareCard, button, card, facts, notice, peerLink, prose, statusBadge, time, toneOf } from "./widgets.js";
 
 const SETTLING = [
   [true, "It ran", "Settle as done?", "Its key will answer `ok` with no result, and the work will not run again under it.", "Settle as done"],
@@ -41,7 +41,7 @@ export function delegationPanel(detail, reload) {
   const took = detail.finished_at && attempts.length > 0 && !detail.settled_by && Date.parse(detail.finished_at) - Date.parse(detail.started_at);
   return [
     detail.status === "unknown" && settlement(detail, reload),
-    card(null, null, h("div.body", null, facts([
+    bareCard(h("div.body", null, facts([
       ["Outcome", [statusBadge(detail.status), detail.settled_by && ` settled by ${detail.settled_by}`]],
       ["Cause", detail.error && h(`span.cause.${toneOf(detail.status)}`, null, prose(detail.error.message))],
       ["Caller", filter("caller", detail.caller)],

@@ -10,7 +10,7 @@ import { live } from "./live.js";
 import { pagedList } from "./pages.js";
 import { link, remember } from "./place.js";
 import { asTrees } from "./tree.js";
-import { button, empty, field, heading, select, statusBadge, table, time } from "./widgets.js";
+import { button, empty, field, heading, named, select, statusBadge, statusName, table, time } from "./widgets.js";
 
 const STATUSES = ["ok", "unknown", "error", "timeout", "no_route", "rejected", "schema_mismatch", "in_progress", "accepted"];
 const TYPED = [["caller", "Caller"], ["peer", "Peer"], ["trace", "Trace"], ["request_id", "Request id"]];
@@ -20,13 +20,12 @@ function columns(open) {
     h(row.level ? "span.line.branch" : "span.line", { style: { marginLeft: `${Math.max(0, Math.min(row.level, 6) - 1) * 18}px` } },
       h("button.name", { type: "button", "data-key": `open:${row.id}`, onclick: () => open(row) }, row.intent ?? "No skill"),
       row.nested && !row.level && h("a.chip", { href: link("history", { root: row.root }), title: "See its whole tree" }, "nested"));
-  const name = (id) => h("span.name", { title: id }, id ?? NONE);
   return [
     ["Time", "quiet", (row) => time(row.at)],
     ["Skill", "grow.third", skill],
     ["Status", "", (row) => h("span.line", null, statusBadge(row.status), row.code && h("span.quiet.widest", null, words(row.code)))],
-    ["Caller", "wide", (row) => name(row.caller)],
-    ["Peer", "wide", (row) => name(row.peer)],
+    ["Caller", "wide", (row) => named(row.caller)],
+    ["Peer", "wide", (row) => named(row.peer)],
     ["Attempts", "widest", (row) => strip(row.attempts)],
     ["Took", "number.wide", (row) => duration(row.duration_ms)],
     ["Cost", "number.widest", (row) => (row.cost_usd ? usd(row.cost_usd) : NONE)],
@@ -36,7 +35,7 @@ function columns(open) {
 export default function historyView({ params, overview, signal }) {
   const controls = Object.fromEntries(TYPED.map(([name]) =>
     [name, h("input", { type: "search", value: params[name], placeholder: "Any", list: name === "caller" && "callers", "data-search": true })]));
-  controls.status = select([["", "Any"], ...STATUSES.map((status) => [status, status === "ok" ? "OK" : words(status)])], params.status);
+  controls.status = select([["", "Any"], ...STATUSES.map((status) => [status, statusName(status)])], params.status);
   const typed = () => Object.fromEntries(Object.entries(controls).map(([name, control]) => [name, control.value.trim()]));
   let filters = { ...typed(), root: params.root };
   const panel = drawer(signal);

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { h } from "./dom.js";
 import { count } from "./format.js";
 import { live } from "./live.js";
-import { button, card, toast } from "./widgets.js";
+import { bareCard, button, toast } from "./widgets.js";
 
 /**
  * Lists the `field` of `path`, filtered by `query()`, through `render(rows)`. The first page is kept
@@ -35,7 +35,7 @@ export function pagedList({ path, field, query, render, signal }) {
     },
     polls: () => !paged && !Object.values(query()).some(Boolean),
     render: (page) =>
-      card(null, null,
+      bareCard(
         (page[field].length > 0 || !page.next) && render(page[field]),
         page.next && h("footer", null, `${count(page[field].length)} shown`, button("Show older", () => older(page)))),
   });

@@ -6,7 +6,7 @@ import { confirm } from "./dialogs.js";
 import { fill, h } from "./dom.js";
 import { NONE, count, duration, percent, plural, usd, words } from "./format.js";
 import { link } from "./place.js";
-import { act, badge, button, card, facts, field, notice, prose, select, table, time } from "./widgets.js";
+import { act, badge, bareCard, button, card, facts, field, notice, prose, select, table, time } from "./widgets.js";
 
 const TRUST = ["verified", "trusted", "provisionally-trusted", "unverified", "suspicious", "denied"];
 
@@ -79,7 +79,7 @@ export function peerPanel(peer, usage, reload) {
   return [
     h("div.line.wrap.end", null, actions(peer, reload), trustControl(peer, reload)),
     peer.notes.map((note) => notice("warn", prose(note))),
-    card(null, null, h("div.body", null, facts([
+    bareCard(h("div.body", null, facts([
       ["Status", badge(peer.label, peer.tone)],
       ["Name", peer.name !== peer.id && peer.name],
       ["Health", status.calls ? `${percent(status.health)} of its last ${plural(status.calls, "call")} succeeded${peer.label === "Calls failing" ? ", not counting error answers" : ""}` : NONE],

@@ -1,14 +1,14 @@
 // The Peers view: every peer's condition, the broken ones first.
 
 import { get } from "./api.js";
-import { WINDOWS, bars, line, windowIn } from "./charts.js";
+import { WINDOWS, bars, line, windowChoice } from "./charts.js";
 import { drawer } from "./dialogs.js";
 import { h } from "./dom.js";
 import { NONE, count, duration, percent, words } from "./format.js";
 import { live } from "./live.js";
 import { actions, peerPanel } from "./peer.js";
 import { remember } from "./place.js";
-import { badge, card, empty, heading, meter, more, segmented, table, toast } from "./widgets.js";
+import { badge, bareCard, empty, heading, meter, more, table, toast } from "./widgets.js";
 
 const PAGE = 50;
 const GROUPS = [["broken", "Need attention", "bad"], ["new", "Awaiting approval", "info"], ["idle", "Out of rotation", "plain"], ["fine", "In rotation", "good"]];
@@ -54,7 +54,7 @@ function columns(open, reload) {
 
 export default function peersView({ params, signal }) {
   let { group, q: sought = "", open: wanted } = params;
-  let period = windowIn(params, "15m");
+  const period = windowChoice("Period of the charts", WINDOWS.slice(0, 4), params, "15m", () => region.reload());
   let shown = PAGE;
   const panel = drawer(signal);
 
@@ -91,14 +91,14 @@ export default function peersView({ params, signal }) {
       wanted = null;
     }
     if (!peers.length) {
-      return card(null, null, empty("No peers yet", "Add one under `peers` in `mesh.yaml`, or have an agent register itself with `PUT /v1/peers/{id}`."));
+      return bareCard(empty("No peers yet", "Add one under `peers` in `mesh.yaml`, or have an agent register itself with `PUT /v1/peers/{id}`."));
     }
     const needle = sought.trim().toLowerCase();
     const found = peers.filter((peer) =>
       (!group || peer.group === group) && `${peer.id} ${peer.name} ${skillsOf(peer)}`.toLowerCase().includes(needle));
     return [
       h("div.tiles", null, GROUPS.map(tile(peers))),
-      card(null, null,
+      bareCard(
         found.length ? table(columns(open, reload), found.slice(0, shown), open) : empty("No peer matches", "Clear the search, or choose another group above."),
         more(shown, found.length, () => { shown += 2 * PAGE; region.draw(); })),
     ];
@@ -106,15 +106,11 @@ export default function peersView({ params, signal }) {
 
   async function load() {
     const [listing, conditions, usage] = await Promise.all([
-      get("v1/peers", {}, signal), get("v1/conditions", {}, signal), get("v1/usage", { window: period }, signal),
+      get("v1/peers", {}, signal), get("v1/conditions", {}, signal), get("v1/usage", { window: period.value }, signal),
     ]);
     return { listing, conditions, usage };
   }
 
   const region = live({ load, render, signal, polls: () => true });
-  const periods = segmented("Period of the charts", WINDOWS.slice(0, 4), period, (value) => {
-    remember({ window: (period = value) });
-    region.reload();
-  });
-  return [heading("Peers", "What is broken?", search, periods), region.element];
+  return [heading("Peers", "What is broken?", search, period.element), region.element];
 }

@@ -6,7 +6,7 @@ import { fill, h } from "./dom.js";
 import { percent, plural } from "./format.js";
 import { loading } from "./live.js";
 import { sender } from "./send.js";
-import { button, card, empty, field, heading, notice, prose, select } from "./widgets.js";
+import { bareCard, button, empty, field, heading, notice, prose, select } from "./widgets.js";
 
 const CLASSES = ["public", "internal", "confidential", "restricted"];
 
@@ -39,7 +39,6 @@ export default function routeView({ params, overview, signal }) {
   const classification = select(CLASSES.map((name) => [name, name]), "internal");
   const options = h("details", null, h("summary", null, "Payload, sender and classification"),
     h("div.fields", null, field("Payload (JSON)", payload), field("Send as", caller), field("Classification", classification)));
-  const answers = sender();
   const result = h("div.stack");
   let turn = 0;
   let stale = false;
@@ -67,12 +66,12 @@ export default function routeView({ params, overview, signal }) {
     event?.preventDefault();
     const mine = ++turn;
     stale = false;
-    answers.clear();
     fill(result, loading());
     let content;
     try {
       const body = request();
       const decision = await call("POST", "v1/route", { body, signal });
+      const answers = sender(); // its own, so an earlier request's answer never shows under this one
       content = [
         // What is on screen is what is sent. An edit since then is explained first.
         verdict(decision, () => (stale ? explain() : answers.send(body))),
@@ -110,7 +109,7 @@ export default function routeView({ params, overview, signal }) {
     need.value = (await firstExample(skill).catch(() => null)) ?? skill;
     explain();
   }, "small");
-  fill(result, card(null, null, skills.size
+  fill(result, bareCard(skills.size
     ? empty("Try a request", "Explaining is a dry run: nothing is sent and nothing is charged.", h("div.line.wrap", null, overview.skills.slice(0, 6).map(example)))
     : empty("No skills yet", "Add a peer with a skill to `mesh.yaml`, and requests can be routed to it.")));
   if (params.intent) explain();

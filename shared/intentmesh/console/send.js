@@ -15,6 +15,10 @@ const keys = new Map();
 
 const newKey = () => `console-${crypto.getRandomValues(new BigUint64Array(2)).join("")}`;
 
+/** A long number, such as an order's id or an amount, keeps its digits where a double would round it. */
+const unrounded = (_, value, context) =>
+  /^-?[\d.]{16}/.test(context?.source) && context.source !== String(value) ? JSON.rawJSON(context.source) : value;
+
 function answerCard(answer, again) {
   const result = JSON.stringify(answer.result, null, 2);
   const asks = ["input-required", "auth-required"].includes(answer.result?.state) && typeof answer.result.question === "string";
@@ -55,7 +59,7 @@ export function sender() {
     fill(element, card("Answer", clock, h("div.body", { role: "status" }, "Waiting for a peer…", h("span.progress"))));
     try {
       const body = `{"idempotency_key": "${keys.get(request)}", ${request.slice(1)}`;
-      const answer = await call("POST", "v1/delegate", { body }).catch((error) => {
+      const answer = await call("POST", "v1/delegate", { body, reviver: unrounded }).catch((error) => {
         if (error.answer?.request_id) return error.answer;
         throw error;
       });
@@ -67,5 +71,5 @@ export function sender() {
     sending = false;
   }
 
-  return { element, send, clear: () => sending || fill(element) };
+  return { element, send };
 }

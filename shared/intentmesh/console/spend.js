@@ -1,12 +1,12 @@
 // The Spend view: money and share of traffic, by caller and by peer.
 
 import { get } from "./api.js";
-import { WINDOWS, bars, figure, windowIn } from "./charts.js";
+import { WINDOWS, bars, figure, windowChoice } from "./charts.js";
 import { h } from "./dom.js";
 import { NONE, count, duration, percent, plural, usd } from "./format.js";
 import { live } from "./live.js";
-import { link, remember } from "./place.js";
-import { card, empty, heading, meter, more, notice, peerLink, segmented, table } from "./widgets.js";
+import { link } from "./place.js";
+import { bareCard, card, empty, heading, meter, more, named, notice, peerLink, table } from "./widgets.js";
 
 const tile = (label, value, note) => h("div.tile", null, h("span", null, label), h("strong", { title: value }, value), h("span", null, note));
 
@@ -31,7 +31,7 @@ const shared = (rows, noun) => [
 ];
 
 export default function spendView({ params, signal }) {
-  let period = windowIn(params, "24h");
+  const period = windowChoice("Period", WINDOWS, params, "24h", () => region.reload());
   const shown = { caller: 10, peer: 10 };
 
   function list(noun, rows, columns) {
@@ -43,12 +43,12 @@ export default function spendView({ params, signal }) {
   function render(usage) {
     const { series, callers, peers } = usage;
     const byCaller = list("caller", callers, [
-      ["Caller", "grow", ({ caller }) => h("a.name", { href: link("history", { caller }), title: caller }, caller)],
+      ["Caller", "grow", ({ caller }) => named(caller, link("history", { caller }))],
       ...shared(callers, "Calls"),
       ["Today’s budget (UTC)", "wide.last", budget],
     ]);
     if (!usage.calls) {
-      return [card(null, null, empty("No calls in this period", "Spend shows here as calls end. A skill’s price is its `cost_usd`.")), byCaller];
+      return [bareCard(empty("No calls in this period", "Spend shows here as calls end. A skill’s price is its `cost_usd`.")), byCaller];
     }
     const spender = usage.spend_usd > 0 && callers[0];
     return [
@@ -57,7 +57,7 @@ export default function spendView({ params, signal }) {
         tile("Biggest spender", spender ? spender.caller : NONE, spender ? `${percent(spender.spend_usd / usage.spend_usd)} of spend` : "every call was free"),
         tile("Calls", count(usage.calls), `from ${plural(callers.filter((one) => one.calls).length, "caller")}`),
         tile("Failed", percent(usage.failed / usage.calls), plural(usage.failed, "call"))),
-      card(null, null, h("div.body.pair", null,
+      bareCard(h("div.body.pair", null,
         figure("Spend", usd(Math.max(...series.spend_usd)), usage, (names) => bars(series.spend_usd, { names, say: usd })),
         figure("Calls, with failures in red", count(Math.max(...series.calls)), usage, (names) => bars(series.calls, { names, failed: series.failed })))),
       byCaller,
@@ -70,10 +70,6 @@ export default function spendView({ params, signal }) {
     ];
   }
 
-  const region = live({ load: () => get("v1/usage", { window: period }, signal), render, signal, polls: () => true });
-  const periods = segmented("Period", WINDOWS, period, (value) => {
-    remember({ window: (period = value) });
-    region.reload();
-  });
-  return [heading("Spend", "Who is spending, and on whom?", periods), region.element];
+  const region = live({ load: () => get("v1/usage", { window: period.value }, signal), render, signal, polls: () => true });
+  return [heading("Spend", "Who is spending, and on whom?", period.element), region.element];
 }

@@ -1,7 +1,7 @@
 // The small parts that every view is made of.
 
 import { fill, h } from "./dom.js";
-import { count, moment, words } from "./format.js";
+import { NONE, count, moment, words } from "./format.js";
 import { link } from "./place.js";
 
 const TONES = {
@@ -19,13 +19,18 @@ export const toneOf = (status) => TONES[status] ?? "bad";
 
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, null, text);
 
-export const statusBadge = (status) => badge(status === "ok" ? "OK" : words(status), toneOf(status));
+export const statusName = (status) => (status === "ok" ? "OK" : words(status));
+
+export const statusBadge = (status) => badge(statusName(status), toneOf(status));
 
 export const chip = (text) => h("span.chip", { title: text }, text);
 
 export const time = (at) => h("time", { datetime: at, title: at }, moment(at));
 
-export const peerLink = (id) => h("a.name", { href: link("peers", { open: id }), title: id }, id);
+/** An id, cut to fit its cell and whole in its tooltip. With `href`, a link. */
+export const named = (id, href) => h(href ? "a.name" : "span.name", { href, title: id }, id ?? NONE);
+
+export const peerLink = (id) => named(id, link("peers", { open: id }));
 
 /** Text from the mesh, whose messages put commands and keys in backticks. */
 export const prose = (text) =>
@@ -42,6 +47,8 @@ export const heading = (title, question, ...controls) =>
 
 export const card = (title, note, ...content) =>
   h("section.card", null, title && h("header", null, h("h2", null, title), note && h("p", null, note)), content);
+
+export const bareCard = (...content) => card(null, null, content);
 
 export const field = (label, control) => h("label.field", null, h("span", null, label), control);
 
@@ -64,19 +71,6 @@ export function meter(share, label, tone = "info") {
 /** `pairs` are [term, value]. Those without a value are left out. */
 export const facts = (pairs) =>
   h("dl.facts", null, pairs.map(([term, value]) => value && [h("dt", null, term), h("dd", null, value)]));
-
-export function segmented(label, options, chosen, onchoose) {
-  const buttons = options.map(([value, text]) =>
-    h("button", { type: "button", "aria-pressed": String(value === chosen), onclick: choose(value) }, text),
-  );
-  function choose(value) {
-    return (event) => {
-      for (const one of buttons) one.ariaPressed = String(one === event.currentTarget);
-      onchoose(value);
-    };
-  }
-  return h("div.segmented", { role: "group", "aria-label": label }, buttons);
-}
 
 /**
  * `columns` are [title, look, cell(row)]. The look is a list of classes: `number` aligns right, and
