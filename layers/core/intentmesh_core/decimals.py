@@ -6,13 +6,14 @@ write one, pydantic leaves a marked string whose quotes are then taken off.
 
 import json
 import re
-import secrets
 from decimal import Decimal
 from itertools import chain, compress, repeat
 from operator import ne
 from typing import Any, Self
 
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
+
+from intentmesh_core.digests import short_digest
 
 _SAFE_CHARS = 15  # a double holds any number of this many digits
 _AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
@@ -22,17 +23,17 @@ _SPACE = b" \t\r\n"
 
 
 class _Marks:
-    """One writing's mark, which no caller can guess. It is made when first needed."""
+    """What one writing puts around each long number, and whether it met any."""
 
-    mark = ""
+    mark, met = "", False
 
 
 def _written(number: "LongDecimal", info: core_schema.SerializationInfo) -> str | float:
     marks = info.context
     if type(marks) is not _Marks:
         return float(number)
-    mark = marks.mark = marks.mark or secrets.token_hex(8)
-    return f"{mark}{number.text}{mark}"
+    marks.met = True
+    return f"{marks.mark}{number.text}{marks.mark}"
 
 
 class LongDecimal(float):
@@ -65,9 +66,11 @@ def write_json(value: Any, **options: Any) -> bytes:
     """pydantic's `to_json`, for anything that may hold a payload or a result."""
     marks = _Marks()
     raw = to_json(value, context=marks, **options)
-    if mark := marks.mark.encode():
-        return raw.replace(b'"' + mark, b"").replace(mark + b'"', b"")
-    return raw
+    if not marks.met:
+        return raw
+    marks.mark = short_digest(raw)  # no text can hold its own digest, so none can forge the mark
+    raw, mark = to_json(value, context=marks, **options), marks.mark.encode()
+    return raw.replace(b'"' + mark, b"").replace(mark + b'"', b"")
 
 
 def load_json(raw: bytes) -> Any:
@@ -105,6 +108,4 @@ def long_digits(value: Any) -> str:
     """What tells `value` from another that differs only past a double's digits. Usually ""."""
     marks = _Marks()
     raw = to_json(value, context=marks)
-    if not marks.mark:
-        return ""
-    return json.dumps(from_json(raw.replace(marks.mark.encode(), b"")), sort_keys=True)
+    return json.dumps(from_json(raw), sort_keys=True) if marks.met else ""
