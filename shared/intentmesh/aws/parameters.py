@@ -18,7 +18,7 @@ from intentmesh_core.config import SecretRef
 async def read(ref: SecretRef, *, max_age_s: int) -> tuple[str, str]:
     """Where the secret is kept, in words, and its value."""
     name = ref.token_secret or ref.token_parameter or ""
-    where = f"The secret {name}" if ref.token_secret else f"The SSM parameter {name}"
+    where = f"The {'secret' if ref.token_secret else 'SSM parameter'} {ref.shown_name}"
 
     def fetch() -> Any:
         if ref.token_secret:
