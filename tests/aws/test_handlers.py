@@ -8,11 +8,12 @@ import pytest
 
 from intentmesh.aws.host import InvocationFailed
 from intentmesh.service.matcher import Matcher
+from intentmesh_core.health.record import BRIEF_S
 from tests.aws.functions import api_event, health_event, sqs_event
 from tests.aws.samples import SAMPLES, TRANSLATE, sample, sample_config
 from tests.support.aws import ROOT, aws_error, client
 from tests.support.meshes import eventually, peer, token_of
-from tests.support.peers import HANG, status
+from tests.support.peers import HANG, echo, status
 
 
 async def states(functions):
@@ -136,6 +137,8 @@ async def test_a_4_mib_job_keeps_within_the_limits_of_every_service(functions, t
 async def test_a_warm_keyed_call_makes_four_writes_and_at_most_two_reads(fresh, translator):
     config = sample_config(translator, translator) | {"peers": [peer("a", translator, "translate")]}
     await fresh.apply(config)
+    # A peer that answers at once is spared some of its health's writes.
+    translator.behaviour = lambda seen: asyncio.sleep(2 * BRIEF_S, echo(seen))
     await fresh.delegate(idempotency_key="first")
     fresh.uses.clear()
     fresh.skip(1.1)  # both caches are stale
