@@ -1,6 +1,6 @@
 """What the functions cost: CPU and memory for a cold start, and store round trips for a call.
 
-    make build && python -m benchmarks.lambda_cost [--config mesh.yaml] [--semantic]
+    make emulated-build && python -m benchmarks.lambda_cost [--config mesh.yaml] [--semantic]
 
 Each cold start is a new Python 3.13 process that sees only the built function and its layer. CPU
 is counted from the start of the process to its first answer. The store is moto, in this process,

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from tests.aws.emulator import BUILD, TOOLS
 from tests.aws.functions import environment_of
-from tests.support.aws import ROOT
+from tests.support.aws import ROOT, template
 
 SEMANTIC = ROOT / "layers/semantic/.aws-sam/build/SemanticLayer"
 PAYLOAD_BYTES = 6 * 1024 * 1024  # Lambda's limit, for an event and for a reply
+MEMORY_MB = template()["Parameters"]["MemoryMb"]["Default"]
 
 # Stands in for Lambda's runtime, which also decodes the event and encodes the reply.
 RUNTIME = """
@@ -51,7 +52,6 @@ class Invocation(NamedTuple):
     peak_mb: float  # of the instance so far, in Lambda's megabytes of 1024 KiB
     aws_calls: int
     items_read: int  # as DynamoDB bills them, those that a filter drops included
-    reply_bytes: int
 
 
 class Instance:
@@ -93,7 +93,9 @@ class Instance:
             or "matching_degraded" in log
         ):
             sys.exit(f"The function failed: {raw[:1000]}\n{log[-3000:]}")
-        return Invocation(*json.loads(figures), len(raw))
+        invocation = Invocation(*json.loads(figures))
+        assert invocation.peak_mb < MEMORY_MB, invocation
+        return invocation
 
     def _logged(self):
         return Path(self._log.name).read_text()

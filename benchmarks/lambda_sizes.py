@@ -120,7 +120,7 @@ def payload_cases(stack, payload):
         return rpc("/mcp", "tools/call", name="delegate", arguments=arguments)
 
     def hercules():
-        body = {"request_id": new_key(), "intent": "skill-0", "payload": payload["data"]}
+        body = {"request_id": new_key(), "intent": "skill-0", "payload": json.dumps(payload)}
         return post("/api/mesh/intent", **body)
 
     return {
@@ -136,12 +136,23 @@ def payload_cases(stack, payload):
     }
 
 
+def text_of(size):
+    return {"data": base64.b64encode(Random(size).randbytes(size * 3 // 4)).decode()}
+
+
+def rows_of(size):
+    """Many small values, with quotes and accents for Lambda's JSON to escape."""
+    rng = Random(size)
+    rows = [{"id": n, "name": f"café {n}", "score": rng.random()} for n in range(size // 71)]
+    return {"data": rows}
+
+
 async def payloads(url, log):
+    kinds = {"1 KB": text_of(1_000), "400 KB": text_of(400_000), "4 MB": text_of(4_000_000)}
     columns = {}
-    for name, size in {"1 KB": 1_000, "400 KB": 400_000, "4 MB": 4_000_000}.items():
+    for name, payload in (kinds | {"4 MB of rows": rows_of(4_000_000)}).items():
         stack = await Stack(url, log).start()
-        data = base64.b64encode(stack.rng.randbytes(size * 3 // 4)).decode()  # as a file is sent
-        columns[name] = stack, payload_cases(stack, {"data": data})
+        columns[name] = stack, payload_cases(stack, payload)
     await report(COSTS, columns)
 
 
