@@ -3,7 +3,7 @@
 MIB = 1024 * 1024
 DAY_S = 86_400
 
-BODY_BYTES = 5 * MIB  # leaves room for the event around it within Lambda's 6 MB
+BODY_BYTES = 5 * MIB  # on Lambda, AWS itself stops at about 4.7 MB
 REPLY_BYTES = 5 * MIB  # after decompression
 HEAD_BYTES = 64 * 1024  # a request's URL and headers
 ARRIVAL_S = 30.0  # from a request's first byte to its last
