@@ -20,7 +20,7 @@ from intentmesh_core.catalogue import Catalogue, Offer
 from intentmesh_core.config import Caller
 from intentmesh_core.delivery import Failure, none_available, out_of_time, store_down
 from intentmesh_core.envelope import Envelope, ResponseSchema
-from intentmesh_core.errors import HTTP_STATUS, MeshError, over_budget
+from intentmesh_core.errors import HTTP_STATUS, MeshError, Status, over_budget
 from intentmesh_core.jsontext import read_json
 from intentmesh_core.ledger import Job
 from intentmesh_core.outcomes import MEANING
@@ -88,7 +88,8 @@ class Delivery:
         self.spent = to_nanos(self.entry.record.answer.cost_usd)
         ending = await self._attempt_each()
         if isinstance(ending, Reply):
-            return self._answer(ending.outcome, HTTP_STATUS[ending.outcome], result=ending.result)
+            status: Status = "ok" if ending.outcome == "ok" else "accepted"
+            return self._answer(status, HTTP_STATUS[status], result=ending.result)
         started = [failure for failure in self.failures if failure.started]
         error = started[-1].error() if started else ending
         refused = Answer.refusal(error)
