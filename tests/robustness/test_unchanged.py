@@ -48,6 +48,13 @@ async def test_a_key_is_not_replayed_for_an_amount_that_differs_in_its_last_digi
     assert (await mesh.post(**sending("native", PAID[:-1] + b"2"))).status_code == 422
 
 
+async def test_an_a2a_message_keeps_the_task_id_that_stores_hold(start_mesh, start_peer):
+    mesh = await start_mesh(peers=[peer("p", await start_peer())], callers=[caller("a")])
+    # Were it another, a retry of a stored message would run again.
+    task = (await mesh.post(**sending("a2a 0.3"))).json()["result"]
+    assert task["id"] == "1c3d646058003d87523caed65f8967e3"
+
+
 async def test_a_job_its_posted_result_and_its_callback_keep_every_digit(start_mesh, start_peer):
     agent, inbox = await start_peer({"status": "accepted"}), await start_peer({})
     callers = [caller("a", reply_to=[inbox.url]), caller("p")]

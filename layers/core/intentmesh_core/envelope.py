@@ -140,7 +140,13 @@ class Envelope(Wire):
             self.classification,
             schema and [schema.schema_type, schema.json_schema],
         ]
-        return short_digest((_CANONICAL.encode(asked) + long_digits(self.payload)).encode())
+        usual, digits = short_digest(_CANONICAL.encode(asked).encode()), long_digits(self.payload)
+        return f"{usual}.{short_digest(digits.encode())}" if digits else usual
+
+
+def rounded(fingerprint: str) -> str:
+    """The part that takes each number as a double. Stored keys are made from it."""
+    return fingerprint.partition(".")[0]
 
 
 _SNAKE = {

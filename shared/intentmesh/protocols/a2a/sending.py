@@ -31,7 +31,7 @@ from intentmesh_core.catalogue import Catalogue
 from intentmesh_core.config import Caller
 from intentmesh_core.delivery import still_running
 from intentmesh_core.digests import short_digest
-from intentmesh_core.envelope import Envelope
+from intentmesh_core.envelope import Envelope, rounded
 from intentmesh_core.errors import MeshError, too_large
 from intentmesh_core.ledger import Record, record_id
 from intentmesh_core.matching.lookup import resolve_intent
@@ -89,7 +89,7 @@ class Sending:
         if key := self._envelope.idempotency_key:
             return _digest(self._caller.id, key)
         self._asked = self._envelope.fingerprint()
-        return _digest(self._caller.id, self._sent.message_id, within, self._asked)
+        return _digest(self._caller.id, self._sent.message_id, within, rounded(self._asked))
 
     def _record_id(self, key: str) -> str:
         return record_id(self._caller.id, self._envelope.idempotency_key or key)

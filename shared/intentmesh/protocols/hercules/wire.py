@@ -9,7 +9,7 @@ from pydantic import Field
 
 from intentmesh_core.decimals import write_json
 from intentmesh_core.digests import short_digest
-from intentmesh_core.envelope import Envelope
+from intentmesh_core.envelope import Envelope, rounded
 
 VERSION = "1.0"
 INTENT_PATH = "/api/mesh/intent"
@@ -23,13 +23,13 @@ class HerculesEnvelope(Envelope):
     payload_as_sent: str | None = Field(default=None, exclude=True, repr=False)
 
     def fingerprint(self) -> str:
-        """Digits that decoding drops still tell two requests apart."""
+        """A peer gets 19.90 and 19.9 as they were sent, so they are two requests."""
         usual, numbers = super().fingerprint(), list[str]()
         if self.payload_as_sent and isinstance(self.payload, dict | list):
             json.loads(self.payload_as_sent, parse_float=numbers.append, parse_int=str)
         if all(number == repr(float(number)) for number in numbers):
             return usual
-        return short_digest(f"{usual}{self.payload_as_sent}".encode())
+        return short_digest(f"{rounded(usual)}{self.payload_as_sent}".encode())
 
 
 def embed(value: Any) -> str:
