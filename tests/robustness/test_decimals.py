@@ -2,14 +2,18 @@
 
 import json
 from contextlib import suppress
+from datetime import date
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import TypeAdapter
+from pydantic import BaseModel, Field, PlainSerializer, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from intentmesh.protocols.hercules.wire import HerculesEnvelope
+from intentmesh.sdk.results import as_type
 from intentmesh.service.result_check import ResultChecker
 from intentmesh_core.decimals import load_json, long_digits, write_json
 from intentmesh_core.envelope import ResponseSchema, parse_envelope
@@ -82,3 +86,51 @@ async def test_a_schema_takes_a_long_decimal_as_a_number():
     result, checker = read_json("1.000000000000000001"), ResultChecker()
     assert await checker.check(ResponseSchema(json_schema={"type": "number"}), result) is None
     assert "type" in await checker.check(ResponseSchema(json_schema={"type": "string"}), result)
+
+
+def test_a_generator_that_yields_a_long_decimal_is_written_whole():
+    raw = b"[1,1.000000000000000001,3]"
+    assert write_json(number for number in read_json(raw)) == raw
+
+
+@pytest.mark.parametrize("text", ["<long>", "<long>1<long>", '\\"<long>', "1<long>"])
+def test_text_that_looks_like_a_marked_number_stays_text(text):
+    raw = f'["{text}",1.000000000000000001]'.encode()
+    assert write_json(read_json(raw)) == raw
+
+
+def test_a_models_own_serializer_finds_no_context():
+    def shout(text, info):
+        return text.upper() if info.context and info.context["loud"] else text
+
+    class Note(BaseModel):
+        text: Annotated[str, PlainSerializer(shout)]
+
+    assert write_json(Note(text="hi")) == b'{"text":"hi"}'
+
+
+def test_a_types_own_checks_see_every_digit():
+    above_one = TypeAdapter(Annotated[Decimal, Field(gt=1)])
+    assert as_type(above_one, read_json("1.000000000000000001")) > 1
+
+
+def test_a_strict_type_with_a_long_decimal_is_read_by_the_rules_for_json():
+    row = TypeAdapter(tuple[Decimal, date, int], config={"strict": True})
+    read = as_type(row, read_json('[1.000000000000000001, "2030-01-01", 2]'))
+    assert read == (Decimal("1.000000000000000001"), date(2030, 1, 1), 2)
+    with pytest.raises(ValidationError):
+        as_type(row, read_json('[1.000000000000000001, "2030-01-01", "2"]'))
+
+
+@pytest.mark.parametrize(
+    ("number", "stored"),
+    [
+        ("19.9", "d01ea815a5647b1799849f69ba29938a"),
+        ("19.90", "fd910fc7d28c8f7cbd7bffa33776c4dd"),
+        ("1.000000000000000001", "8ce240efdda2957049362488a1016f56"),
+    ],
+)
+def test_a_hercules_request_keeps_the_fingerprint_that_stores_hold(number, stored):
+    sent = f'{{"a": {number}}}'
+    envelope = HerculesEnvelope(intent="a", payload=read_json(sent), payload_as_sent=sent)
+    assert envelope.fingerprint() == stored

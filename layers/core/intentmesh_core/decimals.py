@@ -22,17 +22,20 @@ _LONG_NUMBER = re.compile(rb"(?=[0-9.]{16})[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _SPACE = b" \t\r\n"
 
 
-class _Marks:
-    """What one writing puts around each long number, and whether it met any."""
+class _Marks(dict[str, Any]):
+    """What one writing puts around each long number, and how many it met.
 
-    mark, met = "", False
+    A user's own serializers get it as their context too, and find an empty one.
+    """
+
+    mark, met = "<long>", 0
 
 
 def _written(number: "LongDecimal", info: core_schema.SerializationInfo) -> str | float:
     marks = info.context
     if type(marks) is not _Marks:
         return float(number)
-    marks.met = True
+    marks.met += 1
     return f"{marks.mark}{number.text}{marks.mark}"
 
 
@@ -68,8 +71,11 @@ def write_json(value: Any, **options: Any) -> bytes:
     raw = to_json(value, context=marks, **options)
     if not marks.met:
         return raw
-    marks.mark = short_digest(raw)  # no text can hold its own digest, so none can forge the mark
-    raw, mark = to_json(value, context=marks, **options), marks.mark.encode()
+    # Write it again only if its own text holds the mark: a generator in it is empty by now.
+    if raw.count(marks.mark.encode()) != 2 * marks.met:
+        marks.mark = short_digest(raw)  # no text can hold its own digest
+        raw = to_json(value, context=marks, **options)
+    mark = marks.mark.encode()
     return raw.replace(b'"' + mark, b"").replace(mark + b'"', b"")
 
 

@@ -135,9 +135,14 @@ def adapter_for(returns: Any) -> TypeAdapter[Any] | None:
 
 def as_type(adapter: TypeAdapter[T], value: Any) -> T:
     """Read a JSON value by pydantic's rules for JSON, or raise `ValidationError`."""
-    typed = adapter.validate_json(to_json(value))
-    # Those rules round a long decimal to a double, even for a `Decimal`.
-    return adapter.validate_python(value, strict=False) if long_digits(value) else typed
+    if not long_digits(value):
+        return adapter.validate_json(to_json(value))
+    # Those rules round a long decimal to a double, even for a `Decimal` and its validators.
+    try:
+        return adapter.validate_python(value)
+    except ValidationError:
+        adapter.validate_json(to_json(value))  # a strict type takes a date as text only from JSON
+        return adapter.validate_python(value, strict=False)
 
 
 def result_of(answer: Answer, key: str | None, returns: TypeAdapter[T] | None) -> Result[T]:
