@@ -14,7 +14,7 @@ from intentmesh_core.catalogue import Catalogue
 from intentmesh_core.envelope import Envelope, parse_envelope
 from intentmesh_core.errors import MeshError
 from intentmesh_core.jsontext import read_json
-from intentmesh_core.ledger import TRANSITIONS, Event, IllegalMove, Record, State
+from intentmesh_core.ledger import TRANSITIONS, Event, IllegalMove, Record, State, rule_on_repeat
 from tests.support.values import JSON
 
 
@@ -82,6 +82,18 @@ def test_a_record_makes_only_the_moves_in_its_table(state, event):
         with pytest.raises(IllegalMove, match=f"{state}.*{event}"):
             record.after(event)
     assert record.state == state
+
+
+def test_a_key_stored_with_rounded_numbers_replays_for_the_request_that_made_it():
+    def record(amount, **fields):
+        asked = parse_envelope({"intent": "pay", "payload": read_json(amount)}).fingerprint()
+        fields |= dict.fromkeys(("id", "caller", "owner", "root"), "x") | {"fingerprint": asked}
+        return Record(state="done", created_at=0, deadline=1, answer=Answer(status="ok"), **fields)
+
+    retry = record("0.10000000000000001", exact=True)
+    assert rule_on_repeat(record("0.1"), retry, 2) == "replay"
+    assert rule_on_repeat(record("0.2"), retry, 2) == "conflict"
+    assert rule_on_repeat(record("0.1", exact=True), retry, 2) == "conflict"
 
 
 def test_a_session_is_matched_to_its_role_in_its_own_account_only():

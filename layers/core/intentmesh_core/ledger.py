@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from intentmesh_core.answer import Answer, Decision, Problem
 from intentmesh_core.digests import short_digest
+from intentmesh_core.envelope import rounded
 from intentmesh_core.errors import HTTP_STATUS, Status
 from intentmesh_core.limits import DAY_S
 
@@ -75,6 +76,7 @@ class Record(BaseModel):
     state: State
     owner: str  # the fencing token
     fingerprint: str
+    exact: bool = False  # the fingerprint counts digits past a double's, which 0.1.0's do not
     repeatable: bool = False
     # Those that may get it. No write comes between the draw and the send, so after a crash this
     # is all that is known of where it went.
@@ -199,7 +201,7 @@ def rule_on_repeat(held: Record, new: Record, now: float) -> Ruling:
     """What becomes of a new request whose key is already in the ledger."""
     if held.state == "freed" or (held.state == "done" and now >= held.binds_until()):
         return "replace"
-    if held.fingerprint != new.fingerprint:
+    if held.fingerprint != (new.fingerprint if held.exact else rounded(new.fingerprint)):
         return "conflict"
     if held.state in ("done", "awaiting") or (held.job and (new.job or new.final)):
         return "replay"

@@ -181,6 +181,7 @@ def _record(
         state="running",
         owner=new_token(),
         fingerprint=door.fingerprint or envelope.fingerprint(),
+        exact=True,
         repeatable=planned.repeatable(envelope),
         peers=planned.peers,
         created_at=now,
