@@ -56,6 +56,33 @@ async def test_a_large_job_without_a_key_is_claimed_all_the_same(setup):
     assert len(outcome["result"]) == 2_000_000
 
 
+async def test_a_job_runs_soon_after_its_peer_is_back_early(setup, movable_clock):
+    mesh, _ = await setup()
+    report = {"peer": "worker", "ttl_s": 600}
+    await mesh.post("/v1/health", json=report | {"state": "draining"}, headers=as_caller("op"))
+    await mesh.delegate("planner", timeout_ms=20_000, **JOB)
+    await run_jobs(mesh.mesh)
+    assert await state_of(mesh) == "accepted"
+    movable_clock.advance(2)
+    await mesh.post("/v1/health", json=report | {"state": "up"}, headers=as_caller("op"))
+    await run_jobs(mesh.mesh)
+    assert await state_of(mesh) == "ok"
+
+
+async def test_a_job_is_not_sent_again_before_its_peers_retry_after(setup, movable_clock):
+    mesh, worker = await setup(status(429, Retry_After="100"))
+    await mesh.delegate("planner", **JOB)
+    for _ in range(10):
+        await run_jobs(mesh.mesh)
+        await mesh.mesh.background.flush()
+        movable_clock.advance(10)
+    assert len(worker.calls) == 1
+    worker.behaviour = echo
+    movable_clock.advance(30)
+    await run_jobs(mesh.mesh)
+    assert await state_of(mesh) == "ok"
+
+
 async def test_a_job_waits_out_an_open_breaker(setup, movable_clock):
     mesh, worker = await setup(status(500))
     for _ in range(5):

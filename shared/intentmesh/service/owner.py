@@ -83,7 +83,8 @@ def _next_entry(delivery: Delivery, answer: Answer) -> Entry:
         return replace(entry, record=record, parcel=to_json(delivery.envelope.response_schema))
     if record.job and _must_wait(delivery, answer):
         rounds = record.job.rounds + 1
-        wait_s = max(min(2.0 ** min(rounds - 1, 10), LONGEST_WAIT_S), answer.retry_after_s or 0)
+        # Not `retry_after_s`: a peer may be back sooner, and its standing bars it until then.
+        wait_s = min(2.0 ** min(rounds - 1, 10), LONGEST_WAIT_S)
         job = record.job.model_copy(update={"rounds": rounds, "due_at": now + wait_s})
         waiting = answer.model_copy(update={"status": "accepted", "error": None})
         return replace(entry, record=record.after("wait", answer=waiting, job=job, **known))
