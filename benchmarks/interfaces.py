@@ -12,7 +12,7 @@ from pathlib import Path
 from random import Random
 
 import uvloop
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from benchmarks import harness
 from benchmarks.harness import CALLER, MEASURED, OTHERS, TOKEN, Connection, percentile, trusted
@@ -120,6 +120,36 @@ async def protocols(folder, peer):
     print(f"`intentmesh --help`: {percentile(times, 0.5):.0f} ms\n")
 
 
+async def shapes(folder, peer):
+    """Payloads of many small values, which cost more to parse than one long string."""
+    rng = Random(0)
+    makers = {
+        "Rows of objects": (
+            73,
+            lambda n: (
+                {"id": n, "name": f"item {n}", "tags": ["a", "b"]}
+                | {"price": rng.randrange(9999) / 100, "ok": True}
+            ),
+        ),
+        "Embeddings": (7400, lambda _: [rng.random() for _ in range(384)]),
+    }
+    rows = []
+    async with mesh_on(folder, [trusted("echo", f"http://127.0.0.1:{peer}/")]) as server:
+        for name, (each, make) in makers.items():
+            for way, port, path in (("direct", peer, "/"), ("native", server.port, "/v1/delegate")):
+                connection, row = Connection(port), [f"{name}, {way}"]
+                for size in (400_000, 4_000_000):
+                    payload = to_json([make(number) for number in range(size // each)])
+                    form = b'{"intent":"echo","idempotency_key":"%b","payload":%b}'
+                    bodies = iter([form % (new_key().encode(), payload) for _ in range(9)])
+                    times = await harness.timed(
+                        lambda c=connection, p=path, b=bodies: ok(c, p, next(b)), 9
+                    )
+                    row.append(f"{percentile(times, 0.5):.0f}")
+                rows.append(row)
+    harness.table(["p50, ms", "400 KB", "4 MB"], rows)
+
+
 async def run(command):
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
@@ -222,7 +252,7 @@ async def slow_peers(folder, peer):
     harness.table(["Meanwhile, ms", "p50", "p99", "Worst"], rows)
 
 
-PARTS = {part.__name__: part for part in (protocols, catalogues, stores, slow_peers)}
+PARTS = {part.__name__: part for part in (protocols, shapes, catalogues, stores, slow_peers)}
 
 
 async def main(parts):
