@@ -88,15 +88,18 @@ def with_long_decimals(value: Any, raw: bytes) -> Any:
     """`value`, as pydantic read it from `raw`; or `raw` read again, if that lost digits."""
     if _LONG_RUN not in raw.translate(_AS_ZEROS):
         return value
+    few_values = raw.count(b",") < len(raw) // 500
+    return json.loads(raw, parse_float=_number) if few_values or _lost_digits(value, raw) else value
+
+
+def _lost_digits(value: Any, raw: bytes) -> bool:
     # Most long numbers are doubles written in full. They come out of a rewrite as they went in,
     # which rules them out in bulk.
     pieces, rewritten = (text.translate(None, _SPACE).split(b",") for text in (raw, to_json(value)))
     changed = b",".join(compress(pieces, map(ne, pieces, chain(rewritten, repeat(None)))))
-    if _LONG_RUN in changed.translate(_AS_ZEROS) and any(
+    return _LONG_RUN in changed.translate(_AS_ZEROS) and any(
         _is_long(found[0].decode()) for found in _LONG_NUMBER.finditer(changed)
-    ):
-        return json.loads(raw, parse_float=_number)
-    return value
+    )
 
 
 def _number(text: str) -> float:
