@@ -34,6 +34,7 @@ async def test_an_item_stays_under_1_kb_with_any_deadlines_and_crashes(fleet, li
     rng, largest = Random(0), 0
     for _ in range(600):
         pick = await fleet.pick(offer("a", limit=limit), left=2 ** rng.uniform(-3, 19))
+        fleet.clock.advance(0.021)
         if rng.random() < 0.5:
             await fleet.finish(pick, seconds=2 ** rng.uniform(-8, 10))
         await fleet.background.flush()
@@ -106,8 +107,7 @@ async def test_no_success_goes_unwritten_after_anything_else(fleet, outcome):
     assert (await fleet.status("a")).circuit == "closed"
 
 
-async def test_a_call_to_a_brief_peer_is_load_here_at_once_and_elsewhere_after_20_ms(fleet):
-    await fleet.call(A, seconds=0.001, times=3)
+async def test_a_call_is_load_here_at_once_and_elsewhere_after_20_ms(fleet):
     pick = await fleet.pick(A)
     assert (await fleet.status("a", fleet.book)).in_flight == 1
     assert (await fleet.status("a")).in_flight == 0

@@ -55,12 +55,9 @@ class Flights:
         if contender.max_concurrency is not None:
             return await self._take_slot(choice, contender.max_concurrency)
         seat = Seat(contender.peer, self._rng.randrange(self._store.shards))
-        if choice.pace.brief:
-            self._waiting[seat.peer] += 1
-            count_in = partial(self._count_in, seat, choice, now)
-            seat.stop_waiting = self._clock.later(BRIEF_S, count_in)
-        else:
-            self._count_in(seat, choice, now)
+        # The write then overlaps the peer's work, and a brief call needs none.
+        self._waiting[seat.peer] += 1
+        seat.stop_waiting = self._clock.later(BRIEF_S, partial(self._count_in, seat, choice, now))
         return seat
 
     async def land(

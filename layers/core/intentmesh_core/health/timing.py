@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from intentmesh_core.health.record import BRIEF_S
 from intentmesh_core.health.view import Option
 
 LEAST_S = 1.0  # for an attempt, and for the one after it, where the deadline has room
@@ -21,10 +20,6 @@ class Pace(NamedTuple):
     @property
     def fair_s(self) -> float:
         return max(FAIR_FLOOR_S, 3 * self.mean_s, 1.5 * self.slowest_s)
-
-    @property
-    def brief(self) -> bool:
-        return 0 < self.mean_s < BRIEF_S
 
     def expected_s(self, timeout_s: float) -> float:
         return self.mean_s or timeout_s / 2
