@@ -61,10 +61,10 @@ class Telemetry:
     def log(self, event: str, *, level: str = "info", **fields: object) -> None:
         pass
 
-    def fault(self, error: Exception, **fields: object) -> None:
+    def fault(self, error: Exception) -> None:
         """An exception's text may quote a payload or a token, so only its place is logged."""
         where = "".join(traceback.format_tb(error.__traceback__))
-        self.log("fault", level="error", kind=type(error).__name__, where=where, **fields)
+        self.log("fault", level="error", kind=type(error).__name__, where=where)
 
     def count(self, metric: str, value: float = 1, **labels: str) -> None:
         pass

@@ -1,7 +1,6 @@
 """Callers' corrections. Each is only a proposal until an operator accepts it as an example."""
 
 import hashlib
-import secrets
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
@@ -11,7 +10,7 @@ from pydantic_core import to_json
 
 from intentmesh.service import audit
 from intentmesh.service.mesh import Mesh
-from intentmesh.storage.ports import ITEM_BYTES, Item, Key, StoreUnavailable
+from intentmesh.storage.ports import ITEM_BYTES, Item, Key, StoreUnavailable, new_token
 from intentmesh_core.catalogue import Catalogue
 from intentmesh_core.errors import invalid, not_found, too_large
 from intentmesh_core.matching.corpus import distinct
@@ -51,7 +50,7 @@ async def _edit(mesh: Mesh, caller: str, edit: Callable[[list[Proposal]], list[P
         proposals = edit(_live(mesh, held))[-PER_CALLER:]
         while len(data := to_json({"proposals": proposals})) > ITEM_BYTES:
             del proposals[0]
-        item = Item(key, data, secrets.token_hex(8), mesh.clock.now() + RETENTION_S)
+        item = Item(key, data, new_token(), mesh.clock.now() + RETENTION_S)
         applied, held = await table.put(item, if_version=held.version if held else None)
         if applied:
             return

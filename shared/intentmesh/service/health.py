@@ -3,7 +3,6 @@
 No method on a call's path raises `StoreUnavailable`. It goes on from this instance's last copy.
 """
 
-import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -14,7 +13,7 @@ from pydantic import BaseModel
 from intentmesh.runtime import Background, Clock, Telemetry
 from intentmesh.service.flights import Flights, Seat
 from intentmesh.service.health_store import HealthStore, Topic
-from intentmesh.storage.ports import StoreUnavailable, Table
+from intentmesh.storage.ports import StoreUnavailable, Table, new_token
 from intentmesh_core.breaker import NAMES, CircuitName
 from intentmesh_core.config import BreakerSettings, Router
 from intentmesh_core.health import quality
@@ -201,7 +200,7 @@ class HealthBook:
         """None if another call took the probe or the last slot first."""
         peer, role, holder = choice.option.contender.peer, choice.option.role, ""
         if role != "call":
-            holder, now = secrets.token_hex(6), self._clock.now()
+            holder, now = new_token(6), self._clock.now()
             wait_s = choice.hold_s(breaker)
             if not await self._try(peer, lambda held: held.tested(role, holder, now, wait_s)):
                 return None

@@ -6,7 +6,6 @@ pool. The copy is good for a second, and takes in every item that a write of its
 """
 
 import asyncio
-import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -15,7 +14,7 @@ from weakref import WeakValueDictionary
 from pydantic_core import from_json, to_json
 
 from intentmesh.runtime import Background, Clock, Telemetry
-from intentmesh.storage.ports import NOTES_KEPT, Item, Key, StoreUnavailable, Table
+from intentmesh.storage.ports import NOTES_KEPT, Item, Key, StoreUnavailable, Table, new_token
 from intentmesh_core.breaker import Circuit
 from intentmesh_core.health import load
 from intentmesh_core.health.quality import Evidence, Opinion, Opinions, weigh
@@ -176,7 +175,7 @@ class HealthStore:
                 before = parse(item)
                 if (after := rule(before)) is None:
                     return None
-                version = f"{_revision(item) + 1}-{secrets.token_hex(6)}"
+                version = f"{_revision(item) + 1}-{new_token(6)}"
                 new = Item(key, to_json(after), version, self._clock.now() + KEPT_S)
                 applied, item = await self._table.put(
                     new, if_version=item.version if item else None, sync=False

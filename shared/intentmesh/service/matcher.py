@@ -10,14 +10,13 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from importlib import import_module
-from secrets import token_hex
 from typing import TYPE_CHECKING, NamedTuple
 
 from intentmesh.encoders.base import EncoderFailure
 from intentmesh.encoders.model import PAUSE_S, Model, missing_part
 from intentmesh.net.client import HttpClient
 from intentmesh.runtime import Clock, Secrets, Telemetry
-from intentmesh.storage.ports import Blobs, StoreUnavailable
+from intentmesh.storage.ports import Blobs, StoreUnavailable, new_token
 from intentmesh_core.answer import Matched
 from intentmesh_core.catalogue import Catalogue
 from intentmesh_core.matching import settings
@@ -107,7 +106,7 @@ class Matcher:
                 tag = before.model if before.texts == texts else _NO_MODEL
         if (before.texts, before.model) == (texts, tag):
             return str(before)
-        name, data = _Name(texts, tag, token_hex(6)), b""
+        name, data = _Name(texts, tag, new_token(6)), b""
         if skills:
             self._held = None  # a large index is most of a process's memory
             index = await asyncio.to_thread(_build, skills, embedded)

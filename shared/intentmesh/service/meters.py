@@ -5,7 +5,6 @@ amount gives what it has left to a pool, which is tried last, so the whole ceili
 A fault between those two writes loses less than one amount, and never lets more through.
 """
 
-import secrets
 from collections import deque
 from random import Random
 from typing import NamedTuple
@@ -72,7 +71,7 @@ class Meters:
     async def _try(
         self, pk: str, amount: int, ceiling: int | None, expires_at: float, money: bool
     ) -> tuple[Hold | None, int]:
-        hold = Hold(pk, f"h{secrets.token_hex(6)}" if money else None, expires_at)
+        hold = Hold(pk, f"h{new_token(6)}" if money else None, expires_at)
         try:
             applied, item = await self._table.add(
                 Key(pk),

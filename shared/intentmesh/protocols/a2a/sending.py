@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_json
@@ -74,7 +75,6 @@ class Sending:
         self._mesh, self._catalogue, self._caller = mesh, catalogue, caller
         self._sent, self._door = sent, door
         self._tasks = Tasks(mesh, caller.id)
-        self._asked: str | None = None  # the envelope's fingerprint, which is slow for a large one
         # Parts with no text say nothing to match. Then the conversation gives the intent.
         self._wordless = not (sent.fields.get("intent") or sent.fields["text"].strip())
         self._envelope = parse(sent.fields | {"intent": "-"} if self._wordless else sent.fields)
@@ -84,11 +84,15 @@ class Sending:
                 "Move it into a part."
             )
 
+    @cached_property
+    def _asked(self) -> str:
+        """The envelope's fingerprint, which is slow for a large one."""
+        return self._envelope.fingerprint()
+
     def _key(self, within: str | None) -> str:
         """The same for a retry of this message. A messageId alone is not: some are used again."""
         if key := self._envelope.idempotency_key:
             return _digest(self._caller.id, key)
-        self._asked = self._envelope.fingerprint()
         return _digest(self._caller.id, self._sent.message_id, within, rounded(self._asked))
 
     def _record_id(self, key: str) -> str:
