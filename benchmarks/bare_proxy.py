@@ -12,7 +12,7 @@ from pathlib import Path
 import aiohttp
 import uvloop
 
-from intentmesh.server import bound, listening, until_signalled
+from intentmesh.hosts.serve.server import bound, listening, until_signalled
 
 
 async def main(port, peer, folder):

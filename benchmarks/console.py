@@ -17,13 +17,13 @@ from pydantic_core import from_json
 
 from benchmarks import harness
 from benchmarks.harness import CALLER, MEASURED, Connection, percentile, trusted
-from intentmesh.runtime import Clock
-from intentmesh.secrets import HostSecrets
-from intentmesh.service.mesh import Mesh
-from intentmesh.service.rollup import roll_up
+from intentmesh.admin.rollup import roll_up
+from intentmesh.hosts.secrets import HostSecrets
+from intentmesh.mesh import Mesh
+from intentmesh.ports.runtime import Clock
 from intentmesh.storage.sqlite import open_sqlite
-from intentmesh_core.answer import Candidate, Decision
-from intentmesh_core.limits import DAY_S
+from intentmesh_core.model.answer import Candidate, Decision
+from intentmesh_core.model.limits import DAY_S
 from tests.history.records import ended, running, store
 
 TARGET_MS = 200

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import uvloop
 
+from intentmesh.admin.configfile import load_config
 from intentmesh.api.app import create_app
-from intentmesh.configfile import load_config
-from intentmesh.observability import ServerTelemetry
-from intentmesh.secrets import HostSecrets
-from intentmesh.server import bound, listening
-from intentmesh.service.jobs import work
-from intentmesh.service.mesh import Mesh
-from intentmesh.storage.ports import StoreUnavailable
+from intentmesh.delegation.jobs import work
+from intentmesh.hosts.secrets import HostSecrets
+from intentmesh.hosts.serve.server import bound, listening
+from intentmesh.hosts.serve.telemetry import ServerTelemetry
+from intentmesh.mesh import Mesh
+from intentmesh.ports.storage import StoreUnavailable
 from tests.support.aws import Resources, client
 
 

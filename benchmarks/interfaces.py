@@ -17,11 +17,11 @@ from pydantic_core import from_json, to_json
 from benchmarks import harness
 from benchmarks.harness import CALLER, MEASURED, OTHERS, TOKEN, Connection, percentile, trusted
 from intentmesh import AsyncClient, Client
-from intentmesh.runtime import Clock
-from intentmesh.service.rollup import SETTLED_S
-from intentmesh.storage.ports import Item, Key
+from intentmesh.admin.rollup import SETTLED_S
+from intentmesh.ports.runtime import Clock
+from intentmesh.ports.storage import Item, Key
 from intentmesh.storage.sqlite import open_sqlite
-from intentmesh_core.ledger import record_id
+from intentmesh_core.delivery.record import record_id
 
 PROTOCOLS = ("envelope", "http", "a2a", "mcp", "hercules")
 SIZES = {"1 KB": (1_000, 200), "400 KB": (400_000, 8), "4 MB": (4_000_000, 3)}

@@ -22,7 +22,7 @@ from benchmarks import harness
 from benchmarks.harness import trusted
 from benchmarks.interfaces import made_up_skills, new_key
 from benchmarks.lambda_instance import Instance
-from intentmesh.service.rollup import roll_up
+from intentmesh.admin.rollup import roll_up
 from tests.aws.emulator import ministack
 from tests.aws.functions import api_event, apply, health_event, sqs_event, stack_settings
 from tests.aws.records import copy_record

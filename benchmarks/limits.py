@@ -24,7 +24,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from benchmarks import harness
-from intentmesh_core import limits
+from intentmesh_core.model import limits
 
 MEMORY_CAP_BYTES = 2 * 1024**3  # of address space
 CPU_CAP_S = 300

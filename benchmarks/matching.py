@@ -26,9 +26,9 @@ from statistics import mean, median
 
 from benchmarks import matching_sets as sets
 from benchmarks.harness import MEASURED, ROOT, percentile, table
+from intentmesh.admin.evaluation import MemoryBlobs
 from intentmesh.encoders.files import locate
-from intentmesh.service.evaluation import MemoryBlobs
-from intentmesh_core.matching.settings import DEFAULT_FILE, DEFAULT_MODEL
+from intentmesh_core.catalogue.matching_settings import DEFAULT_FILE, DEFAULT_MODEL
 
 PARTS = ("accuracy", "small", "speed", "scale")
 # Skills, and examples for each.

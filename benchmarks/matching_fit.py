@@ -1,4 +1,4 @@
-"""Fits the weights in intentmesh_core/matching/confidence.py, and prints them.
+"""Fits the weights in intentmesh_core/matching/learned/confidence.py, and prints them.
 
     python -m benchmarks.matching_fit DATA [--foreign DATA]
 
@@ -16,11 +16,11 @@ import numpy as np
 
 from benchmarks import matching_sets as sets
 from intentmesh.encoders.onnx import OnnxEncoder
+from intentmesh_core.catalogue.matching_settings import Encoder
 from intentmesh_core.matching.corpus import entries
-from intentmesh_core.matching.index import Index, Rows
-from intentmesh_core.matching.learned import Learned
-from intentmesh_core.matching.meaning import SURVEY, Space
-from intentmesh_core.matching.settings import Encoder
+from intentmesh_core.matching.learned.embeddings import SURVEY, Space
+from intentmesh_core.matching.learned.index import Index, Rows
+from intentmesh_core.matching.learned.matcher import Learned
 
 SKILLS = (1, 2, 5, 15, 50)
 EXAMPLES = ((0,), (1,), (2,), (10,), (0, 1, 2, 5, 10))

@@ -8,12 +8,12 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+from intentmesh.admin.evaluation import MemoryBlobs
+from intentmesh.components.registry.matcher import Matcher
+from intentmesh.hosts.secrets import HostSecrets
 from intentmesh.net.client import HttpClient
-from intentmesh.runtime import Telemetry
-from intentmesh.secrets import HostSecrets
-from intentmesh.service.evaluation import MemoryBlobs
-from intentmesh.service.matcher import Matcher
-from intentmesh_core.catalogue import Catalogue
+from intentmesh.ports.runtime import Telemetry
+from intentmesh_core.catalogue.catalogue import Catalogue
 
 
 class Task(NamedTuple):

@@ -3,7 +3,7 @@
     python selection_sim.py --policy benchmarks.selection:policy --rate 40 --seeds 12
 
 Every decision is made by `intentmesh_core`. This file only maps the simulator's table onto the
-items that `intentmesh.service.health` keeps. Run as a script, it measures the CPU time of a draw.
+items that `HealthBook` keeps. Run as a script, it measures the CPU time of a draw.
 """
 
 import asyncio
@@ -13,18 +13,18 @@ from decimal import Decimal
 from pathlib import Path
 from random import Random
 
-from intentmesh.runtime import Background, Clock, Telemetry
-from intentmesh.service.health import HealthBook
+from intentmesh.components.health.health import HealthBook
+from intentmesh.ports.runtime import Background, Clock, Telemetry
 from intentmesh.storage.sqlite import open_sqlite
-from intentmesh_core.config import Router
-from intentmesh_core.health import load
-from intentmesh_core.health.quality import Evidence
-from intentmesh_core.health.record import Record
-from intentmesh_core.health.standing import Standing
-from intentmesh_core.health.verdict import judge
-from intentmesh_core.health.view import PeerView
-from intentmesh_core.scoring import Contender
-from intentmesh_core.selection import Entry, Plan
+from intentmesh_core.balancing import load
+from intentmesh_core.balancing.peer_state import Standing
+from intentmesh_core.balancing.quality import Evidence
+from intentmesh_core.balancing.samples import Record
+from intentmesh_core.balancing.scoring import Contender
+from intentmesh_core.balancing.selection import Entry, Plan
+from intentmesh_core.balancing.verdict import judge
+from intentmesh_core.balancing.view import PeerView
+from intentmesh_core.catalogue.config import Router
 
 ROUTER = Router()
 EPOCH = 1_800_000_000  # the simulator's clock starts at 0

@@ -23,7 +23,7 @@ from benchmarks.drill import SKILLS, Peers
 
 SERVE_WITH_FAST_DAYS = """
 import sys, time
-from intentmesh.runtime import Clock
+from intentmesh.ports.runtime import Clock
 from intentmesh.cli import main
 began = float(sys.argv.pop(1))
 Clock.now = lambda self: time.time() + 86_460 * ((time.time() - began) // 60)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from intentmesh.admin.upkeep import upkeep
 from intentmesh.api.app import endpoints_of
-from intentmesh.aws.gateway import Gateway
-from intentmesh.aws.health_events import take_event
-from intentmesh.aws.host import Event, Host
-from intentmesh.service.upkeep import upkeep
+from intentmesh.hosts.aws.gateway import Gateway
+from intentmesh.hosts.aws.health_events import take_event
+from intentmesh.hosts.aws.host import Event, Host
 
 host = Host("health")
-gateway = Gateway(host, endpoints_of(["health", "hercules"]))
+gateway = Gateway(host, endpoints_of(["native.health", "hercules.endpoints"]))
 
 
 def handler(event: Event, context: Any) -> Event | None:

@@ -1,8 +1,8 @@
 """Dry runs: which peer would get a request, and why. Its role cannot invoke a peer."""
 
 from intentmesh.api.app import endpoints_of
-from intentmesh.aws.gateway import Gateway
-from intentmesh.aws.host import Host
+from intentmesh.hosts.aws.gateway import Gateway
+from intentmesh.hosts.aws.host import Host
 
 host = Host("route")
-handler = Gateway(host, endpoints_of(["delegations", "hercules"]))
+handler = Gateway(host, endpoints_of(["native.delegations", "hercules.endpoints"]))

@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 import intentmesh.net.pool  # noqa: F401  # loaded now, while Lambda gives more CPU
-from intentmesh.aws.host import Event, Host
-from intentmesh.aws.worker import take_message
+from intentmesh.hosts.aws.host import Event, Host
+from intentmesh.hosts.aws.worker import take_message
 
 host = Host("worker")
 

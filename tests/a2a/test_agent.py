@@ -11,9 +11,9 @@ from google.protobuf.json_format import MessageToDict
 from hypothesis import given
 from hypothesis import strategies as st
 
+from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.protocols.a2a.content import put_together, take_apart
 from intentmesh.protocols.a2a.parts import read_message, write_message
-from intentmesh.storage.ports import StoreUnavailable
 from tests.a2a.scripted import a2a_peer, call, calls, params, result, send, state, task, words
 from tests.support.a2a import delegate_over_a2a, rpc, sdk_client, sdk_send
 from tests.support.meshes import as_caller, caller, peer, run_jobs, token_of

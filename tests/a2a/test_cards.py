@@ -8,8 +8,8 @@ import pytest
 from aiohttp import web
 
 from intentmesh.protocols.a2a.peer_card import read_card
-from intentmesh_core.catalogue import Catalogue, Peer
-from intentmesh_core.errors import MeshError
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.model.errors import MeshError
 from tests.a2a.scripted import calls, card, task
 
 REAL_CARDS = Path(__file__).parents[3] / "shared/data/agent-cards"

@@ -10,8 +10,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from intentmesh.aws.stack import outputs
-from intentmesh.aws.stack_name import from_samconfig
+from intentmesh.hosts.aws.stack import outputs
+from intentmesh.hosts.aws.stack_name import from_samconfig
 from tests.support.aws import REGION, ROOT, client, pointed_at
 
 TOOLS = ROOT / ".tools"

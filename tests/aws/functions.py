@@ -13,8 +13,8 @@ from types import SimpleNamespace
 import httpx
 
 from intentmesh.aws import parameters
-from intentmesh.aws.settings import Settings
-from intentmesh_core.catalogue import MeshFile
+from intentmesh.hosts.aws.settings import Settings
+from intentmesh_core.catalogue.catalogue import MeshFile
 from tests.aws.policies import permits, use_of
 from tests.aws.samples import sample
 from tests.support.aws import ROOT, client, template

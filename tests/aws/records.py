@@ -3,11 +3,11 @@
 import time
 from dataclasses import replace
 
-from intentmesh.service.ledger import time_partition, time_position
-from intentmesh.service.rollup import SETTLED_S
+from intentmesh.admin.rollup import SETTLED_S
+from intentmesh.components.ledger.ledger import time_partition, time_position
+from intentmesh.ports.storage import Key
 from intentmesh.storage.dynamodb_items import encode
-from intentmesh.storage.ports import Key
-from intentmesh_core.ledger import record_id
+from intentmesh_core.delivery.record import record_id
 from tests.support.aws import client
 
 BATCH_ITEMS = 25

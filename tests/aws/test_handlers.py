@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from intentmesh.aws.host import InvocationFailed
-from intentmesh.service.matcher import Matcher
-from intentmesh_core.health.record import BRIEF_S
+from intentmesh.components.registry.matcher import Matcher
+from intentmesh.hosts.aws.host import InvocationFailed
+from intentmesh_core.balancing.samples import BRIEF_S
 from tests.aws.functions import api_event, health_event, sqs_event
 from tests.aws.samples import SAMPLES, TRANSLATE, sample, sample_config
 from tests.support.aws import ROOT, aws_error, client
@@ -263,7 +263,7 @@ async def test_a_running_job_hides_its_message_for_one_lease_at_a_time(
     async def answer_late(seen):
         return {"status": "ok", "result": list(await eventually(hidden_twice))}
 
-    monkeypatch.setattr("intentmesh.aws.worker.LEASE_S", 1)
+    monkeypatch.setattr("intentmesh.hosts.aws.worker.LEASE_S", 1)
     translator.behaviour = answer_late
     await functions.delegate(request_id="job", respond_async=True)
     await functions.run_jobs()

@@ -25,7 +25,7 @@ def queries(moto):
 
 
 async def test_usage_counts_each_record_once_and_reads_few_twice(filled, moto, monkeypatch):
-    monkeypatch.setattr("intentmesh.service.rollup.PAGE", 20)
+    monkeypatch.setattr("intentmesh.admin.rollup.PAGE", 20)
     await filled.invoke("health", sample("schedule"))
     assert len(queries(moto)) * 20 < 2 * RECORDS
     assert (await filled.http("GET", "/v1/usage", "ops")).json()["calls"] == RECORDS + 1

@@ -1,11 +1,11 @@
 import pytest
 from werkzeug.wrappers import Response
 
-from intentmesh.aws.stack import open_stack
-from intentmesh.aws.stack_name import from_samconfig
-from intentmesh.cli.apply import on_a_stack
-from intentmesh.configfile import load_config
-from intentmesh_core.errors import MeshError
+from intentmesh.admin.configfile import load_config
+from intentmesh.cli.commands.apply import on_a_stack
+from intentmesh.hosts.aws.stack import open_stack
+from intentmesh.hosts.aws.stack_name import from_samconfig
+from intentmesh_core.model.errors import MeshError
 from tests.support.aws import ROOT, pointed_at
 
 

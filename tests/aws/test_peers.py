@@ -11,9 +11,9 @@ import threading
 import pytest
 from werkzeug.wrappers import Response
 
-from intentmesh.protocols.sigv4 import sign
-from intentmesh.runtime import SecretMissing
-from intentmesh_core.config import PeerAuth
+from intentmesh.aws.sigv4 import sign
+from intentmesh.ports.runtime import SecretMissing
+from intentmesh_core.catalogue.config import PeerAuth
 from tests.aws.policies import PEER_FUNCTION
 from tests.aws.samples import sample_config
 from tests.support.aws import aws_error, pointed_at

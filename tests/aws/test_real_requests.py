@@ -3,8 +3,8 @@ from statistics import mean
 
 import pytest
 
-from intentmesh.service.route import route
-from intentmesh_core.envelope import Envelope
+from intentmesh.delegation.route import route
+from intentmesh_core.model.envelope import Envelope
 from tests.support.aws import ROOT
 from tests.support.meshes import caller, peer
 

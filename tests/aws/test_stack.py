@@ -11,8 +11,8 @@ import httpx
 import pytest
 
 from intentmesh.aws import clients
-from intentmesh.protocols.sigv4 import sign
-from intentmesh_core.config import PeerAuth
+from intentmesh.aws.sigv4 import sign
+from intentmesh_core.catalogue.config import PeerAuth
 from tests.aws.emulator import BUILD, TOOLS, Stack, ministack
 from tests.aws.samples import sample_config
 from tests.support.aws import client
@@ -81,7 +81,11 @@ for package in (intentmesh, intentmesh_core):
 """
     command = [TOOLS / "python/bin/python", "-I", "-S", "-c", code, LAYER / "python"]
     left_out = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
-    only_in_serve = {"intentmesh.server", "intentmesh.observability", "intentmesh.net.inbound"}
+    only_in_serve = {
+        "intentmesh.hosts.serve.server",
+        "intentmesh.hosts.serve.telemetry",
+        "intentmesh.hosts.serve.inbound",
+    }
     assert set(left_out) - only_in_serve == {"intentmesh.encoders.onnx"}  # the optional layer's
 
 

@@ -5,7 +5,7 @@ import re
 import time
 
 from intentmesh.api.app import endpoints_of
-from intentmesh.aws.settings import Settings
+from intentmesh.hosts.aws.settings import Settings
 from intentmesh.protocols.hercules.token import mint
 from intentmesh.storage.dynamodb_items import INDEXES, PROJECTED
 from tests.aws.functions import FUNCTIONS, api_event, environment_of, gateway_target, sqs_event
@@ -98,7 +98,7 @@ async def leave_running(functions, translator):
 async def test_each_role_allows_what_its_handler_does_and_no_more(
     fresh, translator, start_peer, monkeypatch
 ):
-    monkeypatch.setattr("intentmesh.service.rollup.ITEM_BYTES", 0)  # as with very many callers
+    monkeypatch.setattr("intentmesh.admin.rollup.ITEM_BYTES", 0)  # as with very many callers
     callback, card = await start_peer(status(500)), await start_peer(status(500))
     config = sample_config(translator, translator)
     config["peers"][0]["auth"] = {"type": "forward"}

@@ -11,8 +11,8 @@ import jsonschema_rs
 import pytest
 import yaml
 
+from intentmesh.admin.configfile import parse_config
 from intentmesh.cli import COMMANDS
-from intentmesh.configfile import parse_config
 from tests.support.meshes import caller, peer
 
 ROOT = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ from playwright.async_api import expect
 from starlette.routing import Mount, Router
 
 from intentmesh.api.app import create_app
-from intentmesh.server import listening
+from intentmesh.hosts.serve.server import listening
 from tests.history.records import ended, running, store
 from tests.support.meshes import as_caller, caller, peer, token_of
 from tests.support.peers import RESET, status

@@ -10,18 +10,18 @@ from collections import Counter, defaultdict
 from decimal import Decimal
 from random import Random
 
-from intentmesh.protocols.base import Reply
-from intentmesh.runtime import Clock
-from intentmesh.service.delegate import Door, delegate
-from intentmesh.service.jobs import work
-from intentmesh.service.mesh import Mesh
-from intentmesh.storage.ports import StoreUnavailable
+from intentmesh.delegation.delegate import RequestContext, delegate
+from intentmesh.delegation.jobs import work
+from intentmesh.mesh import Mesh
+from intentmesh.ports.runtime import Clock
+from intentmesh.ports.storage import StoreUnavailable
+from intentmesh.ports.transport import Reply
 from intentmesh.storage.sqlite import open_sqlite
-from intentmesh_core.catalogue import MeshFile
-from intentmesh_core.envelope import Envelope
-from intentmesh_core.ledger import record_id
-from intentmesh_core.outcomes import MEANING
-from intentmesh_core.values import to_nanos
+from intentmesh_core.catalogue.catalogue import MeshFile
+from intentmesh_core.delivery.record import record_id
+from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.outcomes import OUTCOME_TRAITS
+from intentmesh_core.model.values import to_nanos
 from tests.support.meshes import RecordedTelemetry, caller
 
 COST, BUDGET = Decimal("0.03"), Decimal("0.50")
@@ -104,7 +104,7 @@ class Instance:
 
     async def send(self, call):
         world, outcome = self.world, self.world.rng.choice(ENDINGS)
-        if MEANING[outcome].started and not self.dead:
+        if OUTCOME_TRAITS[outcome].started and not self.dead:
             world.runs[tuple(call.envelope.payload)] += 1
         serial = world.runs.total()
 
@@ -174,7 +174,7 @@ class World:
 
         async def ask():
             [planner] = (await instance.mesh.registry.current()).catalogue.callers
-            answer = await delegate(instance.mesh, planner, envelope, Door())
+            answer = await delegate(instance.mesh, planner, envelope, RequestContext())
             self.seen[answer.status] += 1
             unsaved = {"event": "outcome_unsaved", "level": "warning"}
             if answer.status == "accepted":

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from intentmesh.service.meters import Meters
+from intentmesh.components.budgets.meters import Meters
 from intentmesh.storage.sqlite import open_sqlite
 from tests.support.meshes import caller, peer
 from tests.support.peers import RESET, echo, status

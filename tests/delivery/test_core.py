@@ -8,13 +8,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from intentmesh.service.identity import by_iam
-from intentmesh_core.answer import Answer
-from intentmesh_core.catalogue import Catalogue
-from intentmesh_core.envelope import Envelope, parse_envelope
-from intentmesh_core.errors import MeshError
-from intentmesh_core.jsontext import read_json
-from intentmesh_core.ledger import TRANSITIONS, Event, IllegalMove, Record, State, rule_on_repeat
+from intentmesh.api.identity import by_iam
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.delivery.record import (
+    TRANSITIONS,
+    Event,
+    IllegalMove,
+    Record,
+    State,
+    rule_on_repeat,
+)
+from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.envelope import Envelope, parse_envelope
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.jsontext import read_json
 from tests.support.values import JSON
 
 

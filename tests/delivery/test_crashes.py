@@ -6,14 +6,14 @@ from contextlib import closing, suppress
 
 import pytest
 
-from intentmesh.runtime import Clock
-from intentmesh.service.delegate import Door, delegate
-from intentmesh.service.identity import LOCAL
+from intentmesh.api.identity import LOCAL
+from intentmesh.delegation.delegate import RequestContext, delegate
+from intentmesh.ports.runtime import Clock
+from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.storage import sqlite_file
-from intentmesh.storage.ports import StoreUnavailable
 from intentmesh.storage.sqlite import open_sqlite
-from intentmesh_core.envelope import Envelope
-from intentmesh_core.ledger import record_id
+from intentmesh_core.delivery.record import record_id
+from intentmesh_core.model.envelope import Envelope
 from tests.support.meshes import caller, eventually, peer
 from tests.support.peers import HANG, echo
 
@@ -36,7 +36,7 @@ def sent(start_mesh, start_peer, open_store):
         worker = await start_peer(behaviour)
         peers = [peer("w", worker, idempotent=idempotent)]
         old = await start_mesh(store=open_store(), peers=peers)
-        task = asyncio.create_task(delegate(old.mesh, LOCAL, Envelope(**CALL), Door()))
+        task = asyncio.create_task(delegate(old.mesh, LOCAL, Envelope(**CALL), RequestContext()))
         await worker.arrived.wait()
         worker.behaviour = {"status": "ok", "result": "new"}
         return task, await start_mesh(store=open_store()), worker
@@ -117,7 +117,7 @@ class Flaky:
 
 @pytest.fixture
 async def flaky(start_mesh, start_peer, open_store, monkeypatch):
-    monkeypatch.setattr("intentmesh.service.ledger.UNSAVED_KEPT", 32)
+    monkeypatch.setattr("intentmesh.components.ledger.ledger.UNSAVED_KEPT", 32)
     store, worker = open_store(), await start_peer()
     table = Flaky(store.table)
     mesh = await start_mesh(
@@ -154,7 +154,9 @@ async def test_a_store_lost_after_sending_still_gives_the_result_and_later_repla
     [free, _] = (await mesh.mesh.registry.current()).catalogue.callers
     for n in range(100):  # a long outage, with and without keys
         key = str(n) if n % 2 else None
-        await delegate(mesh.mesh, free, Envelope(intent="absent", idempotency_key=key), Door())
+        await delegate(
+            mesh.mesh, free, Envelope(intent="absent", idempotency_key=key), RequestContext()
+        )
     await mesh.mesh.background.flush()
     table.down = False
     again = (await mesh.delegate("paying", payload=1, **CALL)).json()

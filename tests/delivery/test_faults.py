@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from intentmesh.service.ledger import Ledger
+from intentmesh.components.ledger.ledger import Ledger
 from tests.delivery.simulation import World
 
 SEEDS = int(os.environ.get("FAULT_SEEDS", "40"))

@@ -6,9 +6,9 @@ import hashlib
 import jwt
 import pytest
 
-from intentmesh.service.jobs import work
-from intentmesh.storage.ports import StoreUnavailable
-from intentmesh_core.ledger import record_id
+from intentmesh.delegation.jobs import work
+from intentmesh.ports.storage import StoreUnavailable
+from intentmesh_core.delivery.record import record_id
 from tests.support.meshes import as_caller, caller, peer, run_jobs
 from tests.support.peers import HANG, RESET, echo, status
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from aiohttp import web
 
-from intentmesh_core import limits
+from intentmesh_core.model import limits
 from tests.support.meshes import as_caller, caller, peer
 from tests.support.peers import DRIP, HANG, RESET, echo, status
 

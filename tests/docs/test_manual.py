@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from intentmesh_core.envelope import Envelope
+from intentmesh_core.model.envelope import Envelope
 from tests.docs.reader import PAGES, ROOT
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,12 +8,12 @@ from decimal import Decimal
 from itertools import count
 from random import Random
 
-from intentmesh.runtime import Background, Clock
-from intentmesh.service.health import HealthBook
-from intentmesh.storage.ports import StoreUnavailable
-from intentmesh_core.config import Router
-from intentmesh_core.health.reports import HealthReport
-from intentmesh_core.scoring import Contender
+from intentmesh.components.health.health import HealthBook
+from intentmesh.ports.runtime import Background, Clock
+from intentmesh.ports.storage import StoreUnavailable
+from intentmesh_core.balancing.reports import HealthReport
+from intentmesh_core.balancing.scoring import Contender
+from intentmesh_core.catalogue.config import Router
 from tests.support.meshes import RecordedTelemetry
 
 

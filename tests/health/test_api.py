@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from intentmesh.service import audit
-from intentmesh.service.probes import probe_peers
+from intentmesh.admin.probes import probe_peers
+from intentmesh.components.registry import audit
 from tests.support.meshes import as_caller, caller, peer
 from tests.support.peers import HANG, echo, status
 

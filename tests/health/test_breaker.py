@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from intentmesh_core.breaker import TRANSITIONS, Circuit, Event, IllegalMove, Phase
+from intentmesh_core.balancing.breaker import TRANSITIONS, Circuit, Event, IllegalMove, Phase
 from tests.health.fleet import offer
 
 A, B = offer("a"), offer("b", trust=1)

@@ -1,7 +1,7 @@
 import pytest
 
-from intentmesh_core.config import ScoreWeights
-from intentmesh_core.scoring import Parts, latency_part, score
+from intentmesh_core.balancing.scoring import Parts, latency_part, score
+from intentmesh_core.catalogue.config import ScoreWeights
 from tests.health.fleet import offer
 
 A, B = offer("a"), offer("b")

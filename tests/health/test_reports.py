@@ -1,6 +1,6 @@
 import pytest
 
-from intentmesh_core.errors import MeshError
+from intentmesh_core.model.errors import MeshError
 from tests.health.fleet import offer
 
 A, B = offer("a"), offer("b")

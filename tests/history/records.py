@@ -1,8 +1,8 @@
 """Ledger records made directly, for more calls or other times than a test can wait for."""
 
-from intentmesh.service.ledger import Entry
-from intentmesh_core.answer import Answer, Attempt
-from intentmesh_core.ledger import Record, record_id
+from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh_core.delivery.record import Record, record_id
+from intentmesh_core.model.answer import Answer, Attempt
 
 
 def running(request_id, at, *, caller="planner", intent="work", **fields):
@@ -31,5 +31,5 @@ def ended(request_id, at, peer="a", cost_usd=0, *, latency_ms=10, failed=False, 
 
 async def store(mesh, *records):
     for record in records:
-        applied, _ = await mesh.ledger.save(Entry(record))
+        applied, _ = await mesh.ledger.save(StoredDelegation(record))
         assert applied

@@ -1,6 +1,6 @@
 """Every instance keeps a record for the configured time, whatever it has done so far."""
 
-from intentmesh_core.limits import DAY_S
+from intentmesh_core.model.limits import DAY_S
 from tests.support.meshes import peer
 
 

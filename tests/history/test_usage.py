@@ -2,10 +2,10 @@ import asyncio
 from decimal import Decimal
 from random import Random
 
-from intentmesh.service import rollup
-from intentmesh.service.rollup import SETTLED_S, roll_up
-from intentmesh.service.upkeep import upkeep
-from intentmesh.storage.ports import Key
+from intentmesh.admin import rollup
+from intentmesh.admin.rollup import SETTLED_S, roll_up
+from intentmesh.admin.upkeep import upkeep
+from intentmesh.ports.storage import Key
 from tests.history.records import ended, running, store
 from tests.support.meshes import as_caller, caller, peer, run_jobs
 from tests.support.peers import status

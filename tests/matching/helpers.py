@@ -5,9 +5,9 @@ import zlib
 
 import numpy as np
 
-from intentmesh.secrets import HostSecrets
-from intentmesh.service.matcher import Matcher
-from intentmesh_core.catalogue import Catalogue
+from intentmesh.components.registry.matcher import Matcher
+from intentmesh.hosts.secrets import HostSecrets
+from intentmesh_core.catalogue.catalogue import Catalogue
 from tests.support.meshes import RecordedTelemetry
 
 SKILLS = [

@@ -3,10 +3,10 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from intentmesh.admin.cases import Case, read_cases
 from intentmesh.cli import app
-from intentmesh.service.cases import Case, read_cases
-from intentmesh_core.catalogue import Catalogue
-from intentmesh_core.errors import MeshError
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.model.errors import MeshError
 from tests.matching.helpers import SKILLS, offering
 
 CATALOGUE = Catalogue.model_validate({"peers": [offering(SKILLS)]})

@@ -7,8 +7,8 @@ from random import Random
 import numpy as np
 import pytest
 
-from intentmesh_core.matching.features import PART_SHARES, features, filler_weight
-from intentmesh_core.matching.lexicon import Lexicon
+from intentmesh_core.matching.learned.features import PART_SHARES, features, filler_weight
+from intentmesh_core.matching.learned.lexicon import Lexicon
 from tests.matching.helpers import SKILLS
 
 # What the first release stored for SKILLS with the stand-in model. Never make it again.

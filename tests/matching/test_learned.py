@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from intentmesh.storage.ports import StoreUnavailable
-from intentmesh_core.catalogue import Catalogue
+from intentmesh.ports.storage import StoreUnavailable
+from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.matching.corpus import entries
-from intentmesh_core.matching.index import Index, Rows
-from intentmesh_core.matching.learned import Learned
+from intentmesh_core.matching.learned.index import Index, Rows
+from intentmesh_core.matching.learned.matcher import Learned
 from intentmesh_core.matching.overlap import confusable
 from tests.matching.helpers import SKILLS, offering
 from tests.matching.tiny import TINY
@@ -223,8 +223,8 @@ def test_skills_with_the_same_words_are_reported_as_confusable():
 def test_an_unchanged_catalogue_and_a_request_by_intent_do_not_import_numpy():
     code = """
 import asyncio, sys
-from intentmesh.service.mesh import Matcher
-from intentmesh_core.catalogue import Catalogue
+from intentmesh.mesh import Matcher
+from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.matching.corpus import entries, fingerprint
 from intentmesh_core.matching.lookup import resolve_intent
 peer = {"id": "p", "url": "http://127.0.0.1:9/", "skills": [{"id": "sum"}]}

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from intentmesh.service.cases import read_cases
-from intentmesh.service.evaluation import evaluate
+from intentmesh.admin.cases import read_cases
+from intentmesh.admin.evaluation import evaluate
 
 DATA = Path(__file__).parents[3] / "shared/data/routing"
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the routing data is not here")

@@ -1,11 +1,11 @@
 import pytest
 from pydantic import ValidationError
 
-from intentmesh_core.catalogue import Catalogue
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.catalogue.matching_settings import Matching
 from intentmesh_core.matching import vocabulary
 from intentmesh_core.matching.lookup import resolve_intent
-from intentmesh_core.matching.settings import Matching
-from intentmesh_core.matching.words import fold
+from intentmesh_core.text.words import fold
 from tests.matching.helpers import SKILLS, offering
 
 

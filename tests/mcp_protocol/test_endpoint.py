@@ -4,7 +4,7 @@ import pytest
 
 from intentmesh.protocols.mcp import wire
 from intentmesh.protocols.mcp.caller import REPEATED_BYTES, TOOLS
-from intentmesh_core.envelope import Envelope
+from intentmesh_core.model.envelope import Envelope
 from tests.support.mcp import delegate_by_mcp, mcp_client
 from tests.support.meshes import as_caller, caller, peer, run_jobs
 

@@ -1,9 +1,9 @@
 import pytest
 
+from intentmesh.hosts.secrets import HostSecrets
 from intentmesh.net.client import HttpClient
+from intentmesh.ports.runtime import Clock
 from intentmesh.protocols.peer_http import PeerHttp
-from intentmesh.runtime import Clock
-from intentmesh.secrets import HostSecrets
 from tests.net.wire import WireServer
 
 

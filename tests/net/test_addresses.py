@@ -7,8 +7,8 @@ import socket
 import pytest
 
 from intentmesh.net.client import HttpFailure
-from intentmesh_core.addresses import check_url, is_public, origin, within
-from intentmesh_core.errors import MeshError
+from intentmesh_core.model.addresses import check_url, is_public, origin, within
+from intentmesh_core.model.errors import MeshError
 
 PRIVATE = [
     *("127.0.0.1", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.1.1", "100.64.0.1", "224.0.0.1"),

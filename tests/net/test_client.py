@@ -9,7 +9,7 @@ import pytest
 
 from intentmesh.net import pool
 from intentmesh.net.client import HttpFailure
-from intentmesh_core import limits
+from intentmesh_core.model import limits
 from tests.net.wire import reply
 
 

@@ -5,10 +5,10 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from intentmesh.runtime import Clock
-from intentmesh.service import oidc
-from intentmesh_core.config import Oidc
-from intentmesh_core.errors import MeshError
+from intentmesh.components.auth import oidc
+from intentmesh.ports.runtime import Clock
+from intentmesh_core.catalogue.config import Oidc
+from intentmesh_core.model.errors import MeshError
 from tests.net.wire import reply
 from tests.support.meshes import peer
 

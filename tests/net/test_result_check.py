@@ -4,12 +4,12 @@ import json
 import psutil
 import pytest
 
-from intentmesh.service import result_check
-from intentmesh.service.result_check import ResultChecker
-from intentmesh_core import limits
-from intentmesh_core.envelope import ResponseSchema
-from intentmesh_core.errors import MeshError
-from intentmesh_core.shapes import Shape
+from intentmesh.components.schemas import result_check
+from intentmesh.components.schemas.result_check import ResultChecker
+from intentmesh_core.model import limits
+from intentmesh_core.model.envelope import ResponseSchema
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.shapes import Shape
 from tests.support.meshes import peer
 
 DRAFT_2020 = "https://json-schema.org/draft/2020-12/schema"

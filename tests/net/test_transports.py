@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from intentmesh.net.client import HttpFailure
 from intentmesh.protocols.native import EnvelopeTransport, HttpTransport, read_envelope_reply
-from intentmesh_core.outcomes import MEANING
+from intentmesh_core.model.outcomes import OUTCOME_TRAITS
 from tests.net.wire import WireServer, call_to, reply
 
 SECRET = "s3cret/+marker"
@@ -218,5 +218,5 @@ JSON = st.recursive(
 @given(st.sampled_from(["ok", "error", "rejected"]) | JSON, JSON, JSON)
 def test_any_envelope_reply_has_an_outcome(status, error, cost):
     answer = read_envelope_reply({"status": status, "error": error, "cost_usd": cost}, ())
-    assert answer.outcome in MEANING
+    assert answer.outcome in OUTCOME_TRAITS
     assert answer.message.isprintable()

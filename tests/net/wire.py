@@ -6,10 +6,10 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from intentmesh.protocols.base import Call
-from intentmesh_core.catalogue import Catalogue, Peer
-from intentmesh_core.config import Skill
-from intentmesh_core.envelope import parse_envelope
+from intentmesh.ports.transport import Call
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.catalogue.config import Skill
+from intentmesh_core.model.envelope import parse_envelope
 
 
 class Seen(NamedTuple):

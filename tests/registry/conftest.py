@@ -2,14 +2,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from intentmesh.components.registry.matcher import Matcher
+from intentmesh.components.registry.registry import Registry
+from intentmesh.hosts.secrets import HostSecrets
 from intentmesh.net.client import HttpClient
-from intentmesh.protocols.base import Discovery
-from intentmesh.secrets import HostSecrets
-from intentmesh.service.matcher import Matcher
-from intentmesh.service.registry import Registry
+from intentmesh.ports.transport import Discovery
 from intentmesh.storage.sqlite import open_sqlite
-from intentmesh_core.config import Skill
-from intentmesh_core.errors import MeshError
+from intentmesh_core.catalogue.config import Skill
+from intentmesh_core.model.errors import MeshError
 from tests.support.meshes import RecordedTelemetry
 
 

@@ -1,11 +1,11 @@
 import pytest
 
-from intentmesh_core.cards import own_skills
-from intentmesh_core.catalogue import Catalogue, Peer
-from intentmesh_core.clashes import notes_on, separate
-from intentmesh_core.config import Skill
-from intentmesh_core.errors import MeshError
-from intentmesh_core.registration import without_peer
+from intentmesh_core.catalogue.cards import own_skills
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.catalogue.clashes import notes_on, separate
+from intentmesh_core.catalogue.config import Skill
+from intentmesh_core.catalogue.registration import without_peer
+from intentmesh_core.model.errors import MeshError
 
 CURRENCY = "Convert money between currencies at today's exchange rate"
 DOCUMENTS = "Convert office documents and spreadsheets to PDF"

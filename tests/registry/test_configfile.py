@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from intentmesh.configfile import ConfigError, load_config, parse_config
+from intentmesh.admin.configfile import ConfigError, load_config, parse_config
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "mesh.yaml"
 CLEAN = """\

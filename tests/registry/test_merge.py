@@ -2,11 +2,11 @@ from decimal import Decimal
 
 import pytest
 
-from intentmesh_core.catalogue import Catalogue, MeshFile, Peer
-from intentmesh_core.changes import diff
-from intentmesh_core.config import Skill
-from intentmesh_core.merge import merge
-from intentmesh_core.registration import patched
+from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile, Peer
+from intentmesh_core.catalogue.changes import diff
+from intentmesh_core.catalogue.config import Skill
+from intentmesh_core.catalogue.merge import merge
+from intentmesh_core.catalogue.registration import patched
 
 URL = "http://127.0.0.1:1/"
 

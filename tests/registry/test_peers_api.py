@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from intentmesh_core.addresses import origin
+from intentmesh_core.model.addresses import origin
 from tests.support.meshes import as_caller, caller, peer
 
 HOME = "http://127.0.0.1:1"

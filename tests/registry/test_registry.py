@@ -3,14 +3,14 @@ from decimal import Decimal
 
 import pytest
 
-from intentmesh.service import audit
-from intentmesh.service.card_reader import REFRESH_S
-from intentmesh.service.versions import GRACE_S
-from intentmesh.storage.ports import StoreUnavailable
-from intentmesh_core.catalogue import MeshFile, Peer
-from intentmesh_core.clashes import notes_on
-from intentmesh_core.errors import MeshError
-from intentmesh_core.registration import patched
+from intentmesh.components.registry import audit
+from intentmesh.components.registry.card_reader import REFRESH_S
+from intentmesh.components.registry.versions import GRACE_S
+from intentmesh.ports.storage import StoreUnavailable
+from intentmesh_core.catalogue.catalogue import MeshFile, Peer
+from intentmesh_core.catalogue.clashes import notes_on
+from intentmesh_core.catalogue.registration import patched
+from intentmesh_core.model.errors import MeshError
 from tests.support.meshes import peer
 
 URL = "http://127.0.0.1:1/"

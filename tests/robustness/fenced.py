@@ -12,13 +12,13 @@ import pytest
 from intentmesh.api.app import create_app
 from intentmesh.encoders.base import EncoderFailure
 from intentmesh.encoders.model import Model
+from intentmesh.hosts.serve.server import listening
+from intentmesh.mesh import Mesh
 from intentmesh.net.client import HttpFailure
-from intentmesh.protocols.base import Reply
-from intentmesh.runtime import Clock, SecretMissing
-from intentmesh.server import listening
-from intentmesh.service.mesh import Mesh
+from intentmesh.ports.runtime import Clock, SecretMissing
+from intentmesh.ports.transport import Reply
 from intentmesh.storage.sqlite import open_sqlite
-from intentmesh_core.catalogue import MeshFile
+from intentmesh_core.catalogue.catalogue import MeshFile
 from tests.robustness import polyglot
 from tests.support.meshes import RecordedTelemetry, caller
 from tests.support.peers import ScriptedPeer

@@ -2,9 +2,9 @@
 
 import pytest
 
-from intentmesh.service.cases import Case, read_cases
-from intentmesh_core.catalogue import Catalogue
-from intentmesh_core.errors import MeshError
+from intentmesh.admin.cases import Case, read_cases
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.model.errors import MeshError
 from tests.support.meshes import peer
 
 CATALOGUE = Catalogue.model_validate({"peers": [peer("a", "http://a.example/", skill="1.1")]})

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, PlainSerializer, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from intentmesh.components.schemas.result_check import ResultChecker
 from intentmesh.protocols.hercules.wire import HerculesEnvelope
 from intentmesh.sdk.results import as_type
-from intentmesh.service.result_check import ResultChecker
-from intentmesh_core.decimals import load_json, long_digits, write_json
-from intentmesh_core.envelope import ResponseSchema, parse_envelope
-from intentmesh_core.errors import MeshError
-from intentmesh_core.jsontext import read_json
+from intentmesh_core.model.decimals import load_json, long_digits, write_json
+from intentmesh_core.model.envelope import ResponseSchema, parse_envelope
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.jsontext import read_json
 
 NUMBERS = st.from_regex(
     r"-?(0|[1-9][0-9]{0,24})(\.[0-9]{1,24})?([eE][+-]?[0-9]{1,2})?", fullmatch=True

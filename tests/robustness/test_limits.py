@@ -8,8 +8,8 @@ import urllib.request
 import pytest
 
 from benchmarks.limits import PAST, WITHIN, capped_mesh, delegation, send
-from intentmesh.configfile import parse_config
-from intentmesh_core import limits
+from intentmesh.admin.configfile import parse_config
+from intentmesh_core.model import limits
 from tests.support.meshes import as_caller, caller, peer
 
 

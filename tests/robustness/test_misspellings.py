@@ -1,7 +1,7 @@
 import pytest
 
-from intentmesh_core.envelope import parse_envelope
-from intentmesh_core.errors import MeshError
+from intentmesh_core.model.envelope import parse_envelope
+from intentmesh_core.model.errors import MeshError
 from tests.robustness.polyglot import DOORS
 from tests.support.meshes import peer
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from intentmesh_core.errors import MeshError
-from intentmesh_core.jsontext import read_json
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.jsontext import read_json
 from tests.support.meshes import peer
 from tests.support.peers import status
 

@@ -1,9 +1,9 @@
 import pytest
 
 from intentmesh import Agent, AsyncClient
+from intentmesh.hosts.serve.server import listening
 from intentmesh.sdk import retries
-from intentmesh.server import listening
-from intentmesh_core.catalogue import MeshFile
+from intentmesh_core.catalogue.catalogue import MeshFile
 from tests.support.meshes import caller, token_of
 
 SECRET = "secret-of-the-mesh"

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 
 import intentmesh
 from intentmesh import Accepted, Agent, Client, Context, NotStarted, PeerError, SkillError
+from intentmesh.hosts.serve.server import listening
 from intentmesh.sdk.hosting import SkillFailed
-from intentmesh.server import listening
 from tests.aws.functions import api_event
 from tests.sdk.conftest import SECRET
 from tests.support.meshes import caller, eventually, token_of

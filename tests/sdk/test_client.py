@@ -11,9 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 import intentmesh
 from intentmesh import AsyncClient, Client
+from intentmesh.hosts.serve.server import listening
 from intentmesh.sdk.results import error_for, failed
-from intentmesh.server import listening
-from intentmesh_core.errors import Status
+from intentmesh_core.model.errors import Status
 from tests.support.meshes import caller, peer, run_jobs, token_of
 from tests.support.peers import HANG, RESET, echo, status
 

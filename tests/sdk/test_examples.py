@@ -7,7 +7,13 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-SERVER = ("intentmesh.api", "intentmesh.service", "intentmesh.storage", "intentmesh.server")
+SERVER = (
+    "intentmesh.api",
+    "intentmesh.delegation",
+    "intentmesh.components",
+    "intentmesh.storage",
+    "intentmesh.hosts.serve.server",
+)
 
 
 def blocks(page, language):

@@ -1,6 +1,6 @@
 import pytest
 
-from intentmesh.runtime import Clock
+from intentmesh.ports.runtime import Clock
 from intentmesh.storage.sqlite import open_sqlite
 from tests.support.aws import aws, moto  # noqa: F401
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from intentmesh.storage.ports import ITEM_BYTES, NOTES_KEPT, Item, Key
+from intentmesh.ports.storage import ITEM_BYTES, NOTES_KEPT, Item, Key
 
 KEY = Key("thing", "one")
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from werkzeug.wrappers import Response
 
-from intentmesh.storage.ports import FORMAT, Item, Key, StoreUnavailable
+from intentmesh.ports.storage import FORMAT, Item, Key, StoreUnavailable
 from tests.support.aws import aws_error, client
 
 KEY = Key("thing")

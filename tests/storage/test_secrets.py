@@ -1,8 +1,8 @@
 import pytest
 
-from intentmesh.runtime import SecretMissing
-from intentmesh.secrets import HostSecrets
-from intentmesh_core.config import SecretRef
+from intentmesh.hosts.secrets import HostSecrets
+from intentmesh.ports.runtime import SecretMissing
+from intentmesh_core.catalogue.config import SecretRef
 from tests.support.aws import client
 
 

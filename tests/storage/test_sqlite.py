@@ -6,8 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from intentmesh.ports.storage import FORMAT, Item, Key, StoreUnavailable
 from intentmesh.storage import sqlite_file
-from intentmesh.storage.ports import FORMAT, Item, Key, StoreUnavailable
 from intentmesh.storage.sqlite import SWEEP_BATCH, open_sqlite
 
 KEY = Key("thing")
@@ -15,9 +15,9 @@ KEY = Key("thing")
 PRELUDE = """
 import asyncio, os, sys
 from pathlib import Path
-from intentmesh.runtime import Clock
-from intentmesh.secrets import HostSecrets
-from intentmesh.storage.ports import *
+from intentmesh.ports.runtime import Clock
+from intentmesh.hosts.secrets import HostSecrets
+from intentmesh.ports.storage import *
 from intentmesh.storage.sqlite import open_sqlite
 path = Path(sys.argv[1])
 """

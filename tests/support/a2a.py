@@ -16,7 +16,7 @@ from a2a.types import AgentCard, Message, Part, Role, SendMessageRequest
 from google.protobuf.json_format import MessageToDict, ParseDict
 from starlette.applications import Starlette
 
-from intentmesh.server import listening
+from intentmesh.hosts.serve.server import listening
 
 
 async def echo(context, task):

@@ -25,7 +25,7 @@ import pytest
 import yaml
 
 from intentmesh.aws import clients
-from intentmesh.runtime import Clock
+from intentmesh.ports.runtime import Clock
 
 ROOT = Path(__file__).parents[2]
 REGION = "us-east-1"

@@ -8,11 +8,11 @@ from random import Random
 import pytest
 
 from intentmesh.api.app import create_app
-from intentmesh.secrets import HostSecrets
-from intentmesh.server import listening
-from intentmesh.service.mesh import Mesh
+from intentmesh.hosts.secrets import HostSecrets
+from intentmesh.hosts.serve.server import listening
+from intentmesh.mesh import Mesh
 from intentmesh.storage.sqlite import open_sqlite
-from intentmesh_core.catalogue import MeshFile
+from intentmesh_core.catalogue.catalogue import MeshFile
 from tests.support.meshes import Client, MeshProcess, MovableClock, RecordedTelemetry
 from tests.support.peers import ScriptedPeer, echo
 

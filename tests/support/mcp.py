@@ -12,7 +12,7 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from starlette.responses import Response
 
-from intentmesh.server import bound, listening
+from intentmesh.hosts.serve.server import bound, listening
 from tests.support.meshes import as_caller
 
 

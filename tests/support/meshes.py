@@ -10,8 +10,8 @@ from pathlib import Path
 
 import httpx
 
-from intentmesh.runtime import Clock, Telemetry
-from intentmesh.service.jobs import work
+from intentmesh.delegation.jobs import work
+from intentmesh.ports.runtime import Clock, Telemetry
 
 
 def token_of(caller_id):

@@ -6,10 +6,10 @@ from ipaddress import ip_address
 
 from starlette.types import Scope
 
-from intentmesh.service.identity import LOCAL, Principal, by_iam, by_token
-from intentmesh.service.mesh import Mesh
-from intentmesh_core.catalogue import Catalogue
-from intentmesh_core.errors import forbidden, unauthenticated
+from intentmesh.api.identity import LOCAL, Principal, by_iam, by_token
+from intentmesh.mesh import Mesh
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.model.errors import forbidden, unauthenticated
 
 _HERCULES_PATHS = ("/api/mesh/", "/agent.manifest.json")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::[0-9]+)?")

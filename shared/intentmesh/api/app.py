@@ -11,17 +11,28 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from intentmesh.api.access import credential_in, identify
 from intentmesh.api.endpoint import Endpoint, Incoming, respond, respond_error
-from intentmesh.runtime import SecretMissing
-from intentmesh.service.mesh import Mesh
-from intentmesh.storage.ports import StoreUnavailable
-from intentmesh_core.catalogue import Catalogue
-from intentmesh_core.delivery import store_down
-from intentmesh_core.errors import MeshError, forbidden, invalid, not_found
+from intentmesh.mesh import Mesh
+from intentmesh.ports.runtime import SecretMissing
+from intentmesh.ports.storage import StoreUnavailable
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.delivery.failures import store_down
+from intentmesh_core.model.errors import MeshError, forbidden, invalid, not_found
 
 # Modules of this package, each with its `ENDPOINTS`.
 AREAS = (
-    *("delegations", "service", "a2a", "mcp", "hercules", "health", "peers", "config"),
-    *("corrections", "history", "usage", "audit", "console"),
+    "native.delegations",
+    "native.service",
+    "a2a.endpoints",
+    "mcp.endpoints",
+    "hercules.endpoints",
+    "native.health",
+    "native.peers",
+    "native.config",
+    "native.corrections",
+    "native.history",
+    "native.usage",
+    "native.audit",
+    "native.console",
 )
 
 

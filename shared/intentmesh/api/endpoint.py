@@ -9,19 +9,19 @@ from pydantic import BaseModel
 from starlette.requests import Request
 from starlette.responses import Response
 
-from intentmesh.service.delegate import Door
-from intentmesh.service.identity import Principal
-from intentmesh.service.mesh import Mesh
-from intentmesh_core import limits
-from intentmesh_core.answer import Answer
-from intentmesh_core.catalogue import Catalogue
-from intentmesh_core.config import Caller
-from intentmesh_core.decimals import write_json
-from intentmesh_core.envelope import CURRENT_VERSION, Auth, Envelope, parse_envelope
-from intentmesh_core.errors import MeshError, invalid, too_large, unauthenticated
-from intentmesh_core.faults import M, parse_model
-from intentmesh_core.jsontext import read_json
-from intentmesh_core.tracing import read_context_headers
+from intentmesh.api.identity import Principal
+from intentmesh.delegation.delegate import RequestContext
+from intentmesh.mesh import Mesh
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.model import limits
+from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.envelope import CURRENT_VERSION, Auth, Envelope, parse_envelope
+from intentmesh_core.model.errors import MeshError, invalid, too_large, unauthenticated
+from intentmesh_core.model.jsontext import read_json
+from intentmesh_core.model.tracing import read_context_headers
+from intentmesh_core.model.validation import M, parse_model
 
 _COMPRESSIONS = frozenset(("gzip", "x-gzip", "deflate", "br", "zstd", "compress"))
 
@@ -127,7 +127,9 @@ class Incoming:
         scope = self.request.scope
         return f"{scope['scheme']}://{self.headers.get('host', '')}{scope.get('root_path', '')}"
 
-    def door(self, conversation: dict[str, Any] | None = None, thread: str | None = None) -> Door:
+    def context(
+        self, conversation: dict[str, Any] | None = None, thread: str | None = None
+    ) -> RequestContext:
         scope = self.request.scope
         until = scope.get("intentmesh.until")  # set behind a gateway, which has a time limit
         # Peers post results, with their tokens, to this address, so a caller's Host header may
@@ -138,7 +140,7 @@ class Incoming:
             results_at = f"{scope['scheme']}://{f'[{host}]' if ':' in host else host}:{port}"
         tracestate = self.headers.get("tracestate", "")
         fits = len(tracestate) <= 512 and tracestate.isascii() and tracestate.isprintable()
-        return Door(
+        return RequestContext(
             self.credential,
             self.headers.get("traceparent", "")[:256] or None,
             tracestate if fits and tracestate else None,

@@ -10,7 +10,7 @@ from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from intentmesh.api.app import endpoints_of
 from intentmesh.api.endpoint import Endpoint, respond_error
-from intentmesh_core.answer import Answer
+from intentmesh_core.model.answer import Answer
 
 Schemas = dict[Any, Any]  # by model and mode
 

@@ -1,1 +1,1 @@
-"""Running on AWS: SDK clients, the Lambda host and a deployed stack."""
+"""AWS SDK clients, request signing and parameters."""

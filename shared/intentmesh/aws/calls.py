@@ -13,8 +13,8 @@ from botocore.exceptions import (
 )
 
 from intentmesh.aws import clients
-from intentmesh.storage import patience
-from intentmesh.storage.ports import StoreUnavailable
+from intentmesh.ports import store_deadline
+from intentmesh.ports.storage import StoreUnavailable
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ async def call(service: str, work: Callable[[Any], T], *, repeatable: bool) -> T
     Work that is not `repeatable` is tried again only after a failure that proves it did not apply.
     """
     try:
-        async with asyncio.timeout(patience.allowed_s(LEAST_WAIT_S, MOST_WAIT_S)):
+        async with asyncio.timeout(store_deadline.allowed_s(LEAST_WAIT_S, MOST_WAIT_S)):
             return await _tried(service, work, repeatable)
     except TimeoutError as error:
         raise StoreUnavailable(f"{service} did not answer in time.") from error

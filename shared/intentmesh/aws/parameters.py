@@ -11,8 +11,8 @@ from aws_lambda_powertools.utilities.parameters import (
 from botocore.exceptions import BotoCoreError
 
 from intentmesh.aws import clients
-from intentmesh.runtime import SecretMissing
-from intentmesh_core.config import SecretRef
+from intentmesh.ports.runtime import SecretMissing
+from intentmesh_core.catalogue.config import SecretRef
 
 
 async def read(ref: SecretRef, *, max_age_s: int) -> tuple[str, str]:

@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from intentmesh.cli.exits import fail
-from intentmesh_core.errors import MeshError
+from intentmesh_core.model.errors import MeshError
 
 # Each command's module, its function (or its own Typer app) there, and its line in --help.
 COMMANDS = {
@@ -48,7 +48,7 @@ class LazyGroup(TyperGroup):
         ctx.meta["json"] = "--json" in args
         if (name := args[0]) in COMMANDS:
             module, attribute, _ = COMMANDS[name]
-            command = getattr(import_module(f"intentmesh.cli.{module}"), attribute)
+            command = getattr(import_module(f"intentmesh.cli.commands.{module}"), attribute)
             holder = typer.Typer(rich_markup_mode=None)
             if isinstance(command, typer.Typer):
                 holder.add_typer(command, name=name)

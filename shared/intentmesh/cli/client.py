@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 from urllib.error import URLError
 from urllib.parse import quote, urlencode, urlsplit
 
-from intentmesh.calling import base_url, bearer, not_a_mesh
 from intentmesh.cli.options import given
-from intentmesh.local import LOOPBACK_HOSTS
-from intentmesh_core.decimals import load_json, write_json
-from intentmesh_core.errors import HTTP_STATUS, MeshError, Status, invalid, unauthenticated
+from intentmesh.net.calling import base_url, bearer, not_a_mesh
+from intentmesh.net.local import LOOPBACK_HOSTS
+from intentmesh_core.model.decimals import load_json, write_json
+from intentmesh_core.model.errors import HTTP_STATUS, MeshError, Status, invalid, unauthenticated
 
 _API_GATEWAY = re.compile(r"[a-z0-9-]+\.execute-api\.([a-z0-9-]+)\.amazonaws\.com")
 
@@ -138,9 +138,9 @@ def _signed(
     """A stack is never open, so with no token the way in is the user's own AWS credentials."""
     import asyncio
 
-    from intentmesh.protocols.sigv4 import sign
-    from intentmesh.runtime import SecretMissing
-    from intentmesh_core.config import PeerAuth
+    from intentmesh.aws.sigv4 import sign
+    from intentmesh.ports.runtime import SecretMissing
+    from intentmesh_core.catalogue.config import PeerAuth
 
     try:
         auth = PeerAuth(type="sigv4", region=region)

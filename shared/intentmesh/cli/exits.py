@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 
 from intentmesh.cli.text import clean
-from intentmesh_core.errors import MeshError
+from intentmesh_core.model.errors import MeshError
 
 FAILED = 1
 NOT_FOUND = 4

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from intentmesh.local import DEFAULT_URL
-from intentmesh_core import limits
-from intentmesh_core.errors import invalid, too_large
+from intentmesh.net.local import DEFAULT_URL
+from intentmesh_core.model import limits
+from intentmesh_core.model.errors import invalid, too_large
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Url = Annotated[
@@ -43,7 +43,7 @@ def read_input(source: str, limit: int = limits.BODY_BYTES) -> bytes:
 
 def json_input(value: str, what: str) -> Any:
     """JSON given as it is, or as @FILE, or as `-` for stdin."""
-    from intentmesh_core.jsontext import read_json
+    from intentmesh_core.model.jsontext import read_json
 
     from_file = value == "-" or value.startswith("@")
     return read_json(read_input(value.removeprefix("@")) if from_file else value, what)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import typer
 
 from intentmesh.cli.text import clean, clean_json, clean_lines
-from intentmesh_core.decimals import write_json
+from intentmesh_core.model.decimals import write_json
 
 if TYPE_CHECKING:
     from rich.console import Console

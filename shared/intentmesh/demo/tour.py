@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
+from intentmesh.admin.yamltext import Document
 from intentmesh.demo.agents import ExampleAgent
-from intentmesh.server import running
-from intentmesh.yamltext import Document
+from intentmesh.hosts.serve.server import running
 
 _BY_TEXT = (
     "convert 26.2 miles to km",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from intentmesh_core.matching.arrays import Array
+    from intentmesh_core.matching.learned.arrays import Array
 
 
 NOT_INSTALLED = "The model needs the `semantic` extra, or on Lambda the model layer. Install it."

@@ -9,14 +9,14 @@ from pydantic_core import from_json, to_json
 
 from intentmesh.aws import clients
 from intentmesh.encoders.base import EncoderFailure, as_matrix
-from intentmesh_core.matching import settings
-from intentmesh_core.matching.arrays import Array
+from intentmesh_core.catalogue import matching_settings
+from intentmesh_core.matching.learned.arrays import Array
 
 
 class BedrockEncoder:
     batches_at_once = 4
 
-    def __init__(self, chosen: settings.Encoder) -> None:
+    def __init__(self, chosen: matching_settings.Encoder) -> None:
         self._chosen = chosen
         self._cohere = "cohere." in chosen.model
         self.batch_size = 64 if self._cohere else 1  # Titan takes one text a call

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from intentmesh.encoders.base import NOT_INSTALLED, EncoderFailure
 from intentmesh.encoders.files import FOLDER_VARIABLE, from_hub
-from intentmesh_core.matching.settings import DEFAULT_FILE, DEFAULT_MODEL
+from intentmesh_core.catalogue.matching_settings import DEFAULT_FILE, DEFAULT_MODEL
 
 
 def main() -> None:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from intentmesh.encoders.base import NOT_INSTALLED, Encoder, EncoderFailure
 from intentmesh.encoders.files import in_folder, locate
 from intentmesh.net.client import HttpClient
-from intentmesh.runtime import Clock, Secrets, Telemetry
-from intentmesh_core.matching import settings
+from intentmesh.ports.runtime import Clock, Secrets, Telemetry
+from intentmesh_core.catalogue import matching_settings
 
 if TYPE_CHECKING:
-    from intentmesh_core.matching.arrays import Array
-    from intentmesh_core.matching.meaning import Meaning, Space
+    from intentmesh_core.matching.learned.arrays import Array
+    from intentmesh_core.matching.learned.embeddings import Meaning, Space
 
 PAUSE_S = 10
 _PACKED_AT_ONCE = 1024
@@ -23,7 +23,7 @@ _BATCH_TIMEOUT_S = 20.0
 _BATCH_WAITS_S = (0.2, 1.0)  # before each further try of a batch
 
 
-def missing_part(chosen: settings.Encoder) -> str | None:
+def missing_part(chosen: matching_settings.Encoder) -> str | None:
     """What an ONNX model lacks that no download would bring."""
     if chosen.type != "onnx":
         return None
@@ -42,7 +42,7 @@ def missing_part(chosen: settings.Encoder) -> str | None:
 class Model:
     def __init__(
         self,
-        chosen: settings.Encoder,
+        chosen: matching_settings.Encoder,
         http: HttpClient,
         secrets: Secrets,
         telemetry: Telemetry,
@@ -76,7 +76,7 @@ class Model:
         """A catalogue's texts, packed. Only those that `known` lacks are encoded."""
         import numpy as np
 
-        from intentmesh_core.matching.meaning import SURVEY, Space
+        from intentmesh_core.matching.learned.embeddings import SURVEY, Space
 
         encoder = await self._open(download=False)
         with self._unless_paused():

@@ -10,8 +10,8 @@ from tokenizers import Tokenizer, Truncation
 
 from intentmesh.encoders.base import EncoderFailure, as_matrix
 from intentmesh.encoders.files import locate
-from intentmesh_core.matching import settings
-from intentmesh_core.matching.arrays import Array
+from intentmesh_core.catalogue import matching_settings
+from intentmesh_core.matching.learned.arrays import Array
 
 TOKENS = 128
 # The inputs that are the same for any one text with no padding. Not every model takes both.
@@ -28,7 +28,7 @@ class OnnxEncoder:
     batch_size = 64
     batches_at_once = 1  # an index is built beside live traffic, so it takes one core
 
-    def __init__(self, chosen: settings.Encoder, *, download: bool) -> None:
+    def __init__(self, chosen: matching_settings.Encoder, *, download: bool) -> None:
         self._pooling = chosen.pooling
         files = locate(chosen.model, chosen.file, download=download)
         options = onnxruntime.SessionOptions()

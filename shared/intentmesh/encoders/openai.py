@@ -7,9 +7,9 @@ from pydantic_core import from_json, to_json
 from intentmesh.encoders.base import EncoderFailure, as_matrix
 from intentmesh.net.client import HttpClient
 from intentmesh.net.exchange import HttpFailure
-from intentmesh.runtime import SecretMissing, Secrets
-from intentmesh_core.matching import settings
-from intentmesh_core.matching.arrays import Array
+from intentmesh.ports.runtime import SecretMissing, Secrets
+from intentmesh_core.catalogue import matching_settings
+from intentmesh_core.matching.learned.arrays import Array
 
 _BAD_INPUT = (400, 413, 422)
 
@@ -18,7 +18,9 @@ class OpenAiEncoder:
     batch_size = 32
     batches_at_once = 4
 
-    def __init__(self, chosen: settings.Encoder, http: HttpClient, secrets: Secrets) -> None:
+    def __init__(
+        self, chosen: matching_settings.Encoder, http: HttpClient, secrets: Secrets
+    ) -> None:
         self._chosen, self._http, self._secrets = chosen, http, secrets
         base, mark, query = (chosen.url or "").partition("?")
         self._url = f"{base.rstrip('/').removesuffix('/embeddings')}/embeddings{mark}{query}"

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from intentmesh.net.exchange import HttpFailure, HttpReply, header_text
-from intentmesh_core.addresses import check_url, is_listed
-from intentmesh_core.errors import MeshError
+from intentmesh_core.model.addresses import check_url, is_listed
+from intentmesh_core.model.errors import MeshError
 
 if TYPE_CHECKING:
     from intentmesh.net.pool import Pool

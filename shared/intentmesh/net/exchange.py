@@ -9,8 +9,8 @@ from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 from urllib.parse import quote
 
-from intentmesh_core import limits
-from intentmesh_core.outcomes import Outcome
+from intentmesh_core.model import limits
+from intentmesh_core.model.outcomes import Outcome
 
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
 _UNESCAPED = string.punctuation.replace("%", "")

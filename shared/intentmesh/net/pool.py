@@ -18,8 +18,8 @@ from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
 from yarl import URL
 
 from intentmesh.net.exchange import HttpFailure, HttpReply
-from intentmesh_core import limits
-from intentmesh_core.addresses import is_public
+from intentmesh_core.model import limits
+from intentmesh_core.model.addresses import is_public
 
 # A request that crosses the server's closing of an idle connection looks just like one that ran
 # and was lost. So the mesh closes first: gunicorn waits 2 s, uvicorn and Node 5 s.

@@ -21,14 +21,14 @@ from pydantic_core import to_json
 
 from intentmesh.aws import calls, clients
 from intentmesh.net.exchange import HttpFailure
-from intentmesh.protocols.base import Call, Reply
+from intentmesh.ports.transport import Call, Reply
 from intentmesh.protocols.native import read_envelope_reply
 from intentmesh.protocols.peer_response import read_reply_json, scrub
-from intentmesh_core import limits
-from intentmesh_core.decimals import write_json
-from intentmesh_core.errors import MeshError
-from intentmesh_core.jsontext import read_json
-from intentmesh_core.outcomes import Outcome
+from intentmesh_core.model import limits
+from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.jsontext import read_json
+from intentmesh_core.model.outcomes import Outcome
 
 CONTEXT_BYTES = 3583  # Lambda's limit, after base64
 # Lambda answers 502 with these when it could not set the function up, so no code ran.

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from intentmesh.protocols.peer_response import error_text
-from intentmesh_core.decimals import write_json
-from intentmesh_core.errors import MeshError
-from intentmesh_core.jsontext import read_json
+from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.jsontext import read_json
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600

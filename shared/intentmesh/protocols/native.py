@@ -11,14 +11,14 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from intentmesh.net.exchange import media_type
-from intentmesh.protocols.base import Call, Reply
+from intentmesh.ports.transport import Call, Reply
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import PeerResponse, error_text, scrub
-from intentmesh_core.decimals import write_json
-from intentmesh_core.errors import MeshError
-from intentmesh_core.jsontext import read_json
-from intentmesh_core.outcomes import MEANING
-from intentmesh_core.values import Usd
+from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.jsontext import read_json
+from intentmesh_core.model.outcomes import OUTCOME_TRAITS
+from intentmesh_core.model.values import Usd
 
 _USD: TypeAdapter[Decimal] = TypeAdapter(Usd)
 _CHARSET = re.compile(r'charset="?([\w-]{1,40})', re.ASCII | re.IGNORECASE)
@@ -65,7 +65,7 @@ def _read_envelope(response: PeerResponse) -> Reply:
     if response.ok:
         return read_envelope_reply(response.json(), response.credentials)
     failure = response.failure()
-    if response.status >= 400 and MEANING[failure.outcome].started:
+    if response.status >= 400 and OUTCOME_TRAITS[failure.outcome].started:
         data = response.json_object()
         if data.get("status") == "rejected":
             return read_envelope_reply(data, response.credentials)

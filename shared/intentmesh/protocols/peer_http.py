@@ -9,13 +9,13 @@ from typing import Any
 
 from intentmesh.net.client import HttpClient, HttpFailure
 from intentmesh.net.exchange import header_text
-from intentmesh.protocols.base import Call, Reply
+from intentmesh.ports.runtime import Clock, SecretMissing, Secrets
+from intentmesh.ports.transport import Call, Reply
 from intentmesh.protocols.peer_response import PeerResponse
-from intentmesh.runtime import Clock, SecretMissing, Secrets
-from intentmesh_core.addresses import is_listed, keys_in
-from intentmesh_core.catalogue import Catalogue, Peer
-from intentmesh_core.envelope import Envelope
-from intentmesh_core.errors import invalid
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.model.addresses import is_listed, keys_in
+from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.errors import invalid
 
 DISCOVERY_S = 10.0
 
@@ -139,7 +139,7 @@ class PeerHttp:
         try:
             async with asyncio.timeout(timeout_s):
                 if auth.type == "sigv4":
-                    from intentmesh.protocols.sigv4 import sign
+                    from intentmesh.aws.sigv4 import sign
 
                     method, url, headers, body = request
                     as_sent = {name: header_text(value) for name, value in headers.items()}

@@ -8,10 +8,10 @@ from typing import Any
 from urllib.parse import quote
 
 from intentmesh.net.exchange import HttpFailure, retry_after
-from intentmesh.protocols.base import Reply
-from intentmesh_core.errors import MeshError
-from intentmesh_core.jsontext import read_json
-from intentmesh_core.outcomes import Outcome
+from intentmesh.ports.transport import Reply
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.jsontext import read_json
+from intentmesh_core.model.outcomes import Outcome
 
 MESSAGE_CHARS = 500
 _REDACTED = "[redacted]"

@@ -4,11 +4,11 @@ from pkgutil import resolve_name
 from typing import cast
 
 from intentmesh.net.client import HttpClient
-from intentmesh.protocols.base import Discoverer, Discovery, Transport
+from intentmesh.ports.runtime import Clock, Secrets
+from intentmesh.ports.transport import Discoverer, Discovery, Transport
 from intentmesh.protocols.peer_http import PeerHttp
-from intentmesh.runtime import Clock, Secrets
-from intentmesh_core.catalogue import Catalogue, Peer
-from intentmesh_core.config import ProtocolName
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.catalogue.config import ProtocolName
 
 _CLASSES: dict[ProtocolName, str] = {
     "envelope": "native:EnvelopeTransport",

@@ -19,7 +19,7 @@ from intentmesh.sdk.results import (
     Unknown,
 )
 from intentmesh.sdk.skills import Accepted, NotStarted, SkillError
-from intentmesh_core.answer import Answer, Decision
+from intentmesh_core.model.answer import Answer, Decision
 
 __all__ = [
     "Accepted",

@@ -14,7 +14,7 @@ from urllib.parse import quote
 from intentmesh.sdk.client import AsyncClient
 from intentmesh.sdk.connection import Token
 from intentmesh.sdk.context import Context
-from intentmesh.sdk.hosting import NO_SECRET, SECRET_ENV, Door, Message, Receive, Send
+from intentmesh.sdk.hosting import NO_SECRET, SECRET_ENV, AgentServer, Message, Receive, Send
 from intentmesh.sdk.request import Options, Request
 from intentmesh.sdk.results import (
     DelegationError,
@@ -29,11 +29,11 @@ from intentmesh.sdk.results import (
 )
 from intentmesh.sdk.runner import Runner, log
 from intentmesh.sdk.skills import SkillFunction
-from intentmesh_core.answer import Answer, Problem
-from intentmesh_core.config import Skill
-from intentmesh_core.decimals import load_json
-from intentmesh_core.envelope import parse_envelope
-from intentmesh_core.health.reports import State
+from intentmesh_core.balancing.reports import State
+from intentmesh_core.catalogue.config import Skill
+from intentmesh_core.model.answer import Answer, Problem
+from intentmesh_core.model.decimals import load_json
+from intentmesh_core.model.envelope import parse_envelope
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -81,7 +81,7 @@ class Agent:
         self._runner = Runner(expose_errors)
         secret = os.environ.get(SECRET_ENV, "") if secret is None else secret
         given = map(str.strip, [secret] if isinstance(secret, str) else secret)
-        self._door = Door(self._runner, list(filter(None, given)) if verify else None)
+        self._door = AgentServer(self._runner, list(filter(None, given)) if verify else None)
 
     @overload
     def skill(self, id: F, /) -> F: ...

@@ -22,8 +22,8 @@ from intentmesh.sdk.results import (
     result_of,
 )
 from intentmesh.sdk.retries import RETRY_S, Time, pause_s, with_retries
-from intentmesh_core.answer import Answer, Decision
-from intentmesh_core.decimals import load_json, write_json
+from intentmesh_core.model.answer import Answer, Decision
+from intentmesh_core.model.decimals import load_json, write_json
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -11,16 +11,16 @@ from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
-from intentmesh.calling import base_url, bearer, not_a_mesh
-from intentmesh.local import LOOPBACK_HOSTS
+from intentmesh.net.calling import base_url, bearer, not_a_mesh
 from intentmesh.net.exchange import retry_after
-from intentmesh.runtime import SecretMissing
+from intentmesh.net.local import LOOPBACK_HOSTS
+from intentmesh.ports.runtime import SecretMissing
 from intentmesh.sdk import loop
 from intentmesh.sdk.results import failed
-from intentmesh_core.answer import Answer
-from intentmesh_core.config import PeerAuth
-from intentmesh_core.decimals import load_json
-from intentmesh_core.errors import Status
+from intentmesh_core.catalogue.config import PeerAuth
+from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.decimals import load_json
+from intentmesh_core.model.errors import Status
 
 CONNECT_S = 5.0
 
@@ -62,7 +62,7 @@ class Connection:
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
     ) -> Mapping[str, str]:
         if self._sigv4:
-            from intentmesh.protocols.sigv4 import sign
+            from intentmesh.aws.sigv4 import sign
 
             return await sign(method, url, headers, body, PeerAuth(type="sigv4"))
         source = self._token

@@ -8,8 +8,8 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
-from intentmesh_core.envelope import Envelope
-from intentmesh_core.values import CLASS_RANK
+from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.values import CLASS_RANK
 
 # A nested call ends this much sooner, so that the skill can still answer for itself.
 _ANSWER_TIME = timedelta(milliseconds=50)

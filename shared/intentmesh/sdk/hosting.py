@@ -7,11 +7,11 @@ from typing import Any
 
 from intentmesh.sdk.context import Context
 from intentmesh.sdk.runner import Ending, Runner, error
-from intentmesh_core import limits
-from intentmesh_core.decimals import load_json
-from intentmesh_core.envelope import parse_envelope
-from intentmesh_core.errors import MeshError, too_large
-from intentmesh_core.jsontext import read_json
+from intentmesh_core.model import limits
+from intentmesh_core.model.decimals import load_json
+from intentmesh_core.model.envelope import parse_envelope
+from intentmesh_core.model.errors import MeshError, too_large
+from intentmesh_core.model.jsontext import read_json
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -30,7 +30,7 @@ class SkillFailed(Exception):
     """Ends a Lambda invocation as a function error, which counts against the agent's health."""
 
 
-class Door:
+class AgentServer:
     def __init__(self, runner: Runner, secrets: Sequence[str] | None) -> None:
         """With `secrets` None, something in front of the agent checks the caller."""
         self._runner = runner

@@ -8,8 +8,8 @@ from typing import Any, TypedDict
 
 from intentmesh.sdk.context import CURRENT
 from intentmesh.sdk.retries import Time
-from intentmesh_core.decimals import write_json
-from intentmesh_core.values import DataClass
+from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.values import DataClass
 
 
 class Options(TypedDict, total=False):

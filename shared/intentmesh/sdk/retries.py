@@ -9,7 +9,7 @@ from typing import Any
 
 from intentmesh.sdk.connection import Reply
 from intentmesh.sdk.results import error_for, failed
-from intentmesh_core.answer import Answer
+from intentmesh_core.model.answer import Answer
 
 RETRY_S = 30.0  # how long a call with no deadline is retried, from its first failure
 PATIENCE_S = 900.0  # and how long its answer is waited for

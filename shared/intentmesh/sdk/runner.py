@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from intentmesh.sdk.context import CURRENT, Context
 from intentmesh.sdk.results import DelegationError, faults
 from intentmesh.sdk.skills import Accepted, NotStarted, SkillError, SkillFunction
-from intentmesh_core.decimals import write_json
+from intentmesh_core.model.decimals import write_json
 
 log = logging.getLogger("intentmesh.agent")
 

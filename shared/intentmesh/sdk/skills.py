@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
 
 from intentmesh.sdk.context import Context
 from intentmesh.sdk.results import as_type
-from intentmesh_core.envelope import Envelope
+from intentmesh_core.model.envelope import Envelope
 
 # asyncio's own pool has a few threads for each core, and skills mostly wait.
 _THREADS = ThreadPoolExecutor(256, thread_name_prefix="intentmesh-skill")

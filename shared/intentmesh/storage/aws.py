@@ -6,10 +6,10 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from intentmesh.aws import calls, clients
-from intentmesh.runtime import Clock
+from intentmesh.ports.runtime import Clock
+from intentmesh.ports.storage import FORMAT, Store
 from intentmesh.storage import rules
 from intentmesh.storage.dynamodb import DynamoTable
-from intentmesh.storage.ports import FORMAT, Store
 
 
 def open_aws(*, table: str, bucket: str, queue_url: str, clock: Clock, shards: int) -> Store:

@@ -7,7 +7,8 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from intentmesh.aws import calls, clients
-from intentmesh.runtime import Clock
+from intentmesh.ports.runtime import Clock
+from intentmesh.ports.storage import CutShort, IndexName, Item, Key, StoreUnavailable, Written
 from intentmesh.storage import rules
 from intentmesh.storage.dynamodb_items import (
     Attributes,
@@ -18,7 +19,6 @@ from intentmesh.storage.dynamodb_items import (
     key_attributes,
     key_names,
 )
-from intentmesh.storage.ports import CutShort, IndexName, Item, Key, StoreUnavailable, Written
 
 BATCH_KEYS = 100
 ROUNDS = 6

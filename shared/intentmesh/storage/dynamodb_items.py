@@ -4,8 +4,8 @@ import hashlib
 import math
 from typing import Any, get_args
 
+from intentmesh.ports.storage import FORMAT, NOTES_KEPT, IndexName, Item, Key
 from intentmesh.storage import rules
-from intentmesh.storage.ports import FORMAT, NOTES_KEPT, IndexName, Item, Key
 
 Attributes = dict[str, Any]
 

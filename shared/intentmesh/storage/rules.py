@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from intentmesh.storage.ports import (
+from intentmesh.ports.storage import (
     FORMAT,
     ITEM_BYTES,
     NOTES_KEPT,

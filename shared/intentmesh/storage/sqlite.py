@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from intentmesh.runtime import Clock
+from intentmesh.ports.runtime import Clock
+from intentmesh.ports.storage import FORMAT, IndexName, Item, Key, Message, Store, Written
 from intentmesh.storage import rules
-from intentmesh.storage.ports import FORMAT, IndexName, Item, Key, Message, Store, Written
 from intentmesh.storage.sqlite_file import SqliteFile
 
 SWEEP_BATCH = 200

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from intentmesh.storage import patience
-from intentmesh.storage.ports import FORMAT, StoreUnavailable
+from intentmesh.ports import store_deadline
+from intentmesh.ports.storage import FORMAT, StoreUnavailable
 
 T = TypeVar("T")
 
@@ -125,7 +125,7 @@ class SqliteFile:
             try:
                 return self._transact(work) if write else work(self._db)
             except sqlite3.Error as error:
-                pauses = pauses or _pauses(patience.allowed_s(LEAST_WAIT_S, LOCK_WAIT_S))
+                pauses = pauses or _pauses(store_deadline.allowed_s(LEAST_WAIT_S, LOCK_WAIT_S))
                 if not _is_locked(error) or (pause := next(pauses, None)) is None:
                     raise self._unavailable(error) from error
             await asyncio.sleep(pause)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from intentmesh_core.catalogue import Catalogue, Offer
-from intentmesh_core.config import Skill
-from intentmesh_core.matching.words import spell_out
-from intentmesh_core.values import TRUST_SCORE
+from intentmesh_core.catalogue.catalogue import Catalogue, Offer
+from intentmesh_core.catalogue.config import Skill
+from intentmesh_core.model.values import TRUST_SCORE
+from intentmesh_core.text.words import spell_out
 
 # Only the start of a longer description or example reaches the learned matcher.
 LEARNED_CHARS = 2_000

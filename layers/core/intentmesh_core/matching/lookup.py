@@ -1,8 +1,8 @@
 """From a name that a caller gave as `intent` to a skill id."""
 
-from intentmesh_core.catalogue import Catalogue
+from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.matching.corpus import heard
-from intentmesh_core.matching.words import fold
+from intentmesh_core.text.words import fold
 
 
 def resolve_intent(catalogue: Catalogue, name: str) -> str | None:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from intentmesh_core.catalogue import Catalogue
+from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.matching.corpus import entries
-from intentmesh_core.matching.lexicon import Lexicon
-from intentmesh_core.matching.words import spell_out
+from intentmesh_core.matching.learned.lexicon import Lexicon
+from intentmesh_core.text.words import spell_out
 
 _ALIKE = 0.85
 _MOST_PAIRS = 100

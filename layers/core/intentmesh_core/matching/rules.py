@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from intentmesh_core.catalogue.matching_settings import Matching
 from intentmesh_core.matching import vocabulary
 from intentmesh_core.matching.corpus import Entry
-from intentmesh_core.matching.settings import Matching
-from intentmesh_core.matching.words import tokens
+from intentmesh_core.text.words import tokens
 
 Phrase = tuple[str, ...]
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from intentmesh_core.matching.corpus import Entry
-from intentmesh_core.matching.filler import GENERAL, is_filler
-from intentmesh_core.matching.words import is_unspaced, spell_out, terms
+from intentmesh_core.text.filler import GENERAL, is_filler
+from intentmesh_core.text.words import is_unspaced, spell_out, terms
 
 _LONG = 6  # this many letters in common, at either end, are no accident
 _SHORT_BYTES = 6

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from intentmesh_core.answer import Match, Matched
+from intentmesh_core.catalogue.matching_settings import LOWEST_THRESHOLD
 from intentmesh_core.matching.rules import Findings, Hit
-from intentmesh_core.matching.settings import LOWEST_THRESHOLD
+from intentmesh_core.model.answer import Match, Matched
 
 CONFIDENT = 0.5
 MATCHES_SHOWN = 5

@@ -9,10 +9,10 @@ from pydantic.alias_generators import to_camel
 from intentmesh.protocols.a2a.content import part_for, take_apart
 from intentmesh.protocols.a2a.parts import Fields, Json, read_message, write_message, write_parts
 from intentmesh.protocols.a2a.wire import STATES, Malformed, State, Version, a2a_error, write_state
-from intentmesh_core import limits
-from intentmesh_core.answer import Answer, Problem
-from intentmesh_core.envelope import refuse_near_misses
-from intentmesh_core.errors import Status
+from intentmesh_core.model import limits
+from intentmesh_core.model.answer import Answer, Problem
+from intentmesh_core.model.envelope import refuse_near_misses
+from intentmesh_core.model.errors import Status
 
 # The envelope's fields that metadata may set. They stop at the mesh; the rest goes to the peer.
 _OPTIONS = (

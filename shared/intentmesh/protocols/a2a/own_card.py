@@ -5,9 +5,9 @@ from importlib.metadata import version as installed_version
 
 from intentmesh.protocols.a2a.parts import Json
 from intentmesh.protocols.a2a.wire import Version
-from intentmesh_core.catalogue import Catalogue
-from intentmesh_core.config import Caller, Skill
-from intentmesh_core.trust import usable_skills
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.catalogue.config import Caller, Skill
+from intentmesh_core.policy.trust import usable_skills
 
 _EXAMPLES = 5
 _MODES = ["text/plain", "application/json", "*/*"]

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic.alias_generators import to_snake
 
 from intentmesh.protocols.a2a.wire import Malformed, Version
-from intentmesh_core import limits
+from intentmesh_core.model import limits
 
 Json = dict[str, Any]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from intentmesh.net.client import HttpFailure
+from intentmesh.ports.transport import Call, Discovery, Reply
 from intentmesh.protocols.a2a import peer_card
 from intentmesh.protocols.a2a.content import part_for, put_together
 from intentmesh.protocols.a2a.parts import Json, write_message
@@ -20,14 +21,13 @@ from intentmesh.protocols.a2a.wire import (
     Operation,
     Version,
 )
-from intentmesh.protocols.base import Call, Discovery, Reply
 from intentmesh.protocols.jsonrpc import NotAResponse, RpcError, read_response, request_body
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import scrub
-from intentmesh_core.catalogue import Catalogue, Peer
-from intentmesh_core.envelope import Envelope
-from intentmesh_core.errors import MeshError
-from intentmesh_core.outcomes import MEANING
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.outcomes import OUTCOME_TRAITS
 
 CANCEL_S = 0.25  # kept back from an attempt to cancel its task, or a fifth of it if that is less
 LONGEST_WAIT_S = 2.0
@@ -253,7 +253,7 @@ class A2aTransport:
             line.headers = {**call.headers, EXTENSIONS_HEADER[line.version]: extensions}
         attempt = _Attempt(line, call, until)
         reply = await attempt.run(wait=peer.id in self._must_wait)
-        if attempt.cannot_be_polled and not MEANING[reply.outcome].answered:
+        if attempt.cannot_be_polled and not OUTCOME_TRAITS[reply.outcome].answered:
             self._must_wait.add(peer.id)
         if reply.message:
             return replace(reply, message=scrub(reply.message, line.credentials))

@@ -4,17 +4,17 @@ from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from intentmesh.net.client import HttpFailure
+from intentmesh.ports.transport import Discovery
 from intentmesh.protocols.a2a.parts import Fields, Json
 from intentmesh.protocols.a2a.wire import CARD_PATH, Malformed, version_of
-from intentmesh.protocols.base import Discovery
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import scrub
-from intentmesh_core.addresses import check_url, is_listed, origin
-from intentmesh_core.catalogue import Catalogue, Peer
-from intentmesh_core.config import Skill
-from intentmesh_core.config_values import url_problem
-from intentmesh_core.errors import MeshError, forbidden, invalid
-from intentmesh_core.faults import parse_model
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.catalogue.config import Skill
+from intentmesh_core.model.addresses import check_url, is_listed, origin
+from intentmesh_core.model.config_values import url_problem
+from intentmesh_core.model.errors import MeshError, forbidden, invalid
+from intentmesh_core.model.validation import parse_model
 
 _PATHS = (CARD_PATH, "/.well-known/agent.json")  # the second is that of 0.2
 _URL_CHARS = 2048

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
+from intentmesh.ports.transport import Reply
 from intentmesh.protocols import jsonrpc
 from intentmesh.protocols.a2a.content import is_lone, text_of, value_of
 from intentmesh.protocols.a2a.parts import Fields, Json, check_count, read_artifact, read_message
 from intentmesh.protocols.a2a.wire import ERRORS, INTERRUPTED, STATES, Malformed, State
-from intentmesh.protocols.base import Reply
-from intentmesh_core.outcomes import Outcome
+from intentmesh_core.model.outcomes import Outcome
 
 ID_CHARS = 1024
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from intentmesh.protocols.base import Discovery
+from intentmesh.ports.transport import Discovery
 from intentmesh.protocols.hercules.wire import HEALTH_PATH, VERSION, any_case
-from intentmesh_core import limits
-from intentmesh_core.addresses import is_listed
-from intentmesh_core.config import Skill
-from intentmesh_core.config_values import AgentId, SkillId, Text, Texts
-from intentmesh_core.errors import invalid
-from intentmesh_core.faults import parse_model
+from intentmesh_core.catalogue.config import Skill
+from intentmesh_core.model import limits
+from intentmesh_core.model.addresses import is_listed
+from intentmesh_core.model.config_values import AgentId, SkillId, Text, Texts
+from intentmesh_core.model.errors import invalid
+from intentmesh_core.model.validation import parse_model
 
 
 class _Part(BaseModel):

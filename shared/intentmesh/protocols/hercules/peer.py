@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_json
 
-from intentmesh.protocols.base import Call, Discovery, Reply
+from intentmesh.ports.transport import Call, Discovery, Reply
 from intentmesh.protocols.hercules.manifest import read_manifest
 from intentmesh.protocols.hercules.wire import (
     INTENT_PATH,
@@ -19,11 +19,11 @@ from intentmesh.protocols.hercules.wire import (
 )
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import PeerResponse, error_text
-from intentmesh_core.catalogue import Catalogue, Peer
-from intentmesh_core.envelope import Envelope, ResponseSchema, decode_embedded
-from intentmesh_core.errors import MeshError
-from intentmesh_core.jsontext import read_json
-from intentmesh_core.outcomes import Outcome
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.model.envelope import Envelope, ResponseSchema, decode_embedded
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.jsontext import read_json
+from intentmesh_core.model.outcomes import Outcome
 
 _HEADERS = {"Content-Type": "application/json; charset=utf-8"}
 _CONTENT_TYPES = {

@@ -11,11 +11,11 @@ import uuid
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 
+from intentmesh.ports.storage import Item, Key, Table
 from intentmesh.protocols.hercules.wire import VERSION, iso_time
-from intentmesh.storage.ports import Item, Key, Table
-from intentmesh_core.digests import short_digest
-from intentmesh_core.envelope import Name
-from intentmesh_core.errors import unauthenticated
+from intentmesh_core.model.digests import short_digest
+from intentmesh_core.model.envelope import Name
+from intentmesh_core.model.errors import unauthenticated
 
 LIFETIME_S = 300
 CLOCK_SKEW_S = 60  # allowed in how far off the expiry is, never after it

@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import Field
 
-from intentmesh_core.decimals import write_json
-from intentmesh_core.digests import short_digest
-from intentmesh_core.envelope import Envelope, rounded
+from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.digests import short_digest
+from intentmesh_core.model.envelope import Envelope, rounded
 
 VERSION = "1.0"
 INTENT_PATH = "/api/mesh/intent"

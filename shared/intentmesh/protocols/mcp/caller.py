@@ -5,9 +5,9 @@ from typing import Any, get_args
 
 from intentmesh.protocols.jsonrpc import INVALID_PARAMS, Request, RpcError
 from intentmesh.protocols.mcp import wire
-from intentmesh_core.answer import Answer
-from intentmesh_core.decimals import write_json
-from intentmesh_core.values import DataClass
+from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.values import DataClass
 
 # A result goes out twice, as data and as text. Past this size the text leaves it out.
 REPEATED_BYTES = 256 * 1024

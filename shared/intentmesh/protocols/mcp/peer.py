@@ -9,17 +9,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from intentmesh.net.client import HttpFailure
-from intentmesh.protocols.base import Call, Discovery, Reply
+from intentmesh.ports.transport import Call, Discovery, Reply
 from intentmesh.protocols.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from intentmesh.protocols.mcp import wire
 from intentmesh.protocols.mcp.session import BadStatus, Expired, Post, Session, open_session
 from intentmesh.protocols.mcp.tools import Tool, skills_of
 from intentmesh.protocols.peer_http import DISCOVERY_S, PeerHttp
 from intentmesh.protocols.peer_response import PeerResponse, scrub
-from intentmesh_core.catalogue import Catalogue, Peer
-from intentmesh_core.envelope import Envelope
-from intentmesh_core.errors import invalid
-from intentmesh_core.outcomes import MEANING, Outcome
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.errors import invalid
+from intentmesh_core.model.outcomes import OUTCOME_TRAITS, Outcome
 
 LINKS = 1024
 TOOLS_FRESH_S = 300
@@ -185,7 +185,7 @@ class McpTransport:
                 and line.peer.auth.type == "forward"
             ):
                 reply = replace(reply, outcome="rejected")  # the token was the caller's
-            elif MEANING[reply.outcome].started:
+            elif OUTCOME_TRAITS[reply.outcome].started:
                 reply = replace(reply, outcome="refused")
         raise _NotStarted(replace(reply, message=f"The MCP handshake failed. {reply.message}"))
 

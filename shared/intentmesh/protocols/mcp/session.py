@@ -11,7 +11,7 @@ from intentmesh.net.exchange import media_type
 from intentmesh.protocols.jsonrpc import NotAResponse, RpcError, read_response, request_body
 from intentmesh.protocols.mcp import wire
 from intentmesh.protocols.peer_response import PeerResponse, read_reply_json
-from intentmesh_core.cards import OWN_SKILLS
+from intentmesh_core.catalogue.cards import OWN_SKILLS
 
 # Sends a body with these headers, within whatever time its maker has left.
 Post = Callable[[bytes, Mapping[str, str]], Awaitable[PeerResponse]]

@@ -8,14 +8,14 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from intentmesh.net.client import HttpFailure
-from intentmesh.protocols.base import Reply
+from intentmesh.ports.transport import Reply
 from intentmesh.protocols.mcp.wire import header_value
 from intentmesh.protocols.peer_response import error_text
-from intentmesh_core import limits
-from intentmesh_core.config import Skill
-from intentmesh_core.envelope import Envelope, ResponseSchema, decode_embedded
-from intentmesh_core.errors import MeshError
-from intentmesh_core.jsontext import read_json
+from intentmesh_core.catalogue.config import Skill
+from intentmesh_core.model import limits
+from intentmesh_core.model.envelope import Envelope, ResponseSchema, decode_embedded
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.jsontext import read_json
 
 
 def _object(value: Any) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""What the mesh knows of each peer's health, and how it chooses among peers."""

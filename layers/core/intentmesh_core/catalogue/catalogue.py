@@ -1,0 +1,112 @@
+"""The catalogue: everything that the mesh knows of its peers, callers and rules, at one version."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, FailFast, Field
+
+from intentmesh_core.catalogue.config import (
+    Caller,
+    History,
+    Identity,
+    PeerSpec,
+    Policy,
+    Router,
+    Section,
+    Skill,
+)
+from intentmesh_core.catalogue.matching_settings import Matching
+from intentmesh_core.model import limits
+from intentmesh_core.model.config_values import fault, unique
+from intentmesh_core.model.validation import read_body
+
+
+class Peer(PeerSpec):
+    """A peer as the registry holds it."""
+
+    # True when an operator did not write `url`, which must then pass the address guard.
+    self_registered: bool = False
+    # What the peer's protocol learned from it, such as a card's endpoint and version.
+    discovered: dict[str, str] = {}
+    # `card` stands for an agent card, a manifest or a tool list.
+    skills_from: Literal["operator", "registration", "card"] = "operator"
+    # Its card has not been read at this address yet.
+    unread: bool = False
+    # Why its card could not be read or accepted.
+    problem: str | None = None
+
+
+class Offer(NamedTuple):
+    peer: Peer
+    skill: Skill
+
+
+def _within_limits(peers: Sequence[PeerSpec]) -> Sequence[PeerSpec]:
+    if len({skill.id for peer in peers for skill in peer.skills}) > limits.SKILLS:
+        raise fault(f"offer more than the limit of {limits.SKILLS:,} skill ids. Remove some")
+    return peers
+
+
+_PEER_COUNT = Field(max_length=limits.PEERS)
+
+
+class Settings(Section):
+    router: Router = Field(default_factory=Router)
+    policy: Policy = Field(default_factory=Policy)
+    matching: Matching = Field(default_factory=Matching)
+    history: History = Field(default_factory=History)
+    identity: Identity = Field(default_factory=Identity)
+    callers: Annotated[
+        list[Caller], FailFast(), unique("id", "token_sha256", "iam_role_arn", "oidc_subject")
+    ] = Field(default=[], description="With none, `serve` is open to local programs only.")
+
+
+class MeshFile(Settings):
+    """The whole of mesh.yaml."""
+
+    peers: Annotated[list[PeerSpec], _PEER_COUNT, unique("id"), AfterValidator(_within_limits)] = (
+        Field(default=[], description="The agents that do the work.")
+    )
+
+
+class Catalogue(Settings):
+    """The file, with what has changed since it was applied."""
+
+    peers: Annotated[list[Peer], _PEER_COUNT, unique("id"), AfterValidator(_within_limits)] = []
+    # Examples that an operator accepted from callers' corrections, by skill id.
+    learned: dict[str, list[str]] = {}
+    # Peers that removed themselves, so that registering again lifts no restriction.
+    departed: dict[str, Peer] = {}
+
+    def replace(self, **changed: object) -> Self:
+        """A checked copy. `model_copy` would carry the cached lookups below into it."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return read_body(type(self), fields | changed, code="bad_catalogue")
+
+    def with_peer(self, peer: Peer) -> Self:
+        peers = self.peer_by_id | {peer.id: peer}
+        departed = {name: gone for name, gone in self.departed.items() if name != peer.id}
+        return self.replace(peers=list(peers.values()), departed=departed)
+
+    @cached_property
+    def peer_by_id(self) -> dict[str, Peer]:
+        return {peer.id: peer for peer in self.peers}
+
+    @cached_property
+    def caller_by_id(self) -> dict[str, Caller]:
+        return {caller.id: caller for caller in self.callers}
+
+    @cached_property
+    def caller_by_digest(self) -> dict[str, Caller]:
+        return {caller.token_sha256: caller for caller in self.callers if caller.token_sha256}
+
+    @cached_property
+    def offers(self) -> dict[str, list[Offer]]:
+        """Who offers each skill id, in catalogue order."""
+        offers = defaultdict(list)
+        for peer in self.peers:
+            for skill in peer.skills:
+                offers[skill.id].append(Offer(peer, skill))
+        return dict(offers)

@@ -1,0 +1,83 @@
+"""The difference between two catalogues, as lines for a person and for the audit trail."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.catalogue.config import Caller, SecretRef, Section, Skill
+from intentmesh_core.model.addresses import without_keys
+
+_HIDDEN = frozenset(("token_sha256", *SecretRef.model_fields))
+_BOOKKEEPING = frozenset(("departed", "discovered", "skills_from", "unread", "problem"))
+_SHOWN_CHARS = 120
+
+
+class Change(BaseModel, defer_build=True):
+    op: Literal["add", "remove", "change"]
+    path: str  # as in peers.translator-a.skills.translate.cost_usd
+    before: str | None = None
+    after: str | None = None
+
+    def __str__(self) -> str:
+        if self.op == "change":
+            return f"~ {self.path}: {self.before} -> {self.after}"
+        return f"+ {self.path}: {self.after}" if self.op == "add" else f"- {self.path}"
+
+
+def diff(before: Catalogue, after: Catalogue) -> list[Change]:
+    return list(_between("", before, after))
+
+
+def without_query(url: str) -> str:
+    """Some hosts take their key in the query, or in the path."""
+    address, mark, _ = without_keys(url).partition("?")
+    return f"{address}?..." if mark else address
+
+
+def _between(path: str, before: Any, after: Any) -> Iterator[Change]:
+    if before is after or before == after:
+        return
+    if isinstance(before, Section) and isinstance(after, Section):
+        for name in type(after).model_fields:
+            if name not in _BOOKKEEPING:
+                inner = f"{path}.{name}".removeprefix(".")
+                yield from _between(inner, getattr(before, name), getattr(after, name))
+    elif path.rpartition(".")[2] in ("peers", "callers", "skills"):
+        yield from _entries(path, before, after)
+    else:
+        yield Change(op="change", path=path, before=_shown(path, before), after=_shown(path, after))
+
+
+def _entries(path: str, before: Sequence[Any], after: Sequence[Any]) -> Iterator[Change]:
+    left = {entry.id: entry for entry in before}
+    for entry in after:
+        if entry.id in left:
+            yield from _between(f"{path}.{entry.id}", left.pop(entry.id), entry)
+        else:
+            yield Change(op="add", path=f"{path}.{entry.id}", after=_shown(path, entry))
+    yield from (Change(op="remove", path=f"{path}.{name}") for name in left)
+
+
+def _shown(path: str, value: Any) -> str:
+    name = path.rpartition(".")[2]
+    if value is None:
+        return "none"
+    if name in _HIDDEN or isinstance(value, SecretRef):
+        return "(hidden)"
+    if isinstance(value, Peer):
+        skills = f"{len(value.skills)} skill{'' if len(value.skills) == 1 else 's'}"
+        text = f"{value.trust}, {skills}, {value.protocol} at {without_query(value.url)}"
+    elif isinstance(value, Caller):
+        text = value.role
+    elif isinstance(value, Skill):
+        text = value.description or "no description"
+    elif name == "learned":
+        text = f"{sum(map(len, value.values()))} examples"
+    elif isinstance(value, bool | list | dict | Section):
+        text = to_json(value).decode()
+    else:
+        text = without_query(str(value)) if name.endswith("url") else str(value)
+    return text if len(text) <= _SHOWN_CHARS else f"{text[: _SHOWN_CHARS - 3]}..."

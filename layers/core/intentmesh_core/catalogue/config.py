@@ -1,0 +1,251 @@
+"""The shape of mesh.yaml. Field descriptions become the JSON Schema that editors show."""
+
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, FailFast, Field, model_validator
+
+from intentmesh_core.model import limits
+from intentmesh_core.model.config_values import (
+    AgentId,
+    Digest,
+    EnvName,
+    HeaderName,
+    Origin,
+    RoleArn,
+    SkillId,
+    Text,
+    Texts,
+    Url,
+    Weight,
+    fault,
+    may_be_secret,
+    unique,
+    url_problem,
+)
+from intentmesh_core.model.values import Classification, Trust, Unit, Usd, any_spelling
+
+ProtocolName = Literal["envelope", "http", "a2a", "hercules", "mcp", "lambda"]
+AuthType = Literal["none", "bearer", "forward", "sigv4", "apikey", "hercules"]
+SelectionMode = Literal["weighted", "best"]
+FallbackMode = Literal["never", "on_no_embedding", "always"]
+Role = Literal["agent", "operator"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class ScoreWeights(Section):
+    """How much each part counts in a peer's score."""
+
+    health: Weight = Field(default=0.30, description="Recent success rate.")
+    latency: Weight = Field(default=0.20, description="Recent speed.")
+    quality: Weight = Field(default=0.25, description="Declared quality and callers' feedback.")
+    trust: Weight = Field(default=0.25, description="The peer's trust level.")
+
+
+class BreakerSettings(Section):
+    """When a failing peer stops getting traffic."""
+
+    failures: int = Field(default=5, ge=1, le=20, description="Failures in a row that open it.")
+    open_s: float = Field(default=60, gt=0, le=limits.DAY_S, description="Seconds before a probe.")
+
+
+class Router(Section):
+    """How a peer is chosen and tried."""
+
+    enabled: bool = Field(default=True, description="If false, nothing is delegated.")
+    fallback_to_peer: bool = Field(
+        default=True, description="If false, only a request with `recipient` goes to a peer."
+    )
+    max_peer_candidates: int = Field(default=10, ge=1, description="Candidates kept, best first.")
+    default_timeout_ms: int = Field(
+        default=30_000,
+        ge=1,
+        le=limits.TIMEOUT_S * 1000,
+        description="The time for a whole call that names no deadline.",
+    )
+    min_confidence_threshold: Unit = Field(
+        default=0.2, description="The lowest peer score that is routable."
+    )
+    local_confidence_threshold: Unit = Field(
+        default=0.5, description="The match confidence at which the sender's own skill wins."
+    )
+    weights: ScoreWeights = Field(default_factory=ScoreWeights)
+    max_attempts: int = Field(default=3, ge=1, le=20, description="Attempts for one request.")
+    breaker: BreakerSettings = Field(default_factory=BreakerSettings)
+    selection: Annotated[SelectionMode, BeforeValidator(any_spelling(SelectionMode))] = Field(
+        default="weighted", description="Share traffic by score, or always take the best."
+    )
+
+
+class Policy(Section):
+    """Rules that hold for every request."""
+
+    min_trust: Trust = Field(
+        default="provisionally-trusted", description="The lowest trust level that gets work."
+    )
+    max_depth: int = Field(
+        default=3, ge=1, le=32, description="A request that arrives at this depth is rejected."
+    )
+    max_root_cost_usd: Usd = Field(
+        default=Decimal(5), description="The cost of all delegations under one root request."
+    )
+    max_root_calls: int = Field(
+        default=100, ge=1, description="The number of delegations under one root request."
+    )
+    allow_origins: Annotated[list[Origin], FailFast()] = Field(
+        default=[], description="Private origins that cards and registrations may name."
+    )
+
+
+class History(Section):
+    """What operators can look back on."""
+
+    retention_days: int = Field(default=1, ge=1, le=30, description="Days that history is kept.")
+    payloads: bool = Field(default=False, description="Show payloads and results to operators.")
+
+
+class SecretRef(Section):
+    """Where a secret is kept. The secret itself never enters the config or the store."""
+
+    token_env: EnvName | None = Field(default=None, description="An environment variable.")
+    token_secret: str | None = Field(default=None, description="A Secrets Manager name or ARN.")
+    token_parameter: str | None = Field(default=None, description="An SSM parameter name.")
+
+    @property
+    def places(self) -> list[str]:
+        return [name for name in SecretRef.model_fields if getattr(self, name)]
+
+    @property
+    def shown_name(self) -> str:
+        """For messages, which reach callers. People paste the secret where its name belongs."""
+        name: str = getattr(self, self.places[0])
+        return f"that `{self.places[0]}` names" if may_be_secret(name) else name
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if len(self.places) > 1:
+            raise fault(f"cannot be used with {self.places[0]}. Keep one", self.places[1])
+        return self
+
+
+class PeerAuth(SecretRef):
+    """The credentials that the mesh shows to a peer."""
+
+    type: Annotated[AuthType, BeforeValidator(any_spelling(AuthType))] = Field(
+        default="none", description="`forward` passes on the envelope's auth.token."
+    )
+    header: HeaderName = Field(default="X-Api-Key", description="The header for `apikey`.")
+    service: str = Field(default="execute-api", description="The AWS service for `sigv4`.")
+    region: str | None = Field(default=None, description="The AWS region for `sigv4`.")
+
+    @model_validator(mode="after")
+    def _secret_fits_type(self) -> Self:
+        if self.type in ("bearer", "apikey") and not self.places:
+            raise fault(f"{self.type} needs token_env, token_secret or token_parameter. Add one")
+        if self.type in ("none", "forward", "sigv4") and self.places:
+            raise fault(
+                f"is not used with `type: {self.type}`. Remove it, or set `type: bearer`",
+                self.places[0],
+            )
+        return self
+
+
+class Skill(Section):
+    """One thing that a peer can do. Peers that share an id are each other's failover."""
+
+    id: SkillId = Field(description="What callers send as `intent`.")
+    description: Text = Field(default="", description="What it does, in a sentence.")
+    examples: Texts = Field(default=[], description="Requests as users would word them.")
+    keywords: Texts = Field(default=[], description="Words that alone choose this skill.")
+    tags: Texts = Field(default=[], description="Topics, used when nothing else matches.")
+    input_types: Texts = Field(default=[], description="Kinds of input that it takes.")
+    cost_usd: Usd = Field(default=Decimal(0), description="The price of one call.")
+    quality: Unit | None = Field(default=None, description="Expected quality, from 0 to 1.")
+    idempotent: bool = Field(default=False, description="Safe to run twice.")
+    remote_id: SkillId | None = Field(
+        default=None, description="The peer's own name for the skill, where it differs."
+    )
+
+
+class PeerSpec(Section):
+    """A peer as an operator writes it."""
+
+    id: AgentId = Field(description="A peer acts as the caller that has this id.")
+    url: str = Field(max_length=2048, description="Its address; for `lambda`, a name or ARN.")
+    name: Text = Field(default="", description="A name for people to read.")
+    protocol: Annotated[ProtocolName, BeforeValidator(any_spelling(ProtocolName))] = Field(
+        default="envelope", description="How the mesh talks to it."
+    )
+    trust: Trust = Field(default="unverified", description="Below policy.min_trust, it is idle.")
+    clearance: Classification = Field(
+        default="internal", description="The most sensitive `classification` that it may get."
+    )
+    auth: PeerAuth = Field(default_factory=PeerAuth)
+    skills: Annotated[list[Skill], FailFast(), unique("id")] = Field(
+        default=[], description="Left out for a2a, hercules and mcp, they are read from the peer."
+    )
+    health_url: Url | None = Field(default=None, description="Probed once a minute.")
+    max_concurrency: int | None = Field(default=None, ge=1, description="Calls at one time.")
+    drained: bool = Field(default=False, description="If true, it gets no new work.")
+
+    @model_validator(mode="after")
+    def _url_fits_protocol(self) -> Self:
+        if self.protocol != "lambda":
+            if problem := url_problem(self.url):
+                raise fault(problem, "url")
+        elif self.url.split() != [self.url] or self.url.startswith(("http://", "https://")):
+            raise fault(
+                "must be a function's name or ARN. For a function URL, use `protocol: envelope` "
+                "with `auth: {type: sigv4, service: lambda}`",
+                "url",
+            )
+        return self
+
+
+class Caller(Section):
+    """Someone who may use the mesh."""
+
+    id: AgentId = Field(description="The `sender` of its requests.")
+    token_sha256: Digest | None = Field(default=None, description="From `intentmesh token`.")
+    iam_role_arn: RoleArn | None = Field(default=None, description="Its role, under IAM auth.")
+    oidc_subject: str | None = Field(default=None, description="The `sub` of its OIDC tokens.")
+    role: Annotated[Role, BeforeValidator(any_spelling(Role))] = Field(
+        default="agent", description="An operator can see and change everything."
+    )
+    allow: Annotated[list[SkillId], Field(fail_fast=True)] | None = Field(
+        default=None, description="The intents that it may use. Left out: every intent."
+    )
+    budget_usd_per_day: Usd | None = Field(default=None, description="Its spend in a UTC day.")
+    rate_per_minute: int | None = Field(default=None, ge=0, description="Its calls in a minute.")
+    reply_to: Annotated[list[Url], FailFast()] = Field(
+        default=[], description="Where results may go: an exact origin and a path prefix."
+    )
+
+    @property
+    def is_operator(self) -> bool:
+        return self.role == "operator"
+
+    def may_use(self, intent: str) -> bool:
+        return self.allow is None or intent in self.allow
+
+
+class Oidc(Section):
+    """The identity provider whose JWTs callers may show."""
+
+    issuer: str = Field(min_length=1, description="The tokens' `iss`.")
+    audience: str = Field(min_length=1, description="The tokens' `aud`.")
+    jwks_url: Url = Field(description="Where the issuer's public keys are.")
+
+
+class Identity(Section):
+    """How the mesh names itself, and credentials other than the callers' own tokens."""
+
+    agent_id: AgentId = Field(default="intentmesh", description="The mesh's own id.")
+    public_url: Url | None = Field(default=None, description="The address that callers use.")
+    oidc: Oidc | None = None
+    hercules_secret: SecretRef | None = Field(
+        default=None, description="The shared secret that signs Hercules tokens."
+    )

@@ -1,0 +1,114 @@
+"""The `matching` section of mesh.yaml. Importing it must not load numpy."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, FailFast, Field, model_validator
+
+from intentmesh_core.catalogue.config import FallbackMode, SecretRef, Section
+from intentmesh_core.model.config_values import SkillId, Text, Texts, Url, Weight, fault
+from intentmesh_core.model.values import any_spelling
+from intentmesh_core.text.words import tokens
+
+DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
+DEFAULT_FILE = "onnx/model_quantized.onnx"
+LOWEST_THRESHOLD = 0.05
+
+EncoderType = Literal["onnx", "openai", "bedrock"]
+_KEYS_OF_TYPE: dict[EncoderType, tuple[str, ...]] = {
+    "onnx": (),
+    "openai": ("url", *SecretRef.model_fields),
+    "bedrock": ("region",),
+}
+
+
+class RuleWeights(Section):
+    """How much each rule counts when the rules choose between skills. 0 switches one off."""
+
+    keyword: Weight = Field(default=0.60, description="For each of the skill's keywords found.")
+    tag: Weight = Field(default=0.25, description="For the skill's share of the text's tags.")
+    type: Weight = Field(default=0.15, description="For the skill's share of the text's types.")
+
+
+class Override(Section):
+    """A phrase that decides the skill, whatever else the text says."""
+
+    phrase: Text = Field(description="Matched as whole words, in any letter case.")
+    intent: SkillId = Field(description="The skill that gets the request.")
+
+    @model_validator(mode="after")
+    def _has_a_word(self) -> Self:
+        if not tokens(self.phrase):
+            raise fault("holds no word, so it could never match. Write one", "phrase")
+        return self
+
+
+class Vocabulary(Section):
+    """Words added to the built-in ones."""
+
+    tags: Texts = Field(default=[], description="Tags. Those that skills declare count too.")
+    types: dict[Text, Texts] = Field(
+        default={}, description="For an input type, more words that hint at it."
+    )
+
+
+class Encoder(SecretRef):
+    """The embedding model that `semantic` uses."""
+
+    type: Annotated[EncoderType, BeforeValidator(any_spelling(EncoderType))] = Field(
+        default="onnx", description="In this process, at an OpenAI-style endpoint, or on Bedrock."
+    )
+    model: str = Field(
+        default=DEFAULT_MODEL,
+        min_length=1,
+        max_length=1024,
+        description="For onnx, a Hugging Face name or a folder. Otherwise the service's model id.",
+    )
+    file: str = Field(default=DEFAULT_FILE, description="For onnx, the model's file.")
+    pooling: Literal["mean", "cls"] = Field(
+        default="mean", description="For onnx, how token vectors become one, as its card says."
+    )
+    prefix: str = Field(default="", max_length=256, description="Put before every text.")
+    url: Url | None = Field(default=None, description="For openai, the address ending in /v1.")
+    region: str | None = Field(default=None, description="For bedrock, the AWS region.")
+    timeout_ms: int = Field(
+        default=2_000, ge=1, le=60_000, description="How long a request waits for a hosted model."
+    )
+
+    @model_validator(mode="after")
+    def _keys_fit_type(self) -> Self:
+        for kind, keys in _KEYS_OF_TYPE.items():
+            for key in keys:
+                if kind != self.type and getattr(self, key):
+                    raise fault(f"is only for `type: {kind}`. Set that, or remove it", key)
+        if self.type == "openai" and not self.url:
+            raise fault("needs `url`, as in https://llm.example/v1. Add it")
+        if self.type != "onnx" and self.model == DEFAULT_MODEL:
+            raise fault("needs `model`, the service's id for an embedding model. Add it")
+        return self
+
+
+class Matching(Section):
+    """How a request's text finds its skill."""
+
+    semantic: bool = Field(default=False, description="Use an embedding model as well as words.")
+    encoder: Encoder = Field(default_factory=Encoder)
+    fallback_mode: Annotated[FallbackMode, BeforeValidator(any_spelling(FallbackMode))] = Field(
+        default="on_no_embedding", description="When matching does without the model."
+    )
+    threshold: float = Field(
+        default=0.5,
+        ge=LOWEST_THRESHOLD,
+        le=1,
+        description="The confidence that a learned match needs. Higher refuses more.",
+    )
+    enable_tag_matching: bool = Field(default=True, description="Use skills' `tags`.")
+    enable_input_type_matching: bool = Field(default=True, description="Use `input_types`.")
+    weights: RuleWeights = Field(default_factory=RuleWeights)
+    overrides: Annotated[list[Override], FailFast()] = Field(
+        default=[], description="The first one that fits decides."
+    )
+    vocabulary: Vocabulary = Field(default_factory=Vocabulary)
+
+    @property
+    def uses_model(self) -> bool:
+        return self.semantic and self.fallback_mode != "always"

@@ -1,0 +1,180 @@
+"""Who may write what in a peer's entry.
+
+Only an operator sets trust, clearance, credentials, drains, `idempotent` or `protocol: lambda`, or
+changes a peer's origin. Everything else, a peer may say of itself.
+"""
+
+from typing import Any
+
+from intentmesh_core.catalogue.cards import (
+    awaiting_card,
+    has_card,
+    lists_own_skills,
+    own_skills,
+    remote_name,
+)
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.catalogue.config import PeerAuth, PeerSpec, Skill
+from intentmesh_core.model.addresses import check_url, origin
+from intentmesh_core.model.errors import MeshError, forbidden, invalid, not_found
+from intentmesh_core.model.validation import nearest, read_body
+from intentmesh_core.model.values import CLASS_RANK, TRUST_SCORE, TrustLevel
+
+# A GET shows these, so a body that was read and sent back has them.
+_READ_ONLY = {*Peer.model_fields, "notes"} - set(PeerSpec.model_fields)
+_RESERVED = ("trust", "clearance", "auth", "drained")
+
+
+def find_peer(catalogue: Catalogue, peer_id: str) -> Peer:
+    if peer := catalogue.peer_by_id.get(peer_id):
+        return peer
+    close = nearest(peer_id, list(catalogue.peer_by_id), cutoff=0.75)
+    advice = f"Did you mean {close!r}?" if close else "GET /v1/peers lists them."
+    raise not_found("no_such_peer", f"No peer has that id. {advice}")
+
+
+def _entry(peer_id: str, data: Any) -> dict[str, Any]:
+    if not isinstance(data, dict):
+        raise invalid("bad_peer", 'The body must be a JSON object, as in {"url": "https://..."}.')
+    if data.get("id") not in (None, peer_id):
+        raise invalid("bad_peer", "id: differs from the id in the path. Leave it out.")
+    return {key: value for key, value in data.items() if key not in _READ_ONLY} | {"id": peer_id}
+
+
+def read_spec(peer_id: str, data: Any) -> PeerSpec:
+    return read_body(PeerSpec, _entry(peer_id, data), code="bad_peer")
+
+
+def by_operator(spec: PeerSpec, catalogue: Catalogue) -> Peer:
+    """The entry as written. A drain outlasts it, and so does the guard on an unchanged address."""
+    current, peer = catalogue.peer_by_id.get(spec.id), awaiting_card(spec)
+    if current is None:
+        return peer
+    kept: dict[str, object] = {}
+    if "drained" not in spec.model_fields_set:
+        kept["drained"] = current.drained
+    if spec.url == current.url:
+        kept["self_registered"] = current.self_registered
+    if spec.protocol == current.protocol:
+        was_read = current.skills_from == "card" and not spec.skills
+        if was_read or (spec.skills and spec.skills == current.skills):
+            kept |= {"skills": current.skills, "skills_from": current.skills_from}
+    peer = peer.model_copy(update=kept)
+    return peer.model_copy(update={"unread": has_card(peer)})
+
+
+def patched(current: Peer, data: Any) -> Peer:
+    """An operator's change of single fields. Null restores a default; skills are matched by id."""
+    patch = _entry(current.id, data)
+    if moved := {"url", "protocol"} & patch.keys():
+        raise invalid("bad_peer", f"{min(moved)}: cannot be patched. PUT the whole entry.")
+    skills = {skill.id: dict(skill) for skill in current.skills}
+    edits = patch.pop("skills", None) or []
+    for edit in edits if isinstance(edits, list) else [{}]:
+        name = edit.get("id") if isinstance(edit, dict) else None
+        if not isinstance(name, str) or name not in skills:
+            raise invalid(
+                "bad_peer",
+                'skills: list skills that the peer has, as in [{"id": "...", "idempotent": true}]. '
+                "To add or remove one, PUT the whole entry.",
+            )
+        skills[name] |= edit
+    fields = {name: getattr(current, name) for name in PeerSpec.model_fields}
+    spec = read_spec(current.id, fields | patch | {"skills": list(skills.values())})
+    return current.model_copy(update=dict(spec))
+
+
+def approved(peer: Peer, catalogue: Catalogue) -> Peer:
+    """The lowest trust that gets work. The address guard stays on."""
+    levels: list[TrustLevel] = [peer.trust, catalogue.policy.min_trust, "provisionally-trusted"]
+    return peer.model_copy(update={"trust": max(levels, key=TRUST_SCORE.__getitem__)})
+
+
+def _reserved(what: str) -> MeshError:
+    return forbidden("operator_only", f"Only an operator can {what}. Leave it out, or ask one.")
+
+
+def _starting_point(spec: PeerSpec, catalogue: Catalogue) -> Peer:
+    """The entry that a peer's own registration changes."""
+    if current := catalogue.peer_by_id.get(spec.id):
+        return current
+    fresh = Peer(id=spec.id, url=spec.url, protocol=spec.protocol, self_registered=True)
+    gone = catalogue.departed.get(spec.id)
+    if gone is None:
+        return fresh
+    if not gone.self_registered:
+        return gone
+    return fresh.model_copy(update={name: getattr(gone, name) for name in _RESERVED})
+
+
+def by_itself(spec: PeerSpec, catalogue: Catalogue) -> Peer:
+    """A peer's own registration. What it leaves out stays as it is."""
+    if spec.protocol == "lambda" and spec.id not in catalogue.peer_by_id:
+        raise _reserved("set `protocol: lambda`")
+    held = _starting_point(spec, catalogue)
+    given = {name: getattr(spec, name) for name in spec.model_fields_set - {"skills"}}
+    for name in _RESERVED:
+        if name in given and given[name] != getattr(held, name):
+            raise _reserved(f"set `{name}`")
+    peer = held.model_copy(update=given)
+    _check_addresses(held, peer, catalogue)
+    if peer.protocol != held.protocol:
+        source = "registration" if held.skills_from == "card" else held.skills_from
+        peer = peer.model_copy(update={"discovered": {}, "skills_from": source, "problem": None})
+    if spec.skills or ("skills" in spec.model_fields_set and not lists_own_skills(spec)):
+        peer = _with_skills(peer, spec.skills)
+    elif lists_own_skills(peer):
+        peer = peer.model_copy(update={"skills_from": "card"})
+    return peer.model_copy(update={"unread": has_card(peer)})
+
+
+def _check_addresses(held: Peer, peer: Peer, catalogue: Catalogue) -> None:
+    if peer.protocol != held.protocol and (
+        held.protocol == "lambda" or peer.protocol not in ("envelope", "http")
+    ):
+        # A new protocol would bring a new card, and with it an endpoint that no one approved.
+        raise _reserved(f"change this peer's protocol to {peer.protocol}")
+    if peer.url != held.url:
+        if held.protocol == "lambda" or held.auth.type == "sigv4":
+            raise _reserved("change an address that the mesh calls with its AWS credentials")
+        if origin(peer.url) != origin(held.url):
+            raise _reserved("change a peer's origin")
+    if peer.self_registered:
+        check_url(peer.url, catalogue.policy.allow_origins)
+    if peer.health_url not in (None, held.health_url) and (
+        peer.protocol == "lambda"
+        or peer.auth.type == "sigv4"
+        or origin(peer.health_url or "") != origin(peer.url)
+    ):
+        raise _reserved("set a `health_url` away from the peer's own origin or under AWS auth")
+
+
+def _with_skills(peer: Peer, offered: list[Skill]) -> Peer:
+    if offered == peer.skills:
+        return peer
+    skills = own_skills(offered, peer.skills)
+    allowed = {remote_name(skill) for skill in skills if skill.idempotent}
+    if any(skill.idempotent and remote_name(skill) not in allowed for skill in offered):
+        raise _reserved("set `idempotent`")
+    return peer.model_copy(update={"skills": skills, "skills_from": "registration"})
+
+
+def without_peer(catalogue: Catalogue, peer_id: str, *, by_operator: bool) -> Catalogue:
+    """A peer that removes itself loses what it was granted, and keeps what it was refused."""
+    departed = dict(catalogue.departed)
+    if by_operator and peer_id in departed:
+        del departed[peer_id]
+        return catalogue.replace(departed=departed)
+    peer = find_peer(catalogue, peer_id)
+    if not by_operator:
+        departed[peer_id] = peer.model_copy(
+            update={
+                "trust": min(peer.trust, "unverified", key=TRUST_SCORE.__getitem__),
+                "clearance": min(peer.clearance, "internal", key=CLASS_RANK.__getitem__),
+                "auth": PeerAuth(),
+                "skills": [],
+                "skills_from": "registration",
+            }
+        )
+    peers = [other for other in catalogue.peers if other is not peer]
+    return catalogue.replace(peers=peers, departed=departed)

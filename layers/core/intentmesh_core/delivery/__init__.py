@@ -1,0 +1,1 @@
+"""The rules of at-most-once delivery: the stored record and what each failure means."""

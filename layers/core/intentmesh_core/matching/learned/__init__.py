@@ -1,0 +1,1 @@
+"""The matcher that learns from the descriptions and examples of skills."""

@@ -1,0 +1,92 @@
+"""What the mesh says back: the answer to a delegation, and the decision that explains a route."""
+
+from decimal import Decimal
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field
+
+from intentmesh_core.model.errors import MeshError, Status
+from intentmesh_core.model.outcomes import Outcome
+from intentmesh_core.model.values import Usd
+
+
+class Match(BaseModel):
+    intent: str
+    confidence: float
+    methods: list[str]
+
+
+class Matched(BaseModel):
+    """A matcher's verdict on one text. `matches` is given even when it abstains."""
+
+    intent: str | None = None
+    matches: list[Match] = []
+    # Why it abstained, or which skill was nearly as likely: a whole sentence.
+    reason: str | None = None
+    # Set when the semantic stage was wanted and could not run: the cause.
+    degraded: str | None = None
+
+
+class Candidate(BaseModel):
+    peer: str
+    score: float
+    parts: dict[str, float]  # health, latency, quality and trust, each 0 to 1, before weighting
+    chance: float = 0  # of being drawn for a first attempt
+    in_flight: int = 0  # a busy peer is drawn less than its score alone would have it
+    cost_usd: Usd = Decimal(0)
+
+
+class Exclusion(BaseModel):
+    peer: str
+    code: str
+    reason: str
+
+
+class Decision(Matched):
+    decision: Literal["local", "peer", "none"]
+    candidates: list[Candidate] = []
+    weights: dict[str, float] = {}  # of the candidates' parts, as they were set at the time
+    excluded: list[Exclusion] = []
+
+
+class Attempt(BaseModel):
+    peer: str
+    outcome: Outcome
+    latency_ms: int
+    offset_ms: int = 0  # from the start of the delegation
+    cost_usd: Usd = Decimal(0)
+
+
+class Problem(BaseModel):
+    code: str
+    message: str
+
+
+class Answer(BaseModel):
+    request_id: str | None = None
+    trace_id: str | None = None
+    status: Status
+    result: Any = None
+    intent: str | None = None
+    peer: str | None = None
+    cost_usd: Usd = Decimal(0)
+    replayed: bool = False
+    error: Problem | None = None
+    attempts: list[Attempt] = []
+    degraded: str | None = None
+
+    # These three are for front doors, and are not part of the JSON body.
+    http: int = Field(default=200, exclude=True)
+    retry_after_s: float | None = Field(default=None, exclude=True)
+    # What the peer's protocol needs to continue a conversation, as its transport reported it.
+    conversation: dict[str, Any] | None = Field(default=None, exclude=True)
+
+    @classmethod
+    def refusal(cls, error: MeshError, **fields: Any) -> Self:
+        return cls(
+            status=error.status,
+            error=Problem(code=error.code, message=error.message),
+            http=error.http,
+            retry_after_s=error.retry_after_s,
+            **fields,
+        )

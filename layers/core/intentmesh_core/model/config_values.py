@@ -1,0 +1,130 @@
+"""The checked field types of mesh.yaml. No message repeats a value, which could be a secret."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, FailFast, Field
+from pydantic_core import PydanticCustomError
+
+from intentmesh_core.model import limits
+from intentmesh_core.model.digests import token_digest
+
+_DIGEST_OF_NOTHING = token_digest("")
+_RANDOM = re.compile(
+    r"(?<![A-Za-z0-9])(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{8}|[A-Za-z]{25}"
+)
+
+
+def may_be_secret(text: str) -> bool:
+    """Whether a name has a part that reads as random, and not as a word or a number."""
+    return bool(_RANDOM.search(text))
+
+
+def fault(message: str, *at: str | int) -> PydanticCustomError:
+    """A validator's error. `at` leads from the value being checked to the part at fault."""
+    return PydanticCustomError("config", "{message}", {"message": message, "at": at})
+
+
+def _shaped(pattern: str, message: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise fault(message)
+        return value
+
+    return AfterValidator(check)
+
+
+def unique(*fields: str) -> AfterValidator:
+    """No two entries of a list may share a value of any of these fields."""
+
+    def check(entries: Sequence[Any]) -> Sequence[Any]:
+        for field in fields:
+            first: dict[str, int] = {}
+            for place, entry in enumerate(entries):
+                value = getattr(entry, field)
+                if value is not None and first.setdefault(value, place) != place:
+                    owner = entries[first[value]].id
+                    message = f"is already used by {owner!r}. Give each entry its own {field}"
+                    raise fault(message, place, field)
+        return entries
+
+    return AfterValidator(check)
+
+
+def url_problem(url: str) -> str | None:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isprintable() or " " in url or "\\" in url:
+        return "must be an http or https address, as in https://agent.example/run"
+    if "@" in parts.netloc:
+        return "must not hold a user name or password. Use `auth` with `token_env`"
+    return None
+
+
+def _url(url: str) -> str:
+    if problem := url_problem(url):
+        raise fault(problem)
+    return url
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.path.strip("/") or parts.query or parts.fragment or "*" in url:
+        raise fault("must be one origin with no path or wildcard, as in http://10.0.0.5:8000")
+    return url
+
+
+def _digest(value: str) -> str:
+    value = value.strip().lower()
+    if not re.fullmatch(r"[0-9a-f]{64}", value):
+        raise fault(
+            "must be the 64 hex digits of a token's SHA-256, never the token itself. "
+            "`intentmesh token` prints both"
+        )
+    if value == _DIGEST_OF_NOTHING:
+        raise fault("is the digest of an empty token. Make one with `intentmesh token`")
+    return value
+
+
+def _skill_id(value: str) -> str:
+    if not value.isprintable() or value != value.strip():
+        raise fault("must not hold line breaks or control characters, or start or end in a space")
+    return value
+
+
+# Agent ids travel in headers, paths and storage keys.
+AgentId = Annotated[
+    str,
+    Field(max_length=128),
+    _shaped(
+        r"[A-Za-z0-9][A-Za-z0-9._:@-]*",
+        "must start with a letter or digit, and hold only letters, digits and . _ : @ -",
+    ),
+]
+SkillId = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARS), AfterValidator(_skill_id)]
+Weight = Annotated[float, Field(ge=0, le=10**6, allow_inf_nan=False)]
+Text = Annotated[str, Field(max_length=limits.TEXT_CHARS)]
+Texts = Annotated[list[Text], FailFast()]
+Url = Annotated[str, Field(max_length=2048), AfterValidator(_url)]
+Origin = Annotated[Url, AfterValidator(_origin)]
+Digest = Annotated[str, AfterValidator(_digest)]
+EnvName = Annotated[
+    str,
+    _shaped(
+        r"[A-Za-z_][A-Za-z0-9_]{0,127}",
+        "must be the name of an environment variable, as in TRANSLATOR_TOKEN, never the secret",
+    ),
+]
+HeaderName = Annotated[str, _shaped(r"[A-Za-z0-9_-]{1,128}", "must be a header's name")]
+RoleArn = Annotated[
+    str,
+    _shaped(
+        r"arn:[a-z-]+:(iam|sts)::[0-9]{12}:\S+",
+        "must be an IAM ARN, as in arn:aws:iam::123456789012:role/planner",
+    ),
+]

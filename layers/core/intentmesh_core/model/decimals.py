@@ -1,0 +1,120 @@
+"""JSON numbers with more digits than a double holds, such as amounts of money, kept as written.
+
+pydantic's JSON has no such number. So the standard library reads a text that holds one, and to
+write one, pydantic leaves a marked string whose quotes are then taken off.
+"""
+
+import json
+import re
+from decimal import Decimal
+from itertools import chain, compress, repeat
+from operator import ne
+from typing import Any, Self
+
+from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
+
+from intentmesh_core.model.digests import short_digest
+
+_SAFE_CHARS = 15  # a double holds any number of this many digits
+_AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
+_LONG_RUN = b"0" * (_SAFE_CHARS + 1)
+_LONG_NUMBER = re.compile(rb"(?=[0-9.]{16})[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+_SPACE = b" \t\r\n"
+
+
+class _Marks(dict[str, Any]):
+    """What one writing puts around each long number, and how many it met.
+
+    A user's own serializers get it as their context too, and find an empty one.
+    """
+
+    mark, met = "<long>", 0
+
+
+def _written(number: "LongDecimal", info: core_schema.SerializationInfo) -> str | float:
+    marks = info.context
+    if type(marks) is not _Marks:
+        return float(number)
+    marks.met += 1
+    return f"{marks.mark}{number.text}{marks.mark}"
+
+
+class LongDecimal(float):
+    """The nearest double to all code but `write_json` and `str`, which give its `text`."""
+
+    __slots__ = ("text",)
+    text: str
+    __pydantic_serializer__ = SchemaSerializer(
+        core_schema.float_schema(
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                _written, info_arg=True, when_used="json"
+            )
+        )
+    )
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __str__(self) -> str:
+        """pydantic makes a Decimal from this, so a field of that type gets every digit."""
+        return self.text
+
+    def __getnewargs__(self) -> tuple[Any]:
+        return (self.text,)
+
+
+def write_json(value: Any, **options: Any) -> bytes:
+    """pydantic's `to_json`, for anything that may hold a payload or a result."""
+    marks = _Marks()
+    raw = to_json(value, context=marks, **options)
+    if not marks.met:
+        return raw
+    # Write it again only if its own text holds the mark: a generator in it is empty by now.
+    if raw.count(marks.mark.encode()) != 2 * marks.met:
+        marks.mark = short_digest(raw)  # no text can hold its own digest
+        raw = to_json(value, context=marks, **options)
+    mark = marks.mark.encode()
+    return raw.replace(b'"' + mark, b"").replace(mark + b'"', b"")
+
+
+def load_json(raw: bytes) -> Any:
+    """Read what `write_json` wrote. JSON from outside goes through `read_json`."""
+    return with_long_decimals(from_json(raw), raw)
+
+
+def with_long_decimals(value: Any, raw: bytes) -> Any:
+    """`value`, as pydantic read it from `raw`; or `raw` read again, if that lost digits."""
+    if _LONG_RUN not in raw.translate(_AS_ZEROS):
+        return value
+    few_values = raw.count(b",") < len(raw) // 500
+    return json.loads(raw, parse_float=_number) if few_values or _lost_digits(value, raw) else value
+
+
+def _lost_digits(value: Any, raw: bytes) -> bool:
+    # Most long numbers are doubles written in full. They come out of a rewrite as they went in,
+    # which rules them out in bulk.
+    pieces, rewritten = (text.translate(None, _SPACE).split(b",") for text in (raw, to_json(value)))
+    changed = b",".join(compress(pieces, map(ne, pieces, chain(rewritten, repeat(None)))))
+    return _LONG_RUN in changed.translate(_AS_ZEROS) and any(
+        _is_long(found[0].decode()) for found in _LONG_NUMBER.finditer(changed)
+    )
+
+
+def _number(text: str) -> float:
+    return LongDecimal(text) if _is_long(text) else float(text)
+
+
+def _is_long(text: str) -> bool:
+    try:
+        return len(text) > _SAFE_CHARS and Decimal(text) != Decimal(repr(float(text)))
+    except ArithmeticError:  # an exponent that not even Decimal holds
+        return True
+
+
+def long_digits(value: Any) -> str:
+    """What tells `value` from another that differs only past a double's digits. Usually ""."""
+    marks = _Marks()
+    raw = to_json(value, context=marks)
+    return json.dumps(from_json(raw), sort_keys=True) if marks.met else ""

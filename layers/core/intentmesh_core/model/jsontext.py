@@ -1,0 +1,80 @@
+"""JSON from outside, read within the stated limits."""
+
+import codecs
+import gc
+import math
+import re
+from typing import Any
+
+from pydantic_core import from_json
+
+from intentmesh_core.model import limits
+from intentmesh_core.model.decimals import with_long_decimals
+from intentmesh_core.model.errors import invalid, too_large
+
+_TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING} levels. Flatten it."
+_TOO_LARGE = "has a number too large for a double. Quote it."
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_SHORT = 100_000
+
+
+def read_json(raw: bytes | str, what: str = "The body") -> Any:
+    """Parse JSON or raise `MeshError`. A byte-order mark is ignored; a repeated key's last wins."""
+    data = raw.removeprefix(codecs.BOM_UTF8) if isinstance(raw, bytes) else raw.lstrip("\ufeff")
+    if len(data) < _SHORT:
+        return _read(data, what)
+    if _has_too_many_containers(data if isinstance(data, bytes) else data.encode(errors="replace")):
+        limit = f"the limit of {limits.CONTAINERS:,} arrays and objects"
+        raise too_large(f"{what} has more than {limit}. Send a link to it.")
+    # JSON has no cycles, and looking for them as it grows would take most of the time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _read(data, what)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _has_too_many_containers(data: bytes) -> bool:
+    def past_limit(text: bytes) -> bool:
+        return text.count(b"[") + text.count(b"{") > limits.CONTAINERS
+
+    return past_limit(data) and past_limit(_STRING.sub(b"", data))
+
+
+def _cause(data: bytes | str, error: str) -> str:
+    """Two things that languages write by default, and that the parser's words do not explain."""
+    if "hex escape" in error:
+        return " It holds half of a surrogate pair, as when text is cut inside an emoji."
+    if place := re.match(r"(?:expected value|invalid number) at line (\d+) column (\d+)", error):
+        raw = data if isinstance(data, bytes) else data.encode(errors="replace")
+        line = raw.split(b"\n", int(place[1]))[int(place[1]) - 1]
+        if line.startswith((b"NaN", b"Infinity"), int(place[2]) - 1):
+            return " JSON has no NaN or Infinity: write null, or quote it."
+    return ""
+
+
+def _read(data: bytes | str, what: str) -> Any:
+    try:
+        value = from_json(data, allow_inf_nan=False)
+    except (ValueError, TypeError) as error:
+        if "recursion limit" in str(error):
+            raise too_large(f"{what} {_TOO_DEEP}") from error
+        if "number out of range" in str(error):
+            limit = f"the limit of {limits.NUMBER_DIGITS:,} digits"
+            raise too_large(f"{what} has a number longer than {limit}. Quote it.") from error
+        message = f"{what} is not JSON in UTF-8: {error}.{_cause(data, str(error))}"
+        raise invalid("bad_json", message) from error
+    level, has_fraction = [value], False
+    for _ in range(limits.NESTING + 1):
+        if floats := [item for item in level if type(item) is float]:
+            has_fraction = True
+            if any(map(math.isinf, floats)):
+                raise invalid("bad_json", f"{what} {_TOO_LARGE}")
+        level = gc.get_referents(*level)  # what its arrays and objects hold, in one call
+        if not level:
+            if has_fraction:
+                return with_long_decimals(value, data.encode() if isinstance(data, str) else data)
+            return value
+    raise too_large(f"{what} {_TOO_DEEP}")

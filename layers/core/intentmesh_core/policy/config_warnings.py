@@ -1,0 +1,101 @@
+"""Warnings about a config that is valid and probably not what its author meant."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from intentmesh_core.balancing.scoring import Parts, score
+from intentmesh_core.catalogue.cards import lists_own_skills
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.catalogue.clashes import likeness
+from intentmesh_core.model.validation import Location, nearest
+from intentmesh_core.model.values import TRUST_SCORE
+
+
+class Advice(NamedTuple):
+    at: Location
+    code: str
+    message: str
+
+
+def advise(catalogue: Catalogue) -> list[Advice]:
+    found = [*_router(catalogue), *_callers(catalogue), *_names(catalogue), *_skills(catalogue)]
+    for place, peer in enumerate(catalogue.peers):
+        if cause := never_chosen(peer, catalogue):
+            message = f"{peer.id} cannot be chosen: {cause}."
+            found.append(Advice(("peers", place), "never_chosen", message))
+    return found
+
+
+def never_chosen(peer: Peer, catalogue: Catalogue) -> str | None:
+    """Why no request could go to this peer, however healthy it is."""
+    policy, router = catalogue.policy, catalogue.router
+    if peer.trust == "denied":
+        return "it is denied"
+    if TRUST_SCORE[peer.trust] < TRUST_SCORE[policy.min_trust]:
+        return f"it is {peer.trust}, below policy.min_trust ({policy.min_trust}). Raise its `trust`"
+    if peer.drained:
+        return "it is drained"
+    if not peer.skills:
+        return None if lists_own_skills(peer) else "it has no skills. List its `skills`"
+    skills = [skill for skill in peer.skills if skill.cost_usd <= policy.max_root_cost_usd]
+    if not skills:
+        return "each of its skills costs more than policy.max_root_cost_usd"
+    quality = max(1.0 if skill.quality is None else skill.quality for skill in skills)
+    best = score(Parts(1, 1, quality, TRUST_SCORE[peer.trust]), router.weights)
+    if best < router.min_confidence_threshold:
+        return f"its best score, {best:.2f}, is below router.min_confidence_threshold"
+    callers = catalogue.callers
+    if callers and not any(
+        caller.may_use(skill.id) for caller in callers if caller.id != peer.id for skill in skills
+    ):
+        return "no other caller's `allow` has any of its skills"
+    return None
+
+
+def _router(catalogue: Catalogue) -> Iterator[Advice]:
+    if not catalogue.router.enabled:
+        yield Advice(("router", "enabled"), "disabled", "The router is off: nothing is delegated.")
+
+
+def _callers(catalogue: Catalogue) -> Iterator[Advice]:
+    if catalogue.callers and not any(caller.is_operator for caller in catalogue.callers):
+        message = "No caller has `role: operator`, so no one can use the console or steer peers."
+        yield Advice(("callers",), "no_operator", message)
+    for place, caller in enumerate(catalogue.callers):
+        credential = caller.token_sha256 or caller.iam_role_arn or caller.oidc_subject
+        if not (credential or catalogue.identity.hercules_secret):
+            message = f"{caller.id} has no way to sign in. Add a digest from `intentmesh token`."
+            yield Advice(("callers", place), "no_credential", message)
+        if caller.oidc_subject and not catalogue.identity.oidc:
+            message = f"{caller.id} has an oidc_subject, but identity.oidc is not set."
+            yield Advice(("callers", place, "oidc_subject"), "no_credential", message)
+
+
+def _names(catalogue: Catalogue) -> Iterator[Advice]:
+    """Skill ids that the file uses and no peer offers."""
+    if any(map(lists_own_skills, catalogue.peers)):
+        return  # a card may offer any of them
+    used: dict[str, Location] = {}
+    for place, override in enumerate(catalogue.matching.overrides):
+        used.setdefault(override.intent, ("matching", "overrides", place, "intent"))
+    for place, caller in enumerate(catalogue.callers):
+        for entry, intent in enumerate(caller.allow or ()):
+            used.setdefault(intent, ("callers", place, "allow", entry))
+    unknown = [intent for intent in used if intent not in catalogue.offers]
+    for count, intent in enumerate(unknown):
+        close = nearest(intent, list(catalogue.offers)) if count < 10 else None
+        advice = f" Did you mean {close!r}?" if close else ""
+        yield Advice(used[intent], "unknown_intent", f"No peer offers {intent!r}.{advice}")
+
+
+def _skills(catalogue: Catalogue) -> Iterator[Advice]:
+    for peer_place, peer in enumerate(catalogue.peers):
+        for place, skill in enumerate(peer.skills):
+            first = catalogue.offers[skill.id][0]
+            if first.peer is not peer and likeness(skill, first.skill) == "different":
+                yield Advice(
+                    ("peers", peer_place, "skills", place),
+                    "shared_id",
+                    f"{peer.id} and {first.peer.id} describe {skill.id!r} differently, yet are "
+                    "each other's failover. If they differ, rename one and set its `remote_id`.",
+                )

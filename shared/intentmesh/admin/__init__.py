@@ -1,0 +1,1 @@
+"""What operators do: apply a config, manage peers, and read history and usage."""

@@ -1,0 +1,39 @@
+"""Applying a config, with the report that an operator reads before and after."""
+
+from pydantic import BaseModel, Field
+
+from intentmesh.components.registry.matcher import model_warning
+from intentmesh.components.registry.registry import Registry
+from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile
+from intentmesh_core.catalogue.changes import Change, diff
+from intentmesh_core.catalogue.clashes import notes_on
+from intentmesh_core.catalogue.merge import merge
+from intentmesh_core.policy.config_warnings import advise
+
+
+class ApplyReport(BaseModel, defer_build=True):
+    version: int = Field(description="After a dry run, the value for `if_version`.")
+    dry_run: bool
+    changes: list[Change]
+    kept: list[Change] = Field(description="Where the mesh goes on differing from the file.")
+    notes: list[str]
+
+
+async def apply_config(
+    registry: Registry, file: MeshFile, *, actor: str, dry_run: bool, if_version: int | None
+) -> ApplyReport:
+    version, changes, catalogue = await registry.apply(
+        file, actor=actor, dry_run=dry_run, if_version=if_version
+    )
+    as_written = merge(MeshFile(), file, Catalogue())
+    # What was added since, by registration or from a card, contradicts nothing in the file.
+    kept = [
+        change
+        for change in diff(as_written, catalogue)
+        if change.op != "add" and not change.path.endswith((".name", ".health_url", "learned"))
+    ]
+    notes = [note for peer in catalogue.peers for note in notes_on(peer, catalogue)]
+    notes += [advice.message for advice in advise(catalogue)]
+    index = None if dry_run else (await registry.current()).index
+    notes += filter(None, [model_warning(catalogue, index)])
+    return ApplyReport(version=version, dry_run=dry_run, changes=changes, kept=kept, notes=notes)

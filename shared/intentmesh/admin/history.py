@@ -1,0 +1,252 @@
+"""Past delegations for operators, read from the ledger. History writes nothing of its own."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from pydantic import BaseModel, Field
+
+from intentmesh.components.ledger.ledger import StoredDelegation, time_position
+from intentmesh.components.ledger.timeline import Page, Row, page_past
+from intentmesh.delegation.delegate import PAYLOAD_KEPT_BYTES
+from intentmesh.mesh import Mesh
+from intentmesh_core.catalogue.config import History
+from intentmesh_core.delivery.record import Record
+from intentmesh_core.model.addresses import origin
+from intentmesh_core.model.answer import Attempt, Decision, Problem
+from intentmesh_core.model.envelope import Name
+from intentmesh_core.model.errors import Status, not_found
+from intentmesh_core.model.values import Usd, to_usd
+
+_ID = r"^[0-9]{13}-[0-9a-f]{32}$"
+_MOST_READS = 10  # for one page; past it the page is cut short, with its cursor
+
+
+class Search(BaseModel, defer_build=True, extra="forbid"):
+    caller: Name | None = None
+    peer: Name | None = Field(default=None, description="Matches any of a call's attempts.")
+    failed_at: Name | None = Field(default=None, description="A peer whose attempt failed.")
+    status: Status | None = None
+    intent: Name | None = None
+    trace: Name | None = None
+    root: Name | None = Field(default=None, description="A root request's id: its whole tree.")
+    request_id: Name | None = None
+    limit: int = Field(default=50, ge=1, le=500)
+    after: str | None = Field(default=None, pattern=_ID, description="The last page's `next`.")
+
+
+class Tried(BaseModel, defer_build=True):
+    peer: str
+    outcome: str
+    latency_ms: int
+    cost_usd: Usd
+
+
+class Summary(BaseModel, defer_build=True):
+    id: str
+    at: datetime = Field(description="When it began; for a long call, when it ended.")
+    request_id: str
+    trace_id: str
+    root: str
+    depth: int
+    caller: str
+    intent: str | None
+    peer: str | None
+    status: str
+    code: str | None
+    cost_usd: Usd
+    duration_ms: int | None
+    attempts: list[Tried]
+
+
+class HistoryPage(BaseModel, defer_build=True):
+    delegations: list[Summary] = Field(description="Newest first.")
+    next: str | None = Field(description="Pass it as `after`. A short page may still have one.")
+    retention_days: int
+
+
+class CallbackState(BaseModel, defer_build=True):
+    origin: str
+    state: str
+    tries: int
+
+
+class Detail(BaseModel, defer_build=True):
+    id: str
+    request_id: str | None
+    trace_id: str | None
+    root: str
+    depth: int
+    chain: list[str]
+    caller: str
+    intent: str | None
+    peer: str | None
+    status: Status
+    error: Problem | None
+    cost_usd: Usd
+    started_at: datetime
+    finished_at: datetime | None
+    deadline: datetime
+    attempts: list[Attempt]
+    decision: Decision | None = Field(description="As it was made for the first attempt.")
+    peer_key: str = Field(description="The X-Idempotency-Key that peers saw.")
+    repeatable: bool
+    callback: CallbackState | None
+    settled_by: str | None
+    payloads: bool = Field(description="If false, `text`, `payload` and `result` are withheld.")
+    text: str | None = None
+    payload: str | None = Field(default=None, description="The start of its JSON.")
+    result: str | None = Field(default=None, description="The start of its JSON.")
+
+
+def _moment(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)
+
+
+def _id(position: str) -> str:
+    return position.replace("#", "-")
+
+
+def _status(row: Row, now: float) -> str:
+    overdue = not row.ended and now >= float(row.labels["deadline"])
+    return row.labels["at_deadline" if overdue else "status"]
+
+
+def _summary(row: Row, now: float) -> Summary:
+    labels = row.labels
+    return Summary(
+        id=_id(row.position),
+        at=_moment(row.at),
+        request_id=labels["request_id"],
+        trace_id=labels["trace"],
+        root=labels["root"],
+        depth=int(labels["depth"]),
+        caller=labels["caller"],
+        intent=labels.get("intent"),
+        peer=labels.get("peer"),
+        status=_status(row, now),
+        code=labels.get("code"),
+        cost_usd=to_usd(int(labels["cost"])),
+        duration_ms=int(labels["ms"]) if row.ended else None,
+        attempts=[
+            Tried(peer=peer, outcome=outcome, latency_ms=ms, cost_usd=to_usd(nanos))
+            for peer, outcome, ms, nanos in row.attempts()
+        ],
+    )
+
+
+async def _read(mesh: Mesh, search: Search, after: str | None, limit: int) -> Page:
+    exact = search.model_dump(include={"caller", "status", "intent", "trace", "root"})
+    where: dict[str, Sequence[str]] = {name: [value] for name, value in exact.items() if value}
+    for peer in filter(None, (search.peer, search.failed_at)):
+        where[f"@{peer}"] = ["1"]
+    if search.status in ("unknown", "timeout"):  # what a call without an outcome may read as
+        where["status"] = [search.status, "in_progress", "accepted"]
+    table = mesh.store.table
+    if not search.request_id:
+        return await page_past(table, after, limit=limit, reverse=True, where=where)
+    items = await table.query(
+        f"id#{search.request_id}",
+        index="by_id",
+        after=after,
+        limit=limit,
+        reverse=True,
+        where=where,
+    )
+    rows = [Row(item.indexes["by_id"].sk, item.labels) for item in items]
+    return Page(rows, rows[-1].position if len(rows) == limit else None)
+
+
+def _fits(row: Row, search: Search, now: float) -> bool:
+    """The part of a search that the index cannot do."""
+    if search.failed_at and not any(
+        peer == search.failed_at and outcome not in ("ok", "accepted")
+        for peer, outcome, _, _ in row.attempts()
+    ):
+        return False
+    return search.status in (None, _status(row, now))
+
+
+async def page(mesh: Mesh, search: Search, settings: History) -> HistoryPage:
+    now, found = mesh.clock.now(), list[Row]()
+    after = search.after and search.after.replace("-", "#")
+    limit = search.limit + 1
+    for _ in range(_MOST_READS):
+        rows, after = await _read(mesh, search, after, limit)
+        found += [row for row in rows if _fits(row, search, now)]
+        if len(found) > search.limit:
+            after = found[search.limit - 1].position
+            break
+        if after is None or len(rows) < limit:
+            break
+        limit = 1000
+    return HistoryPage(
+        delegations=[_summary(row, now) for row in found[: search.limit]],
+        next=after and _id(after),
+        retention_days=settings.retention_days,
+    )
+
+
+def _ids(record: Record) -> list[str]:
+    """A call that ends late moves in the index. Its first id goes on working."""
+    times = (record.created_at, record.filed_at or record.created_at)
+    return [f"{time_position(at)}-{record.id}" for at in times]
+
+
+async def find(mesh: Mesh, id: str) -> StoredDelegation:
+    """The delegation that a page listed as `id`, even if its key has been used again since."""
+    if not re.fullmatch(_ID, id):
+        raise not_found(
+            "no_delegation",
+            "This takes the `id` of a row of GET /v1/history. To find one by its request id, use "
+            "GET /v1/history?request_id=...",
+        )
+    row = Row(id.replace("-", "#"), {})
+    entry = await mesh.ledger.load(row.record_id)
+    if entry and id in _ids(entry.record):
+        return entry
+    for item in await mesh.store.table.query(f"call#{row.record_id}"):
+        listed = any(place.sk == row.position for place in item.indexes.values())
+        if listed and (entry := await mesh.ledger.load_at(item.key)):
+            return entry
+    raise not_found("no_delegation", "History has no delegation with this id. It may have expired.")
+
+
+async def detail(mesh: Mesh, entry: StoredDelegation, settings: History) -> Detail:
+    record = entry.record
+    id = _ids(record)[-1]
+    if record.overdue(mesh.clock.now()):
+        record = record.expired(record.deadline)
+    answer, callback = record.answer, record.callback
+    view = Detail(
+        id=id,
+        request_id=answer.request_id,
+        trace_id=answer.trace_id,
+        root=record.root,
+        depth=record.depth,
+        chain=record.chain,
+        caller=record.caller,
+        intent=answer.intent,
+        peer=answer.peer,
+        status=answer.status,
+        error=answer.error,
+        cost_usd=answer.cost_usd,
+        started_at=_moment(record.created_at),
+        finished_at=_moment(record.finished_at) if record.finished_at else None,
+        deadline=_moment(record.deadline),
+        attempts=answer.attempts,
+        decision=record.decision,
+        peer_key=record.peer_key,
+        repeatable=record.repeatable,
+        # A callback's path and query may hold a secret.
+        callback=callback
+        and CallbackState(origin=origin(callback.url), state=callback.state, tries=callback.tries),
+        settled_by=record.settled_by,
+        payloads=settings.payloads,
+    )
+    if settings.payloads:
+        view.text, view.payload = record.text, record.payload
+        if answer.status == "ok":  # before that, the body is a job's envelope
+            result = (await mesh.ledger.body(entry))[:PAYLOAD_KEPT_BYTES]
+            view.result = result.decode(errors="ignore") or None
+    return view

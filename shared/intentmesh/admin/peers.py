@@ -1,0 +1,188 @@
+"""Registering, changing, removing and showing peers: one flow each, for every front door."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from intentmesh.components.registry.card_reader import Reading, with_readings
+from intentmesh.mesh import Mesh
+from intentmesh_core.catalogue import registration
+from intentmesh_core.catalogue.cards import has_card, with_card
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.catalogue.clashes import notes_on, renames
+from intentmesh_core.catalogue.config import Caller, PeerAuth, PeerSpec, ProtocolName, Skill
+from intentmesh_core.model import limits
+from intentmesh_core.model.addresses import without_keys
+from intentmesh_core.model.errors import MeshError, forbidden, invalid, rate_limited
+from intentmesh_core.model.values import TRUST_SCORE, DataClass, TrustLevel
+
+_ADDRESSES = ("url", "health_url")
+
+
+class PeerView(BaseModel, defer_build=True):
+    """A peer as one caller may see it. It can be sent back as the body of a PUT."""
+
+    id: str
+    name: str
+    protocol: ProtocolName
+    trust: TrustLevel
+    clearance: DataClass
+    drained: bool
+    max_concurrency: int | None
+    skills: list[Skill]
+    skills_from: str = Field(description="`operator`, `registration` or `card`.")
+    self_registered: bool = Field(description="Its address must pass the address guard.")
+    unread: bool = Field(description="Its card has not been read yet.")
+    url: str | None = Field(
+        default=None, description="For operators and the peer itself. A key in it shows as `...`."
+    )
+    health_url: str | None = None
+    notes: list[str] = []
+    auth: PeerAuth | None = Field(default=None, description="For operators.")
+
+
+def view(peer: Peer, catalogue: Catalogue, caller: Caller) -> PeerView:
+    fields = {name: value for name, value in peer if name in PeerView.model_fields}
+    if not caller.is_operator:
+        fields["auth"] = None
+    if caller.is_operator or caller.id == peer.id:
+        notes = notes_on(peer, catalogue)
+        floor = catalogue.policy.min_trust
+        if peer.trust == "unverified" and TRUST_SCORE[peer.trust] < TRUST_SCORE[floor]:
+            notes.append(
+                f"{peer.id} is unverified, and gets no work until an operator runs "
+                f"`intentmesh peers approve {peer.id}`."
+            )
+        fields["notes"] = notes
+        fields |= {name: without_keys(fields[name]) for name in _ADDRESSES if fields[name]}
+    else:
+        skills = [skill for skill in peer.skills if caller.may_use(skill.id)]
+        fields |= {"url": None, "health_url": None, "skills": skills}
+    return PeerView.model_construct(**fields)
+
+
+def _own_entry(caller: Caller, peer_id: str) -> None:
+    if not caller.is_operator and caller.id != peer_id:
+        raise forbidden(
+            "not_your_entry",
+            f"A peer can change only its own entry, {caller.id!r}. Others need an operator.",
+        )
+
+
+def _operator(caller: Caller) -> None:
+    if not caller.is_operator:
+        raise forbidden("operator_only", "Only an operator can do this. Use an operator's token.")
+
+
+async def _count_registration(mesh: Mesh, caller: Caller) -> None:
+    now, most = mesh.clock.now(), limits.REGISTRATIONS_PER_MINUTE
+    meter = f"register#{caller.id}#{int(now // 60)}"
+    if not await mesh.budgets.meters.take(meter, 1, most, now + 120, money=False):
+        message = (
+            f"{caller.id!r} is past the limit of {most} registrations a minute. "
+            "Wait for Retry-After."
+        )
+        raise rate_limited(message, now)
+
+
+async def register(mesh: Mesh, caller: Caller, peer_id: str, data: Any) -> PeerView:
+    """Add or replace a peer from `data`, an entry as mesh.yaml has it."""
+    _own_entry(caller, peer_id)
+    spec = registration.read_spec(peer_id, data)
+    rule = registration.by_operator if caller.is_operator else registration.by_itself
+    return await _store(
+        mesh, caller, lambda held: rule(_with_keys(spec, held), held), "peer.register"
+    )
+
+
+def _with_keys(spec: PeerSpec, catalogue: Catalogue) -> PeerSpec:
+    """An address that is sent back as `view` showed it stands for the whole one."""
+    held = catalogue.peer_by_id.get(spec.id)
+    whole = {name: url for name in _ADDRESSES if (url := getattr(held, name, None))}
+    shown = {name: url for name, url in whole.items() if without_keys(url) == getattr(spec, name)}
+    return spec.model_copy(update=shown)
+
+
+async def reread(mesh: Mesh, caller: Caller, peer_id: str) -> PeerView:
+    """Read a peer's card now. An operator asks, so the card may name a new origin."""
+    _operator(caller)
+
+    def forget_card(held: Catalogue) -> Peer:
+        peer = registration.find_peer(held, peer_id)
+        if not has_card(peer):
+            raise invalid("no_card", f"{peer_id}'s skills are written, so there is none to read.")
+        return peer.model_copy(update={"discovered": {}, "unread": True})
+
+    return await _store(mesh, caller, forget_card, "peer.refresh", must_answer=True)
+
+
+async def _store(
+    mesh: Mesh,
+    caller: Caller,
+    entry: Callable[[Catalogue], Peer],
+    action: str,
+    *,
+    must_answer: bool = False,
+) -> PeerView:
+    catalogue = (await mesh.registry.latest()).catalogue
+    draft = entry(catalogue)
+    # Replicas that all say the same at their start change nothing, and are not counted.
+    if not caller.is_operator and draft != catalogue.peer_by_id.get(draft.id):
+        await _count_registration(mesh, caller)
+    readings: dict[str, Reading] = {}
+    if draft.unread:
+        readings[draft.id] = await mesh.registry.read_card(draft, catalogue)
+        card = readings[draft.id].card
+        if not isinstance(card, MeshError):
+            with_card(draft, card)  # raises if the card cannot be accepted
+        elif must_answer or draft.skills_from == "card":
+            raise card
+
+    def edit(held: Catalogue) -> Catalogue:
+        return with_readings(held.with_peer(entry(held)), readings)
+
+    _, stored, _ = await mesh.registry.change(edit, actor=caller.id, action=action, target=draft.id)
+    shown = view(stored.peer_by_id[draft.id], stored, caller)
+    shown.notes += _renames_for(caller, catalogue, stored, draft.id)
+    return shown
+
+
+def _renames_for(caller: Caller, before: Catalogue, after: Catalogue, peer_id: str) -> list[str]:
+    """A peer may not see every other's skills. What it causes is in the audit trail."""
+    return renames(before, after, changed=peer_id) if caller.is_operator else []
+
+
+async def patch(mesh: Mesh, caller: Caller, peer_id: str, data: Any) -> PeerView:
+    return await _adjust(mesh, caller, peer_id, lambda peer, _: registration.patched(peer, data))
+
+
+async def approve(mesh: Mesh, caller: Caller, peer_id: str) -> PeerView:
+    return await _adjust(mesh, caller, peer_id, registration.approved)
+
+
+async def _adjust(
+    mesh: Mesh, caller: Caller, peer_id: str, rule: Callable[[Peer, Catalogue], Peer]
+) -> PeerView:
+    _operator(caller)
+
+    def edit(held: Catalogue) -> Catalogue:
+        return held.with_peer(rule(registration.find_peer(held, peer_id), held))
+
+    _, stored, _ = await mesh.registry.change(
+        edit, actor=caller.id, action="peer.change", target=peer_id
+    )
+    return view(stored.peer_by_id[peer_id], stored, caller)
+
+
+async def remove(mesh: Mesh, caller: Caller, peer_id: str) -> list[str]:
+    """Returns notes on the skill ids that this changed."""
+    _own_entry(caller, peer_id)
+    before = (await mesh.registry.latest()).catalogue
+    _, stored, _ = await mesh.registry.change(
+        lambda held: registration.without_peer(held, peer_id, by_operator=caller.is_operator),
+        actor=caller.id,
+        action="peer.remove",
+        target=peer_id,
+    )
+    return _renames_for(caller, before, stored, peer_id)

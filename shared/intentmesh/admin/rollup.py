@@ -1,0 +1,173 @@
+"""Totals of calls and money by time bucket, added up from the ledger's index.
+
+One item, the head, holds how far the index has been read and the newest bucket of each length.
+It changes by compare-and-swap, so a call is counted once however many instances roll up. A bucket
+is stored for good before the head that leaves it behind.
+
+A call is filed at most `LATE_S` before its outcome is written, so an older part of the index
+gains no more outcomes.
+"""
+
+import asyncio
+import time
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, takewhile
+from operator import add
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from intentmesh.components.ledger.ledger import time_position
+from intentmesh.components.ledger.timeline import Row, rows_past
+from intentmesh.delegation.jobs import schedule
+from intentmesh.mesh import Mesh
+from intentmesh.ports.storage import ITEM_BYTES, Item, Key, StoreUnavailable, new_token
+from intentmesh_core.delivery.record import LATE_S
+from intentmesh_core.model.limits import DAY_S
+
+SETTLED_S = LATE_S + 15  # the rest allows for a slow write, a lagging index and skewed clocks
+KEPT_S = {60: 1800, 300: 7200, 3600: 2 * DAY_S, DAY_S: 32 * DAY_S}  # by a bucket's length
+PAGE = 200  # rows: summing them holds the loop for a millisecond or two
+LONGEST_REST_S = 0.02  # other calls' work is timed too, and must not stall the sum
+_HEAD = Key("usage")
+
+# By name: calls, failures, nano-dollars, and the milliseconds of the calls that did not fail.
+Totals = dict[str, list[int]]
+
+
+def _count(totals: Totals, name: str, figures: list[int]) -> None:
+    held = totals.get(name)
+    totals[name] = list(map(add, held, figures)) if held else figures
+
+
+@dataclass(slots=True)
+class Bucket:
+    start: int
+    callers: Totals = field(default_factory=dict)
+    peers: Totals = field(default_factory=dict)
+
+    def absorb(self, other: "Bucket") -> None:
+        for mine, theirs in ((self.callers, other.callers), (self.peers, other.peers)):
+            for name, figures in theirs.items():
+                _count(mine, name, figures)
+
+
+@dataclass(slots=True)
+class Head:
+    through: str | None = None  # the last position counted
+    newest: dict[int, Bucket] = field(default_factory=dict)  # by length
+
+
+def by_minute(rows: Iterable[Row]) -> Iterable[Bucket]:
+    """Add up rows that are in order of time. A call counts once it has ended."""
+    for minute, group in groupby(rows, lambda row: int(row.at // 60)):
+        bucket = Bucket(minute * 60)
+        for row in group:
+            if not row.ended:
+                continue
+            labels = row.labels
+            failed = int(labels["status"] != "ok")
+            _count(bucket.callers, labels["caller"], [1, failed, int(labels["cost"]), 0])
+            for peer, outcome, ms, nanos in row.attempts():
+                good = outcome == "ok" or (outcome == "accepted" and not failed)
+                _count(bucket.peers, peer, [1, 0, nanos, ms] if good else [1, 1, nanos, 0])
+        yield bucket
+
+
+async def _store(
+    mesh: Mesh, key: Key, value: object, until: float, held: Item | None
+) -> Item | None:
+    """Replace `held`. None if another instance wrote first."""
+    data, version, labels = zlib.compress(to_json(value), 1), new_token(), {}
+    if len(data) > ITEM_BYTES:
+        labels["blob"] = f"results/usage-{version}"
+        await mesh.store.blobs.put(labels["blob"], data, expires_at=until)
+    item = Item(key, b"" if labels else data, version, until, labels)
+    expected = held.version if held else None
+    applied, _ = await mesh.store.table.put(item, if_version=expected, sync=False)
+    unused = held if applied else item
+    if unused and unused.labels:
+        await mesh.store.blobs.delete(unused.labels["blob"])
+    return item if applied else None
+
+
+async def _load(mesh: Mesh, item: Item) -> Any:
+    data = await mesh.store.blobs.get(item.labels["blob"]) if item.labels else item.data
+    if data is None:
+        raise StoreUnavailable("The usage totals changed while they were being read.")
+    return from_json(zlib.decompress(data))
+
+
+async def _load_head(mesh: Mesh) -> tuple[Head, Item | None]:
+    item = await mesh.store.table.get(_HEAD)
+    if item is None:
+        return Head(), None
+    head = await _load(mesh, item)
+    newest = {int(length): Bucket(**bucket) for length, bucket in head["newest"].items()}
+    return Head(head["through"], newest), item
+
+
+async def _advance(mesh: Mesh, head: Head, rows: Sequence[Row], now: float) -> None:
+    for minute in by_minute(rows):
+        for length, kept_s in KEPT_S.items():
+            start = minute.start - minute.start % length
+            if start + kept_s <= now:
+                continue
+            bucket = head.newest.setdefault(length, Bucket(start))
+            if bucket.start < start:
+                key = Key(f"usage#{length}", time_position(bucket.start))
+                await _store(mesh, key, bucket, bucket.start + kept_s, None)
+                bucket = head.newest[length] = Bucket(start)
+            bucket.absorb(minute)
+    head.through = rows[-1].position
+
+
+async def _watch(mesh: Mesh, row: Row) -> None:
+    """Have a worker look at a running call at its deadline, in case its instance has died."""
+    if entry := await mesh.ledger.load(row.record_id):
+        await schedule(mesh, entry.record)
+
+
+async def roll_up(mesh: Mesh, *, share: float = 0.75) -> tuple[Head, list[Row]]:
+    """Count every settled call. Returns the head, and rows that follow it but are too recent.
+
+    `share` is how much of the loop's time a backlog may take from calls.
+    """
+    now = mesh.clock.now()
+    horizon = time_position(now - SETTLED_S)
+    head, item = await _load_head(mesh)
+    while True:
+        began = time.thread_time()
+        rows = await rows_past(mesh.store.table, head.through, limit=PAGE)
+        settled = list(takewhile(lambda row: row.position < horizon, rows))
+        if settled:
+            for row in settled:
+                if row.labels["status"] == "in_progress":
+                    await _watch(mesh, row)
+            await _advance(mesh, head, settled, now)
+            item = await _store(mesh, _HEAD, head, now + KEPT_S[DAY_S], item)
+        if len(settled) < PAGE:
+            return head, rows[len(settled) :]
+        if item is None:
+            head, item = await _load_head(mesh)
+        await asyncio.sleep(min(LONGEST_REST_S, (time.thread_time() - began) * (1 / share - 1)))
+
+
+async def buckets(mesh: Mesh, length: int, since: int) -> dict[int, Bucket]:
+    """The buckets of one length from `since` up to this moment, by their start."""
+    head, recent = await roll_up(mesh)
+    table, found = mesh.store.table, dict[int, Bucket]()
+    if newest := head.newest.get(length):
+        for item in await table.query(f"usage#{length}", after=time_position(since - 1)):
+            if item.key.sk < time_position(newest.start):  # a later one is from a later head
+                bucket = Bucket(**await _load(mesh, item))
+                found[bucket.start] = bucket
+        found[newest.start] = newest
+    if recent:
+        recent += await rows_past(table, recent[-1].position)
+    for minute in by_minute(recent):
+        start = minute.start - minute.start % length
+        found.setdefault(start, Bucket(start)).absorb(minute)
+    return found

@@ -1,0 +1,232 @@
+"""YAML or JSON as plain data in which every scalar is still text, with the line of every key.
+
+YAML's own typing would turn the ids `no`, `1.0` and `007` into other values, and money into
+floats. Here the schema decides each value's type. The tree is built from libyaml's events, so
+that depth and size are refused as they are met.
+"""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from intentmesh_core.model import limits
+from intentmesh_core.model.validation import Location, shown_key
+
+VALUES = 1_000_000  # after aliases are expanded
+COLLECTIONS = 250_000  # mappings and lists
+
+_NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_MERGE = "<<"
+_TOO_DEEP = f"The file is nested deeper than the limit of {limits.NESTING} levels."
+_TOO_MANY = f"The file is past the limit of {COLLECTIONS:,} mappings and lists. Make it smaller."
+_NOT_EXPANDED = "${...} is not expanded. Write the address out, and name a secret under `auth`."
+_NO_COLON = (
+    "A key inside { } has no value. Quote text that holds a comma, write a number as in 0.25, "
+    "and put a space after each colon."
+)
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+_JSON_OBJECT = re.compile(_JSON_START.pattern + rb'\s*"')  # and not YAML's own { }
+# JSON holds these as they are. YAML refuses them, or takes them for line breaks.
+_RAW_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbf[\xbe\xbf]")
+_JSON_ESCAPE = re.compile(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
+# The usual causes of a syntax error, by what is on its line or one of the two before.
+_CAUSES = {
+    rb"^```": "Remove the Markdown fence",
+    rb"^(<{7}|={7}|>{7})": "Resolve the merge conflict",
+    rb"(^|[,{\[])\s*(//|/\*)": "Start a comment with #",
+    rb"^ *-[A-Za-z]": "Put a space after the dash",
+    rb"\$\{": "Write the value, or a variable's bare name for `token_env`: ${...} is not expanded",
+    rb"\xc2\xa0": "Retype the no-break space, which came from a web page",
+    rb"^ *\t": "Indent with spaces, not tabs",
+    rb'".*\\': "Put text with a backslash in single quotes",
+    rb"[:-] +[@%`]": "Quote text that starts with @, % or `",
+    rb"^[^{#]*: [^\"'{#]*: ": "Quote text that holds ': '",
+}
+
+
+class YamlError(Exception):
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+@dataclass(slots=True)
+class _Open:
+    """A mapping or list that has not ended yet."""
+
+    value: Any
+    anchor: str | None
+    line: int
+    values_before: int
+    chars_before: int
+    lines: dict[str | int, int] = field(default_factory=dict)
+    key: str | None = None
+    last_end: int = -1  # of the last scalar in it
+
+
+class Document:
+    def __init__(self, raw: bytes) -> None:
+        self._lines: dict[int, _Open] = {}
+        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._values = self._chars = 0
+        self._is_json = bool(_JSON_OBJECT.match(raw))
+        try:
+            self.data = self._build(_as_yaml(raw))
+        except yaml.MarkedYAMLError as error:
+            raise _syntax_error(error, raw) from None
+        except yaml.reader.ReaderError as error:
+            line = raw.count(b"\n", 0, error.position) + 1
+            raise YamlError(line, f"{error.reason}. Save the file as UTF-8 text.") from None
+
+    def line_of(self, at: Location) -> int:
+        """The line of the value at `at`, or of the nearest one around it."""
+        value, line = self.data, 1
+        for step in at:
+            held = self._lines.get(id(value))
+            if held is None or step not in held.lines:
+                break
+            value, line = value[step], held.lines[step]
+        return line
+
+    def _build(self, raw: bytes) -> Any:
+        documents = _Open([], None, 1, 0, 0)
+        stack = [documents]
+        event: Any
+        for event in iter(yaml.CBaseLoader(raw).get_event, None):
+            kind, line = type(event), event.start_mark.line + 1
+            if kind is yaml.ScalarEvent:
+                value = self._scalar(event, stack[-1], line)
+            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+                _refuse_tag(event.tag, line)
+                if len(stack) > limits.NESTING:
+                    raise YamlError(line, _TOO_DEEP)
+                if len(self._lines) >= COLLECTIONS:
+                    raise YamlError(line, _TOO_MANY)
+                empty: Any = {} if kind is yaml.MappingStartEvent else []
+                stack.append(_Open(empty, event.anchor, line, self._values, self._chars))
+                continue
+            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+                ended = stack.pop()
+                value, line = self._close(ended), ended.line
+            elif kind is yaml.AliasEvent:
+                value = self._alias(event.anchor, line)
+            else:
+                continue
+            self._values += 1
+            if self._values > VALUES or self._chars > limits.CONFIG_BYTES:
+                raise YamlError(
+                    line,
+                    f"With its aliases expanded, the file is past the limit of {VALUES:,} values "
+                    f"or {limits.CONFIG_BYTES // limits.MIB} MiB. Make it smaller.",
+                )
+            _place(stack[-1], value, line)
+        if len(documents.value) > 1:
+            raise YamlError(documents.lines[1], "A second document starts here. Remove the `---`.")
+        return documents.value[0] if documents.value else None
+
+    def _scalar(self, event: Any, parent: _Open, line: int) -> str | None:
+        text: str = event.value
+        if event.tag:
+            _refuse_tag(event.tag, line)
+        self._chars += len(text)
+        if event.anchor:
+            self._anchors[event.anchor] = (text, 0, len(text))
+        if "${" in text and parent.key and parent.key.endswith("url"):
+            raise YamlError(line, f"`{shown_key(parent.key)}`: {_NOT_EXPANDED}")
+        last_end, parent.last_end = parent.last_end, event.end_mark.index
+        if text not in _NULLS or not event.implicit[0]:
+            return text
+        if parent.key is not None and last_end == parent.last_end:  # a key with no colon after it
+            is_comment = parent.key.startswith(("//", "/*"))
+            raise YamlError(line, "Start a comment with #." if is_comment else _NO_COLON)
+        if not text and parent.key == "allow":
+            # Its entries were commented out. Reading that as absent would allow every intent.
+            raise YamlError(line, "`allow` is empty. Write [] for no intent, or remove it for all.")
+        is_word = text.isalpha() and parent.key in (None, "id", "intent") and not self._is_json
+        return text if is_word else None
+
+    def _alias(self, anchor: str, line: int) -> Any:
+        if anchor not in self._anchors:
+            raise YamlError(
+                line, "This alias has no anchor above it. Quote text that starts with *."
+            )
+        value, values, chars = self._anchors[anchor]
+        self._values += values
+        self._chars += chars
+        return value
+
+    def _close(self, ended: _Open) -> Any:
+        value = ended.value
+        if type(value) is dict and _MERGE in value:
+            merged = value.pop(_MERGE)
+            for source in merged if type(merged) is list else [merged]:
+                if type(source) is not dict:
+                    raise YamlError(ended.lines[_MERGE], "`<<` takes a mapping, or a list of them.")
+                for key in source:
+                    value.setdefault(key, source[key])
+                    ended.lines.setdefault(key, self._lines[id(source)].lines[key])
+        self._lines[id(value)] = ended
+        if ended.anchor:
+            size = (self._values - ended.values_before, self._chars - ended.chars_before)
+            self._anchors[ended.anchor] = (value, *size)
+        return value
+
+
+def _place(parent: _Open, value: Any, line: int) -> None:
+    if type(parent.value) is list:
+        if value is not None:
+            parent.lines[len(parent.value)] = line
+            parent.value.append(value)
+    elif parent.key is not None:
+        parent.value[parent.key] = value
+        parent.key = None
+    elif type(value) is not str:
+        raise YamlError(line, "A key must be plain text. Quote text that starts with { or [.")
+    elif value in parent.lines:
+        first = parent.lines[value]
+        raise YamlError(
+            line, f"Duplicate key `{shown_key(value)}`, first on line {first}. Keep one."
+        )
+    else:
+        parent.key = value
+        parent.lines[value] = line
+
+
+def _refuse_tag(tag: str | None, line: int) -> None:
+    if tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|float|bool|seq|map)", tag):
+        raise YamlError(line, "YAML tags are not supported. Quote text that starts with !.")
+
+
+def _as_yaml(raw: bytes) -> bytes:
+    """JSON is YAML but for tabs around it, escaped surrogate pairs, and a few raw characters."""
+    if not _JSON_START.match(raw):
+        return raw
+    if _JSON_OBJECT.match(raw):
+        raw = _RAW_IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), raw)
+    return _JSON_ESCAPE.sub(
+        lambda found: json.loads(b'"%s"' % found[1]).encode() if found[1] else found[0],
+        raw.replace(b"\t", b" "),
+    )
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, raw: bytes) -> YamlError:
+    line = error.problem_mark.line if error.problem_mark else 0
+    if "nesting depth" in str(error.problem):  # libyaml's look-ahead met it first
+        return YamlError(line + 1, _TOO_DEEP)
+    near = [text[:500] for text in raw.splitlines()[max(0, line - 2) : line + 1]]
+    advice = next(
+        (
+            advice
+            for text in reversed(near)
+            for sign, advice in _CAUSES.items()
+            if re.search(sign, text)
+        ),
+        "Check the indentation, brackets and quotes",
+    )
+    start = error.context_mark
+    since = f" {error.context} from line {start.line + 1}" if start and start.line != line else ""
+    # libyaml's own wording never quotes the text.
+    return YamlError(line + 1, f"Not YAML: {error.problem}{since}. {advice}.")

@@ -1,0 +1,106 @@
+"""A Hercules agent as a caller: its envelope on the way in, and the mesh's answer in its shapes."""
+
+from typing import Any
+
+from intentmesh.components.health.health import PeerStatus
+from intentmesh.protocols.hercules.wire import HerculesEnvelope, any_case, embed, iso_time
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.model.addresses import within
+from intentmesh_core.model.answer import Answer, Candidate
+from intentmesh_core.model.envelope import Auth, Envelope, ResponseSchema
+from intentmesh_core.model.errors import Status, invalid
+from intentmesh_core.model.questions import question_in
+
+# Hercules sends again after `timeout` and `error`. The request's key makes that a replay, so these
+# two also stand for the statuses whose answer may yet come.
+_STATUS: dict[Status, str] = {
+    "ok": "ok",
+    "accepted": "timeout",
+    "invalid": "rejected",
+    "rejected": "rejected",
+    "no_route": "rejected",
+    "in_progress": "timeout",
+    "conflict": "rejected",
+    "error": "error",
+    "schema_mismatch": "schema_mismatch",
+    "timeout": "timeout",
+    "unknown": "timeout",
+}
+_CIRCUIT = {"closed": 0, "open": 1, "half_open": 2}
+_NEVER = "0001-01-01T00:00:00+00:00"  # .NET's least time, for a field that cannot be null
+
+
+def respelt(data: Any) -> Any:
+    """Decoded JSON with an envelope's own keys. Without an intent, the payload is the text."""
+    if not isinstance(data, dict):
+        return data
+    fields = any_case(data, (*Envelope.model_fields, "timestamp", "isExpired"))
+    fields["auth"] = any_case(fields.get("auth"), Auth.model_fields)
+    fields["response_schema"] = any_case(fields.get("response_schema"), ResponseSchema.model_fields)
+    sent = fields["payload"] if isinstance(fields.get("payload"), str) else None
+    if not (fields.get("intent") or fields.get("text")):
+        fields["text"] = sent
+    return fields | {"payload_as_sent": sent}
+
+
+def for_the_mesh(envelope: Envelope, sender: Caller, catalogue: Catalogue) -> Envelope:
+    """The request as the mesh routes it, or `MeshError` if a retry could not be told from it."""
+    if not (envelope.idempotency_key or envelope.request_id):
+        raise invalid("bad_envelope", "request_id: give one, so that a retry cannot run twice.")
+    recipient, reply_to = envelope.recipient, envelope.reply_to
+    if recipient == catalogue.identity.agent_id and recipient not in catalogue.peer_by_id:
+        recipient = None  # to its caller, the mesh is a peer
+    if reply_to and not within(reply_to, sender.reply_to):
+        reply_to = None  # Hercules never acts on it, and reads its answer from the reply
+    fields: dict[str, Any] = dict(envelope) | {"recipient": recipient, "reply_to": reply_to}
+    return HerculesEnvelope.model_construct(**fields)
+
+
+def response(answer: Answer, envelope: Envelope, mesh_id: str, now: float) -> dict[str, Any]:
+    # When no peer is available just now, a retry may find one.
+    passing = answer.status == "no_route" and answer.http == 503
+    question = question_in(answer.result)
+    status = "error" if passing or question else _STATUS[answer.status]
+    said = answer.conversation or {}
+    return {
+        "requestId": envelope.request_id or answer.request_id,
+        "status": status,
+        "agent": answer.peer or mesh_id,
+        "mode": said.get("mode", "skill" if status == "ok" else "direct"),
+        "skill": answer.intent if status == "ok" else None,
+        "result": None if answer.result is None else embed(answer.result),
+        "confidence": said.get("confidence"),
+        "error": None if status == "ok" else _error(answer, envelope.response_schema),
+        "traceId": envelope.trace_id,
+        "timestamp": None,
+        "timestampOrUtc": iso_time(now),
+        "isSuccess": status == "ok",
+    }
+
+
+def _error(answer: Answer, schema: ResponseSchema | None) -> str:
+    """It starts with the mesh's own status, which the five cannot tell apart."""
+    if question := question_in(answer.result):
+        return f"input_required: {question} Answer with `follows` set to this request's id."
+    cause = answer.error.message if answer.error else "Send the same request again for its result."
+    if answer.status == "schema_mismatch" and schema and schema.json_schema is not None:
+        cause += f" Schema: {embed(schema.json_schema)}"
+    return f"{answer.status}: {cause}"
+
+
+def candidate(ranked: Candidate, peer: Peer, status: PeerStatus, endpoint: str) -> dict[str, Any]:
+    return {
+        "agentId": peer.id,
+        "displayName": peer.name or peer.id,
+        "endpoint": endpoint,
+        "healthScore": status.health,
+        "latencyMs": status.latency_ms,
+        "qualityScore": ranked.parts["quality"],
+        "trustLevel": peer.trust,
+        "compositeScore": ranked.score,
+        "costHintUsd": float(ranked.cost_usd),
+        "circuitState": _CIRCUIT[status.circuit],
+        "lastSeen": _NEVER if status.last_seen is None else iso_time(status.last_seen),
+        "trustPassed": True,
+    }

@@ -1,0 +1,68 @@
+"""From a credential to a caller."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from intentmesh.mesh import Mesh
+from intentmesh.ports.runtime import SecretMissing
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.model.digests import token_digest
+from intentmesh_core.model.errors import unauthenticated
+
+if TYPE_CHECKING:
+    from intentmesh.protocols.hercules.token import Claims
+
+LOCAL = Caller(id="local", role="operator")
+
+
+class Principal(NamedTuple):
+    caller: Caller
+    # A Hercules token attests a depth and a root, which the envelope cannot lower or change.
+    signed: "Claims | None" = None
+
+
+async def by_token(mesh: Mesh, catalogue: Catalogue, token: str) -> Principal:
+    if caller := catalogue.caller_by_digest.get(token_digest(token)):
+        return Principal(caller)
+    identity = catalogue.identity
+    if identity.oidc and token.count(".") == 2:
+        subject = await mesh.oidc.subject(token, identity.oidc)
+        for caller in catalogue.callers:
+            if caller.oidc_subject == subject:
+                return Principal(caller)
+        raise unauthenticated("The token is valid, but no caller has its `oidc_subject`.")
+    if identity.hercules_secret and token.count(".") == 1:
+        from intentmesh.protocols.hercules.token import verify
+
+        try:
+            secret = await mesh.secrets.read(identity.hercules_secret)
+        except SecretMissing as error:
+            mesh.telemetry.log("secret_missing", level="error", cause=str(error))
+            raise unauthenticated("The mesh cannot check Hercules tokens just now.") from error
+        claims = verify(token, secret=secret, audience=identity.agent_id, now=mesh.clock.now())
+        caller = catalogue.caller_by_id.get(claims.subject)
+        # Every Hercules agent holds the secret and can name any subject, so none is an operator.
+        if caller and not caller.is_operator:
+            return Principal(caller, claims)
+        raise unauthenticated("The token is valid, but no caller of role `agent` is its subject.")
+    raise unauthenticated("The token is not known. Check it against the callers in mesh.yaml.")
+
+
+def _role(arn: str) -> tuple[str, ...]:
+    """Partition, account and name. A session's ARN names its role without the role's path."""
+    parts = arn.split(":", 5)
+    if len(parts) < 6:
+        return (arn,)
+    kind, *path = parts[5].split("/")
+    if kind not in ("role", "assumed-role") or not path:
+        return (arn,)
+    return parts[1], parts[4], path[0] if kind == "assumed-role" else path[-1]
+
+
+def by_iam(catalogue: Catalogue, arn: str) -> Principal:
+    """The caller for an ARN that API Gateway has authenticated."""
+    role = _role(arn)
+    for caller in catalogue.callers:
+        if caller.iam_role_arn and _role(caller.iam_role_arn) == role:
+            return Principal(caller)
+    raise unauthenticated("No caller has your role as its `iam_role_arn`. Add one, then apply.")

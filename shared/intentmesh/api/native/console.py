@@ -1,0 +1,85 @@
+"""The console's files, and what it must know of the mesh before it draws anything."""
+
+import hashlib
+from functools import cache
+from importlib.resources import files
+
+from pydantic import BaseModel, Field
+from starlette.responses import Response
+
+from intentmesh.api.endpoint import Endpoint, Incoming
+from intentmesh_core.catalogue.config import History
+from intentmesh_core.model.errors import not_found
+
+_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+_GUARDS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class Overview(BaseModel, defer_build=True):
+    operator: str = Field(description="Whose token this is.")
+    callers: list[str]
+    skills: list[str]
+    history: History
+
+
+@cache
+def _files() -> dict[str, bytes]:
+    folder = files("intentmesh") / "console"
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+
+
+@cache
+def _version() -> str:
+    """It is part of each file's address, so a browser never mixes two releases."""
+    return hashlib.sha256(b"".join(data for _, data in sorted(_files().items()))).hexdigest()[:12]
+
+
+async def _page(incoming: Incoming) -> Response:
+    # Relative addresses hold under any prefix, whether or not the mesh knows of it.
+    folder = _version() if incoming.request.scope["path"].endswith("/") else f"mesh/{_version()}"
+    page = _files()["index.html"].replace(b"{files}", folder.encode())
+    return Response(page, headers=_GUARDS | {"Cache-Control": "no-cache"}, media_type="text/html")
+
+
+async def _file(incoming: Incoming) -> Response:
+    name = incoming.path("name")
+    media_type = _TYPES.get(name.rpartition(".")[2])
+    if not media_type or name not in _files() or incoming.path("version") != _version():
+        raise not_found("no_such_path", "This release of the console has no such file. Open /mesh.")
+    caching = {"Cache-Control": "max-age=31536000, immutable"}
+    return Response(_files()[name], headers=_GUARDS | caching, media_type=media_type)
+
+
+async def _overview(incoming: Incoming) -> Overview:
+    catalogue = incoming.catalogue
+    return Overview(
+        operator=incoming.caller.id,
+        callers=sorted(catalogue.caller_by_id),
+        skills=sorted(catalogue.offers),
+        history=catalogue.history,
+    )
+
+
+ENDPOINTS = [
+    Endpoint("GET", "/mesh", _page, access="public"),
+    Endpoint("GET", "/mesh/", _page, access="public"),
+    Endpoint("GET", "/mesh/{version}/{name}", _file, access="public"),
+    Endpoint(
+        "GET",
+        "/v1/overview",
+        _overview,
+        "Show the mesh's callers and skills",
+        "operator",
+        reply=Overview,
+    ),
+]

@@ -1,0 +1,35 @@
+"""Spend, share of traffic and peers' conditions over HTTP."""
+
+from pydantic import BaseModel
+
+from intentmesh.admin.conditions import Conditions, conditions
+from intentmesh.admin.usage import Usage, Window, usage
+from intentmesh.api.endpoint import Endpoint, Incoming
+
+
+class Period(BaseModel, defer_build=True, extra="forbid"):
+    window: Window = "24h"
+
+
+async def _usage(incoming: Incoming) -> Usage:
+    return await usage(incoming.mesh, incoming.catalogue, incoming.query(Period).window)
+
+
+async def _conditions(incoming: Incoming) -> Conditions:
+    return await conditions(incoming.mesh, incoming.catalogue, incoming.caller)
+
+
+ENDPOINTS = [
+    Endpoint(
+        "GET", "/v1/conditions", _conditions, "Say which peers need attention", reply=Conditions
+    ),
+    Endpoint(
+        "GET",
+        "/v1/usage",
+        _usage,
+        "Show spend and share of traffic, by caller and by peer",
+        "operator",
+        query=Period,
+        reply=Usage,
+    ),
+]

@@ -1,0 +1,76 @@
+"""`intentmesh demo`."""
+
+import asyncio
+import json
+from typing import Annotated
+
+import typer
+
+from intentmesh.cli.options import Json
+from intentmesh.cli.output import say, show_json
+from intentmesh.cli.text import count, usd
+from intentmesh.demo.tour import Demo, Step, demo_mesh
+from intentmesh.hosts.serve.server import until_signalled
+
+
+def demo(
+    stay: Annotated[
+        bool, typer.Option("--stay", help="Keep it up with light traffic, for the console.")
+    ] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0: any free port.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """See routing, failover and replay with example agents. It leaves nothing behind."""
+    asyncio.run(_run(port, stay=stay, as_json=as_json))
+
+
+async def _run(port: int, *, stay: bool, as_json: bool) -> None:
+    async with demo_mesh(port) as mesh:
+        stopped = asyncio.create_task(until_signalled())
+        if as_json:
+            steps = [step._asdict() async for step in mesh.tour()]
+            show_json({"url": mesh.url, "console": f"{mesh.url}/mesh", "steps": steps}, indent=None)
+        else:
+            await _narrate(mesh, stay=stay)
+        if stay:
+            await mesh.add_troubles()
+            traffic = asyncio.create_task(mesh.trickle())
+            await stopped
+            traffic.cancel()
+        stopped.cancel()
+
+
+async def _narrate(mesh: Demo, *, stay: bool) -> None:
+    say(f"A mesh at {mesh.url}, with {count(len(mesh.agents), 'agent')}: {', '.join(mesh.agents)}")
+    scene = None
+    async for step in mesh.tour():
+        if step.scene != scene:
+            say()
+            say(scene := step.scene, bold=True)
+        _show(step)
+    say()
+    if stay:
+        say(f"Console: {mesh.url}/mesh", bold=True)
+        say("There, translator fails every call, and units-north awaits your approval.")
+        say(f'Try: intentmesh route "5 feet in cm" --url {mesh.url}')
+        say("Ctrl-C stops it.")
+    else:
+        say("Next: `intentmesh demo --stay` for the console, or `intentmesh init` for your agents.")
+
+
+def _show(step: Step) -> None:
+    answer = step.answer
+    if step.before:
+        say(f"  {step.before}")
+    say(f'  > "{step.text}"', colour="cyan")
+    for attempt in answer["attempts"]:
+        if attempt["outcome"] != "ok":
+            say(f"    {attempt['peer']}: {attempt['outcome']}", colour="yellow")
+    if answer["status"] == "ok":
+        how = "replayed" if answer["replayed"] else usd(answer["cost_usd"])
+        result = json.dumps(answer["result"])
+        say(f"    {answer['intent']} by {answer['peer']} ({how}): {result}", colour="green")
+    else:
+        say(f"    {answer['status']}: {answer['error']['message']}", colour="yellow")
+    if step.after:
+        say(f"    {step.after}")

@@ -1,0 +1,160 @@
+"""`intentmesh eval`: how well a config matches, with no mesh running and nothing delivered."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from intentmesh.admin import evaluation
+from intentmesh.admin.cases import Case, read_cases
+from intentmesh.admin.evaluation import MemoryBlobs, Progress, Report
+from intentmesh.cli.commands.check import read_config
+from intentmesh.cli.exits import FAILED
+from intentmesh.cli.options import Json, read_input
+from intentmesh.cli.output import console, note, say, show_fields, show_json, show_table
+from intentmesh.cli.text import count
+from intentmesh.components.registry.matcher import Matcher, model_warning
+from intentmesh.hosts.secrets import HostSecrets
+from intentmesh.net.client import HttpClient
+from intentmesh.ports.runtime import Telemetry
+from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile
+from intentmesh_core.catalogue.merge import merge
+from intentmesh_core.model import limits
+from intentmesh_core.model.errors import invalid
+
+_LINE_EVERY_S = 5
+
+
+def _least(what: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(
+        min=0, max=100, help=f"Exit 1 if {what} is lower: a share such as 0.85, or a percentage."
+    )
+    return option
+
+
+def evaluate(
+    cases: Annotated[
+        str | None,
+        typer.Argument(help="JSON Lines or CSV with `text` and `skill`; - reads stdin."),
+    ] = None,
+    config: Annotated[Path, typer.Option("--config", "-c", help="The config file.")] = Path(
+        "mesh.yaml"
+    ),
+    cases_file: Annotated[str | None, typer.Option("--cases", help="The same as CASES.")] = None,
+    min_accuracy: Annotated[float | None, _least("accuracy")] = None,
+    min_recall: Annotated[float | None, _least("out-of-scope recall")] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure matching on a file of cases. With none, cross-validate the config's examples."""
+    catalogue = merge(MeshFile(), read_config(config).file, Catalogue())
+    if unread := [peer.id for peer in catalogue.peers if peer.unread]:
+        note(f"warning: skills that are read from a peer are left out: {', '.join(unread)}.")
+    given = None
+    if source := cases or cases_file:
+        given = read_cases(read_input(source, limits.CONFIG_BYTES), source, catalogue)
+    with _progress() as progress:
+        report = asyncio.run(_run(catalogue, given, progress))
+    misses = [
+        *_miss("accuracy", report.accuracy, min_accuracy),
+        *_miss("out-of-scope recall", report.out_of_scope_recall, min_recall),
+    ]
+    if as_json:
+        show_json({"status": "error" if misses else "ok", **report.model_dump()})
+    else:
+        _show(report)
+    if report.degraded:
+        note(f"warning: measured without the model. {report.degraded}", colour="yellow")
+    elif warning := model_warning(catalogue):
+        note(f"warning: {warning}", colour="yellow")
+    for miss in misses:
+        note(f"error: {miss}", colour="red")
+    raise typer.Exit(FAILED if misses else 0)
+
+
+async def _run(catalogue: Catalogue, cases: list[Case] | None, progress: Progress) -> Report:
+    http = HttpClient()
+    matcher = Matcher(MemoryBlobs(), http, HostSecrets(), Telemetry())
+    try:
+        if cases is None:
+            return await evaluation.cross_validate(matcher, catalogue, progress)
+        return await evaluation.evaluate(matcher, catalogue, cases, progress)
+    finally:
+        await http.close()
+
+
+def _miss(what: str, measured: float | None, least: float | None) -> list[str]:
+    if least is None:
+        return []
+    if measured is None:
+        raise invalid("bad_cases", f"No case measures {what}. Add some, or drop its minimum.")
+    share = least / 100 if least > 1 else least
+    return [] if measured >= share - 1e-12 else [f"{what} is {measured:.2%}, below {share:.2%}."]
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    """A bar for a person; for a log, a line every few seconds."""
+    if sys.stderr.isatty():
+        import rich.progress
+
+        with rich.progress.Progress(console=console(stderr=True), transient=True) as bar:
+            task = bar.add_task("Indexing", total=None)
+            yield lambda done, total: bar.update(
+                task, description="Matching", completed=done, total=total
+            )
+        return
+    last = time.monotonic()
+
+    def line(done: int, total: int) -> None:
+        nonlocal last
+        if done == total or time.monotonic() - last >= _LINE_EVERY_S:
+            last = time.monotonic()
+            note(f"Matched {done:,} of {total:,}.")
+
+    yield line
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def _show(report: Report) -> None:
+    if report.cross_validated:
+        say(f"Cross-validated {count(report.in_scope, 'example')}.")
+        say("Out of scope here is an example with its own skill barred, which is a hard test.")
+    else:
+        say(f"{count(report.in_scope, 'case')} in scope, {report.out_of_scope:,} out of scope.")
+    say()
+    show_fields(
+        {
+            "Accuracy": _percent(report.accuracy),
+            "Wrong skill": _percent(report.wrong_skill),
+            "Out-of-scope recall": _percent(report.out_of_scope_recall),
+            "Top-1, never refusing": _percent(report.top1),
+        }
+    )
+    if report.confused:
+        say()
+        show_table(
+            ["Expected", "Matched", ">Cases", "For example"],
+            [
+                (pair.expected or "(none)", pair.matched or "(none)", pair.count, pair.example)
+                for pair in report.confused
+            ],
+        )
+    say()
+    show_table(
+        [">matching.threshold", ">Accuracy", ">Wrong skill", ">Out-of-scope recall"],
+        [
+            (
+                f"{'now ' if score.threshold == report.threshold else ''}{score.threshold:g}",
+                *map(_percent, (score.accuracy, score.wrong_skill, score.out_of_scope_recall)),
+            )
+            for score in report.thresholds
+        ],
+    )

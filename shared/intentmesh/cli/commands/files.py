@@ -1,0 +1,66 @@
+"""Commands that write what a config needs: a first file, a token, the schema."""
+
+import json
+import secrets
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from intentmesh.cli.options import ConfigPath, Json
+from intentmesh.cli.output import report, say, show_json
+from intentmesh.cli.text import clean
+from intentmesh_core.model.digests import token_digest
+from intentmesh_core.model.errors import invalid
+
+
+def init(
+    path: ConfigPath = Path("mesh.yaml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a first mesh.yaml."""
+    path = path / "mesh.yaml" if path.is_dir() else path
+    try:
+        with path.open("wb" if force else "xb") as file:
+            file.write(files("intentmesh.cli").joinpath("starter.yaml").read_bytes())
+    except FileExistsError:
+        raise invalid("exists", f"{path} exists. Name another file, or add --force.") from None
+    except OSError as error:
+        raise invalid("unwritable", f"{path}: {error.strerror}. Name another file.") from None
+    line = f"Wrote {path}. Put your agents in it, then run: intentmesh serve --config {path}"
+    report({"path": clean(path)}, line, as_json)
+
+
+def token(
+    caller: Annotated[str, typer.Argument(help="The caller's id.")] = "my-caller",
+    operator: Annotated[bool, typer.Option("--operator", help="Make it an operator.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Make a caller's token, and the digest that goes in mesh.yaml. Nothing is stored."""
+    secret = f"im_{secrets.token_urlsafe(32)}"
+    digest = token_digest(secret)
+    if as_json:
+        show_json({"token": secret, "token_sha256": digest})
+        return
+    say("Give the caller this token. It is not shown again.")
+    say()
+    say(f"  {secret}", bold=True)
+    say()
+    say("Add this under `callers:` in mesh.yaml.")
+    say()
+    say(f"  - id: {json.dumps(caller)}")
+    say(f"    token_sha256: {digest}")
+    if operator:
+        say("    role: operator")
+
+
+def schema(as_json: Json = False) -> None:
+    """Print the JSON Schema of mesh.yaml, for editors."""
+    from intentmesh_core.catalogue.catalogue import MeshFile
+
+    described = MeshFile.model_json_schema()
+    described["properties"]["$schema"] = {"type": "string"}
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "mesh.yaml"}
+    show_json(head | described | head)

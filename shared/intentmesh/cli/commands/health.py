@@ -1,0 +1,91 @@
+"""`intentmesh health`."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from intentmesh.cli.client import Client
+from intentmesh.cli.exits import FAILED
+from intentmesh.cli.options import Json, Token, Url
+from intentmesh.cli.output import State, console, show_json, table
+from intentmesh.cli.text import clean
+from intentmesh_core.model.errors import MeshError
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_COLOURS = {"broken": "red", "new": "yellow", "fine": "green"}
+
+
+def health(
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Update until Ctrl-C.")] = False,
+    every: Annotated[float, typer.Option(min=0.1, help="Seconds between updates.")] = 2,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 1 if a peer needs attention.")
+    ] = False,
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Show each peer's condition, health and latency, the worst first."""
+    client = Client(url, token)
+    report = client.call("GET", "/v1/conditions")
+    if watch:
+        with suppress(KeyboardInterrupt):
+            _watch(_reports(client, report, every), as_json)
+        return
+    show_json(report) if as_json else console().print(_drawn(report))
+    sick = any(peer["group"] == "broken" for peer in report["peers"])
+    raise typer.Exit(FAILED if strict and sick else 0)
+
+
+def _reports(client: Client, report: Any, every: float) -> Iterator[dict[str, Any]]:
+    """A watch outlasts a restart of the mesh."""
+    while True:
+        yield report
+        time.sleep(every)
+        try:
+            report = client.call("GET", "/v1/conditions")
+        except MeshError as error:
+            report = {"error": {"code": error.code, "message": error.message}}
+
+
+def _watch(reports: Iterator[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        for report in reports:
+            show_json(report, indent=None)
+    elif sys.stdout.isatty():
+        from rich.live import Live
+
+        with Live(console=console(), auto_refresh=False) as live:
+            for report in reports:
+                live.update(_drawn(report), refresh=True)
+    else:
+        for report in reports:
+            console().print(_drawn(report), "")
+
+
+def _drawn(report: dict[str, Any]) -> "RenderableType":
+    if "error" in report:
+        return clean(report["error"]["message"])
+    if not report["peers"]:
+        return "No peers yet."
+    return table(
+        ("Peer", "Condition", ">Health", ">Failed lately", ">Latency ms", "Circuit", ">In flight"),
+        [
+            (
+                peer["peer"],
+                State(peer["condition"], _COLOURS.get(peer["group"], "")),
+                f"{peer['health']:.0%}" if peer["calls"] else None,
+                f"{peer['failed']} of {peer['attempts']}" if peer["attempts"] else None,
+                f"{peer['latency_ms']:,}" if peer["calls"] else None,
+                State(peer["circuit"]),
+                peer["in_flight"],
+            )
+            for peer in report["peers"]
+        ],
+    )

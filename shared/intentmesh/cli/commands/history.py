@@ -1,0 +1,135 @@
+"""`intentmesh history`: what happened to each delegation, and why."""
+
+from typing import Annotated, Any
+
+import typer
+
+from intentmesh.cli.client import Client, segment
+from intentmesh.cli.decision import show_decision
+from intentmesh.cli.options import Json, Limit, Token, Url, inherit
+from intentmesh.cli.output import State, report, say, show_fields, show_json, show_table, show_value
+from intentmesh.cli.text import moment, usd
+from intentmesh_core.model.errors import MeshError, not_found
+
+app = typer.Typer(rich_markup_mode=None)
+
+Which = Annotated[str, typer.Argument(metavar="ID", help="A request's id, or a row's own `id`.")]
+Caller = Annotated[str | None, typer.Option("--caller", help="Only this caller's.")]
+
+
+@app.callback(invoke_without_command=True)
+def history(
+    ctx: typer.Context,
+    caller: Caller = None,
+    peer: Annotated[str | None, typer.Option(help="With an attempt at this peer.")] = None,
+    status: Annotated[str | None, typer.Option(help="As in ok, error or unknown.")] = None,
+    intent: Annotated[str | None, typer.Option(help="For this skill.")] = None,
+    trace: Annotated[str | None, typer.Option(help="In this trace.")] = None,
+    root: Annotated[str | None, typer.Option(help="Under this root request, as a tree.")] = None,
+    limit: Limit = 20,
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """List, show and settle delegations. Alone, it lists the newest first."""
+    if ctx.invoked_subcommand:
+        inherit(ctx)
+        return
+    filters = {"caller": caller, "peer": peer, "status": status, "intent": intent, "trace": trace}
+    rows = list(Client(url, token).pages("/v1/history", "delegations", limit, root=root, **filters))
+    if as_json:
+        show_json({"delegations": rows})
+        return
+    show_table(
+        ("Time", "Request", "Caller", "Intent", "Peer", "Status", ">ms", ">Cost"),
+        [
+            (
+                moment(row["at"]),
+                ("  " * row["depth"] if root else "") + row["request_id"],
+                row["caller"],
+                row["intent"],
+                " > ".join(attempt["peer"] for attempt in row["attempts"]),
+                State(row["status"]),
+                row["duration_ms"],
+                usd(row["cost_usd"]),
+            )
+            for row in (reversed(rows) if root else rows)
+        ],
+        empty="No delegations to show.",
+    )
+
+
+def _find(client: Client, which: str, caller: str | None) -> str:
+    """The path of the one delegation that is meant."""
+    rows = list(client.pages("/v1/history", "delegations", 10, request_id=which, caller=caller))
+    if len(rows) > 1:
+        choices = [f"{row['id']} ({row['caller']}, {moment(row['at'])})" for row in rows]
+        message = "\n".join(["Several delegations have that request id. Name one:", *choices])
+        raise MeshError("conflict", "ambiguous", message)
+    path = f"/v1/history/{segment(rows[0]['id'] if rows else which)}"
+    if not rows and client.send("GET", path)[0] != 200:
+        raise not_found("not_found", "History has no such id. `intentmesh history` lists them.")
+    return path
+
+
+@app.command()
+def show(
+    which: Which, caller: Caller = None, url: Url = None, token: Token = None, as_json: Json = False
+) -> None:
+    """Show one delegation: its attempts, and the decision as it was made then."""
+    client = Client(url, token)
+    found = client.call("GET", _find(client, which, caller))
+    show_json(found) if as_json else _show(found)
+
+
+def _show(found: dict[str, Any]) -> None:
+    callback = found["callback"]
+    show_fields(
+        {
+            "request": found["request_id"],
+            "status": found["status"],
+            "error": found["error"] and found["error"]["message"],
+            "started": moment(found["started_at"]),
+            "caller": found["caller"],
+            "intent": found["intent"],
+            "peer": found["peer"],
+            "cost": usd(found["cost_usd"]),
+            "trace": found["trace_id"],
+            "root": found["root"] if found["depth"] else None,
+            "key at peer": found["peer_key"],
+            "callback": callback and f"{callback['state']} to {callback['origin']}",
+            "settled by": found["settled_by"],
+        }
+    )
+    if found["attempts"]:
+        say()
+        show_table(
+            ("Attempt", "Outcome", ">At ms", ">Took ms"),
+            [
+                (tried["peer"], State(tried["outcome"]), tried["offset_ms"], tried["latency_ms"])
+                for tried in found["attempts"]
+            ],
+        )
+    show_decision(found["decision"] or {}, next((a["peer"] for a in found["attempts"]), None))
+    for part in ("text", "payload", "result"):
+        if found[part] is not None:
+            say()
+            say(part.title(), bold=True)
+            show_value(found[part])
+
+
+@app.command()
+def settle(
+    which: Which,
+    done: Annotated[
+        bool, typer.Option("--done/--not-done", help="Whether it ran. If not, its key is freed.")
+    ],
+    caller: Caller = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Settle an `unknown` outcome, once you have asked the peer."""
+    client = Client(url, token)
+    found = client.call("POST", f"{_find(client, which, caller)}/settle", {"done": done})
+    report(found, f"Settled as {'done' if done else 'not done'}.", as_json)

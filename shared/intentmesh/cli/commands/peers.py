@@ -1,0 +1,231 @@
+"""`intentmesh peers`: the registry, and an operator's hand on it."""
+
+import re
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import typer
+
+from intentmesh.cli.client import Client, segment
+from intentmesh.cli.options import Json, Token, Url, given, inherit, json_input
+from intentmesh.cli.output import (
+    State,
+    report,
+    say,
+    show_fields,
+    show_json,
+    show_notes,
+    show_table,
+    working,
+)
+from intentmesh.cli.text import count, moment, usd
+from intentmesh_core.model.errors import MeshError, invalid
+from intentmesh_core.model.values import TRUST_SCORE
+
+app = typer.Typer(rich_markup_mode=None)
+
+PeerId = Annotated[str, typer.Argument(metavar="PEER", help="The peer's id.")]
+_LEVELS = tuple(TRUST_SCORE)
+_SKILLS_LISTED = 4
+
+
+def _path(peer: str) -> str:
+    return f"/v1/peers/{segment(peer)}"
+
+
+def _state(peer: dict[str, Any]) -> str:
+    return "drained" if peer["drained"] else "unread" if peer["unread"] else "active"
+
+
+def _report(peer: dict[str, Any], line: str, as_json: bool) -> None:
+    report(peer, line, as_json)
+    if not as_json:
+        show_notes(peer["notes"])
+
+
+def _last_failure(client: Client, peer: str) -> str | None:
+    http, page = client.send("GET", "/v1/history", failed_at=peer, limit=1)
+    if http != 200 or not page["delegations"]:  # history is for operators
+        return None
+    row = page["delegations"][0]
+    outcome = next(a["outcome"] for a in reversed(row["attempts"]) if a["peer"] == peer)
+    line = f"{moment(row['at'])}, {outcome}, request {row['request_id']}"
+    error = row["peer"] in (peer, None) and client.call("GET", f"/v1/history/{row['id']}")["error"]
+    return f"{line}. {error['message']}" if error else line
+
+
+@app.callback(invoke_without_command=True)
+def peers(ctx: typer.Context, url: Url = None, token: Token = None, as_json: Json = False) -> None:
+    """List, add, drain and trust peers. Alone, it lists them."""
+    if ctx.invoked_subcommand:
+        inherit(ctx)
+    else:
+        list_peers(url, token, as_json)
+
+
+@app.command("list")
+def list_peers(url: Url = None, token: Token = None, as_json: Json = False) -> None:
+    """List every peer."""
+    listing = Client(url, token).call("GET", "/v1/peers")
+    if as_json:
+        show_json(listing)
+        return
+
+    def row(peer: dict[str, Any]) -> list[object]:
+        skills = [skill["id"] for skill in peer["skills"]]
+        if len(skills) > _SKILLS_LISTED:
+            skills[_SKILLS_LISTED - 1 :] = [f"{len(skills) - _SKILLS_LISTED + 1} more"]
+        state = State(_state(peer))
+        return [peer["id"], peer["protocol"], State(peer["trust"]), state, ", ".join(skills)]
+
+    show_table(
+        ("Peer", "Protocol", "Trust", "State", "Skills"),
+        map(row, listing["peers"]),
+        empty="No peers yet. Add one with `intentmesh peers add URL`, or in mesh.yaml.",
+    )
+    for peer in listing["peers"]:
+        show_notes(peer["notes"])
+
+
+@app.command()
+def show(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
+    """Show one peer and its skills."""
+    client = Client(url, token)
+    found = client.call("GET", _path(peer))
+    if as_json:
+        show_json(found)
+        return
+    names = ("id", "name", "url", "protocol", "trust", "clearance", "health_url", "max_concurrency")
+    show_fields(
+        {name: found.get(name) for name in names}
+        | {
+            "auth": (found.get("auth") or {}).get("type"),
+            "state": _state(found),
+            "added by": "itself" if found["self_registered"] else "an operator",
+            "last failure": _last_failure(client, peer),
+        }
+    )
+    say()
+    show_table(
+        ("Skill", ">Cost", "Idempotent", "Description"),
+        [
+            (s["id"], usd(s["cost_usd"]), "yes" if s["idempotent"] else "no", s["description"])
+            for s in found["skills"]
+        ],
+        empty="No skills.",
+    )
+    show_notes(found["notes"])
+
+
+def _id_from(address: str) -> str:
+    try:
+        parts = urlsplit(address)
+    except ValueError:
+        raise invalid("bad_url", "Give an address, as in https://agent.example/.") from None
+    path = parts.path.partition("/.well-known/")[0]
+    name = f"{parts.netloc.rpartition('@')[2]}{path}"
+    return re.sub(r"[^A-Za-z0-9.]+", "-", name).strip("-.")[:128]
+
+
+@app.command()
+def add(
+    address: Annotated[
+        str | None, typer.Argument(metavar="[URL]", help="The peer's address, or its card's.")
+    ] = None,
+    peer: Annotated[str | None, typer.Option("--id", help="By default, from the URL.")] = None,
+    protocol: Annotated[
+        str | None, typer.Option(help="By default a2a, or with --skill, envelope.")
+    ] = None,
+    skill: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID[=DESCRIPTION]", help="Repeatable. By default, the peer's own."),
+    ] = None,
+    trust: Annotated[str | None, typer.Option(help="By default unverified: no work.")] = None,
+    token_env: Annotated[
+        str | None, typer.Option(help="The mesh's environment variable with the peer's token.")
+    ] = None,
+    file: Annotated[
+        str | None, typer.Option("--file", "-f", help="The entry as JSON; - reads stdin.")
+    ] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace a peer of this id.")] = False,
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Add a peer, reading its skills from its card, manifest or tool list."""
+    entry = json_input(f"@{file}", file) if file else {"protocol": "envelope" if skill else "a2a"}
+    if not isinstance(entry, dict) or not (address or entry.get("url")):
+        raise invalid("bad_peer", 'Give a URL, or a --file with an object such as {"url": "..."}.')
+    skills = [dict(zip(("id", "description"), s.split("=", 1), strict=False)) for s in skill or ()]
+    entry |= given(
+        id=peer,
+        url=address,
+        protocol=protocol,
+        trust=trust,
+        skills=skills or None,
+        auth=token_env and {"type": "bearer", "token_env": token_env},
+    )
+    peer = str(entry.get("id") or _id_from(str(entry["url"])))
+    client = Client(url, token)
+    if not replace and client.send("GET", _path(peer))[0] == 200:
+        message = f"There is a peer {peer!r} already. Choose another --id, or add --replace."
+        raise MeshError("conflict", "exists", message)
+    with working("Reading the peer"):
+        added = client.call("PUT", _path(peer), entry)
+    names = ", ".join(offered["id"] for offered in added["skills"][:20])
+    _report(added, f"Added {peer} with {count(len(added['skills']), 'skill')}: {names}", as_json)
+
+
+@app.command()
+def remove(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
+    """Remove a peer."""
+    _report(Client(url, token).call("DELETE", _path(peer)), f"Removed {peer}.", as_json)
+
+
+@app.command()
+def drain(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
+    """Give a peer no new work. Calls under way finish."""
+    found = Client(url, token).call("PATCH", _path(peer), {"drained": True})
+    _report(found, f"{peer} is drained.", as_json)
+
+
+@app.command()
+def resume(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
+    """End a peer's drain."""
+    found = Client(url, token).call("PATCH", _path(peer), {"drained": False})
+    _report(found, f"{peer} is no longer drained.", as_json)
+
+
+@app.command()
+def trust(
+    peer: PeerId,
+    level: Annotated[str, typer.Argument(help=", ".join(_LEVELS), autocompletion=lambda: _LEVELS)],
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Set a peer's trust level."""
+    found = Client(url, token).call("PATCH", _path(peer), {"trust": level})
+    _report(found, f"{peer} is {found['trust']}.", as_json)
+
+
+@app.command()
+def approve(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
+    """Give a newcomer the lowest trust that gets work."""
+    found = Client(url, token).call("POST", f"{_path(peer)}/approve")
+    _report(found, f"{peer} is {found['trust']}.", as_json)
+
+
+@app.command()
+def refresh(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
+    """Read a peer's card now, and accept a move to another origin."""
+    with working("Reading the peer"):
+        found = Client(url, token).call("POST", f"{_path(peer)}/refresh")
+    _report(found, f"{peer} has {count(len(found['skills']), 'skill')}.", as_json)
+
+
+@app.command()
+def reset(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
+    """Close a peer's breaker."""
+    reply = Client(url, token).call("POST", f"{_path(peer)}/breaker/reset")
+    report(reply, f"The breaker of {peer} is closed.", as_json)

@@ -1,0 +1,239 @@
+"""Commands for callers: route, delegate, result, cancel and feedback."""
+
+import shlex
+import time
+import uuid
+from itertools import chain, repeat
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from intentmesh.cli.client import Client, segment
+from intentmesh.cli.decision import show_decision
+from intentmesh.cli.exits import BY_STATUS, FAILED, NOT_FOUND
+from intentmesh.cli.options import Json, Token, Url, given, json_input, read_input
+from intentmesh.cli.output import note, report, say, show_json, show_value, working
+from intentmesh.cli.text import usd
+from intentmesh_core.model import limits
+from intentmesh_core.model.errors import MeshError, invalid
+from intentmesh_core.model.questions import question_in
+
+Words = Annotated[
+    list[str] | None, typer.Argument(metavar="[TEXT]", help="Plain words; - reads stdin.")
+]
+RequestId = Annotated[str, typer.Argument(help="From the answer to `delegate`.")]
+Intent = Annotated[str | None, typer.Option("--intent", "-i", help="A skill's id; skips matching.")]
+File = Annotated[
+    str | None, typer.Option("--file", "-f", help="An envelope as JSON; - reads stdin.")
+]
+Recipient = Annotated[str | None, typer.Option("--to", help="A peer's id; skips choosing.")]
+Sender = Annotated[str | None, typer.Option("--sender", help="Act as this caller (operators).")]
+MaxCost = Annotated[str | None, typer.Option("--max-cost", metavar="USD", help="A price ceiling.")]
+Classification = Annotated[
+    str | None, typer.Option("--classification", help="public, internal, confidential, restricted.")
+]
+
+
+def _envelope(words: list[str] | None, file: str | None, **fields: Any) -> dict[str, Any]:
+    envelope = json_input(f"@{file}", file) if file else {}
+    if not isinstance(envelope, dict):
+        raise invalid("bad_envelope", f'{file} must hold a JSON object, as in {{"intent": "..."}}.')
+    text = " ".join(words or ())
+    if text == "-":
+        text = read_input("-").decode("utf-8-sig", errors="replace").strip()
+    envelope |= given(text=text or None, **fields)
+    if not (envelope.get("text") or envelope.get("intent")):
+        raise invalid("bad_envelope", "Say what is needed: give TEXT, --intent or --file.")
+    return envelope
+
+
+def route(
+    words: Words = None,
+    intent: Intent = None,
+    file: File = None,
+    recipient: Recipient = None,
+    sender: Sender = None,
+    max_cost: MaxCost = None,
+    classification: Classification = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Explain where a request would go. Nothing is sent to a peer."""
+    envelope = _envelope(
+        words,
+        file,
+        intent=intent,
+        recipient=recipient,
+        sender=sender,
+        max_cost_usd=max_cost,
+        classification=classification,
+    )
+    decision = Client(url, token).call("POST", "/v1/route", envelope)
+    code = NOT_FOUND if decision["decision"] == "none" else 0
+    if as_json:
+        show_json(decision)
+    else:
+        say(_verdict(decision), bold=True)
+        show_decision(decision)
+    raise typer.Exit(code)
+
+
+def _verdict(decision: dict[str, Any]) -> str:
+    intent = decision["intent"]
+    if decision["decision"] == "local":
+        return f"{intent}: the sender's own skill"
+    if decision["decision"] == "peer":
+        return f"{intent}: best is {decision['candidates'][0]['peer']}"
+    return f"{intent}: no peer can take it" if intent else "No match"
+
+
+def delegate(
+    words: Words = None,
+    intent: Intent = None,
+    payload: Annotated[
+        str | None, typer.Option("--payload", "-p", help="JSON, or @FILE; - reads stdin.")
+    ] = None,
+    file: File = None,
+    key: Annotated[
+        str | None, typer.Option("--key", "-k", help="An idempotency key: it runs once.")
+    ] = None,
+    recipient: Recipient = None,
+    sender: Sender = None,
+    max_cost: MaxCost = None,
+    classification: Classification = None,
+    follows: Annotated[
+        str | None, typer.Option(metavar="REQUEST_ID", help="Follow it up, with the same peer.")
+    ] = None,
+    timeout_ms: Annotated[int | None, typer.Option(min=1, help="For the whole call.")] = None,
+    retry_safe: Annotated[bool, typer.Option("--retry-safe", help="It may run twice.")] = False,
+    queue: Annotated[bool, typer.Option("--async", help="Queue it, and return at once.")] = False,
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Send a request to the best peer. The result goes to stdout, and the rest to stderr."""
+    if key == "":  # as from a shell variable that is not set
+        raise invalid("bad_key", "An empty --key would protect nothing. Give one, or leave it out.")
+    envelope = _envelope(
+        words,
+        file,
+        intent=intent,
+        payload=None if payload is None else json_input(payload, "--payload"),
+        idempotency_key=key,
+        recipient=recipient,
+        sender=sender,
+        max_cost_usd=max_cost,
+        classification=classification,
+        follows=follows,
+        timeout_ms=timeout_ms,
+        retry_safe=retry_safe or None,
+        respond_async=queue or None,
+    )
+    key = _keyed(envelope)
+    try:
+        with working("Waiting for the answer"):  # the mesh itself keeps the deadline
+            _, answer = Client(url, token).send(
+                "POST", "/v1/delegate", envelope, timeout_s=limits.TIMEOUT_S
+            )
+    except KeyboardInterrupt:
+        raise MeshError("unknown", "interrupted", f"Interrupted. {_ask_again(key)}") from None
+    except MeshError as error:
+        if error.status != "unknown":
+            raise
+        raise MeshError("unknown", error.code, f"{error.message} {_ask_again(key)}") from None
+    _end_with(answer, _standing(answer), as_json)
+
+
+def _end_with(answer: dict[str, Any], standing: str, as_json: bool) -> NoReturn:
+    if as_json:
+        show_json(answer)
+    else:
+        _show_answer(answer)
+    raise typer.Exit(BY_STATUS.get(standing, FAILED))
+
+
+def _standing(answer: dict[str, Any]) -> str:
+    """Work that waits for the answer to a question has not ended."""
+    return "in_progress" if question_in(answer.get("result")) else str(answer["status"])
+
+
+def _keyed(envelope: dict[str, Any]) -> str:
+    """Make sure that the envelope has a key, so that an answer lost on its way can be had again."""
+    for name in ("idempotency_key", "idempotencyKey", "request_id", "requestId"):
+        if envelope.get(name):
+            return str(envelope[name])
+    key = envelope["idempotency_key"] = uuid.uuid4().hex
+    return key
+
+
+def _ask_again(key: str) -> str:
+    option = f"--key {shlex.quote(key)}"
+    return f"It may have run. Repeat the command with {option}, which will not run it again."
+
+
+def _show_answer(answer: dict[str, Any]) -> None:
+    status, attempts = answer["status"], answer.get("attempts", [])
+    for attempt in attempts[:-1] if status == "ok" else attempts:
+        note(f"{attempt['peer']}: {attempt['outcome']} after {attempt['latency_ms']} ms")
+    if question := question_in(answer.get("result")):
+        show_value(question)
+        note(
+            f"not done: {answer['peer']} asks this. Answer with "
+            f"`intentmesh delegate --follows {shlex.quote(answer['request_id'])} TEXT`.",
+            colour="yellow",
+        )
+    elif status == "ok":
+        show_value(answer["result"])
+        how = "replayed" if answer["replayed"] else usd(answer["cost_usd"])
+        summary = f"{answer['intent']} by {answer['peer']}, {how}, request {answer['request_id']}"
+        note(f"ok: {summary}", colour="green")
+    elif status == "accepted":
+        say(answer["request_id"])
+        command = shlex.join(["intentmesh", "result", answer["request_id"], "--wait"])
+        note(f"accepted: see it with `{command}`")
+    else:
+        note(f"{status}: {(answer['error'] or {}).get('message', 'not ended yet')}", colour="red")
+
+
+def result(
+    request_id: RequestId,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until it has ended.")] = False,
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Fetch the stored outcome of a delegation."""
+    client, path = Client(url, token), f"/v1/delegations/{segment(request_id)}"
+    with working("Waiting for the outcome"):
+        for pause_s in chain((0.1, 0.2, 0.5, 1), repeat(2)):
+            http, answer = client.send("GET", path)
+            if not wait or http != 202:
+                break
+            time.sleep(pause_s)
+    status = "in_progress" if http == 202 else "no_route" if http == 404 else _standing(answer)
+    _end_with(answer, status, as_json)
+
+
+def cancel(
+    request_id: RequestId, url: Url = None, token: Token = None, as_json: Json = False
+) -> None:
+    """Cancel a queued request that has not started."""
+    reply = Client(url, token).call("POST", f"/v1/delegations/{segment(request_id)}/cancel")
+    report(reply, "Cancelled.", as_json)
+
+
+def feedback(
+    request_id: RequestId,
+    score: Annotated[float, typer.Argument(min=0, max=1, help="From 0 (useless) to 1.")],
+    intent: Annotated[
+        str | None, typer.Option("--intent", "-i", help="The skill that it should have gone to.")
+    ] = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Score an answer, or correct its intent."""
+    path = f"/v1/delegations/{segment(request_id)}/feedback"
+    reply = Client(url, token).call("POST", path, given(score=score, intent=intent))
+    report(reply, "Recorded.", as_json)

@@ -1,0 +1,52 @@
+"""`intentmesh serve`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from intentmesh.cli.options import Json
+from intentmesh.cli.output import say, show_json
+from intentmesh.hosts.serve import server
+from intentmesh.net.local import DEFAULT_PORT
+from intentmesh.ports.storage import StoreUnavailable
+from intentmesh_core.model.errors import MeshError
+
+_USUAL_CONFIG = Path("mesh.yaml")
+
+
+class LogLevel(StrEnum):
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
+def serve(
+    config: Annotated[
+        Path | None,
+        typer.Option("--config", "-c", help="By default ./mesh.yaml, if there is one."),
+    ] = None,
+    state: Annotated[Path, typer.Option(help="The store; processes may share it.")] = Path(
+        "mesh.db"
+    ),
+    host: Annotated[str, typer.Option(help="Any other address needs `callers`.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0: any free port.")] = DEFAULT_PORT,
+    log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = LogLevel.info,
+    as_json: Json = False,
+) -> None:
+    """Run the mesh on this machine. It reloads the config when that changes."""
+    config = config or (_USUAL_CONFIG if _USUAL_CONFIG.is_file() else None)
+
+    def ready(started: server.Running) -> None:
+        if as_json:
+            show_json({"url": started.url, "console": f"{started.url}/mesh"}, indent=None)
+            return
+        source = config or f"the catalogue in {state} (there is no mesh.yaml here)"
+        say(f"Serving {source} at {started.url}")
+        say(f"Console: {started.url}/mesh")
+
+    try:
+        server.serve(config, state, host=host, port=port, log_level=log_level.value, on_ready=ready)
+    except StoreUnavailable as error:
+        raise MeshError("error", "store_unavailable", str(error)) from None

@@ -1,0 +1,1 @@
+"""Checking callers' JWTs, and using the mesh's own key."""

@@ -1,0 +1,87 @@
+"""Reading an issuer's key set, and checking a JWT against one of its keys."""
+
+from contextlib import suppress
+from typing import Any
+
+import jwt
+
+from intentmesh_core.catalogue.config import Oidc
+from intentmesh_core.model.errors import invalid, unauthenticated
+
+CLOCK_SKEW_S = 60  # for `nbf` only: an expired token is expired
+TOKEN_CHARS = 16_384
+
+# Asymmetric only: with HMAC, anyone could sign with the public key.
+_KEY_TYPE = {
+    **dict.fromkeys(("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"), "RSA"),
+    **dict.fromkeys(("ES256", "ES384", "ES512"), "EC"),
+    "EdDSA": "OKP",
+}
+
+
+def read_header(token: str) -> tuple[str, str | None]:
+    header: dict[str, Any] = {}
+    if len(token) <= TOKEN_CHARS:
+        with suppress(jwt.PyJWTError, ValueError, RecursionError):
+            header = jwt.get_unverified_header(token)
+    algorithm = header.get("alg")
+    if not isinstance(algorithm, str) or algorithm not in _KEY_TYPE:
+        raise unauthenticated(f"The token must be a JWT signed with one of {', '.join(_KEY_TYPE)}.")
+    return algorithm, header.get("kid")
+
+
+def read_keys(document: Any) -> dict[str, list[jwt.PyJWK]]:
+    entries = document.get("keys") if isinstance(document, dict) else None
+    if not isinstance(entries, list):
+        raise invalid("bad_key_set", "It is not a JSON Web Key Set.")
+    keys: dict[str, list[jwt.PyJWK]] = {}
+    for entry in entries:
+        # A key whose private half (`d`) is published proves nothing.
+        if not isinstance(entry, dict) or entry.get("use", "sig") != "sig" or "d" in entry:
+            continue
+        for algorithm, key_type in _KEY_TYPE.items():
+            if entry.get("kty") == key_type and entry.get("alg", algorithm) == algorithm:
+                with suppress(jwt.PyJWTError, ValueError, TypeError):
+                    keys.setdefault(algorithm, []).append(jwt.PyJWK(entry, algorithm))
+    return keys
+
+
+def signed_claims(token: str, key: jwt.PyJWK, settings: Oidc) -> dict[str, Any] | None:
+    """None if this key did not sign the token."""
+    try:
+        return jwt.decode(
+            token,
+            key,
+            algorithms=[key.algorithm_name],
+            issuer=[settings.issuer],
+            audience=settings.audience,
+            options={
+                "require": ["exp", "sub"],
+                "enforce_minimum_key_length": True,
+                # Times are checked against the mesh's own clock.
+                "verify_exp": False,
+                "verify_nbf": False,
+                "verify_iat": False,
+            },
+        )
+    except (jwt.InvalidSignatureError, jwt.InvalidKeyError):
+        return None
+    except jwt.InvalidIssuerError:
+        fault = "The JWT's `iss` is not the configured issuer."
+    except jwt.InvalidAudienceError:
+        fault = "The JWT's `aud` does not name this mesh. Ask for a token with its audience."
+    except jwt.MissingRequiredClaimError as error:
+        fault = f"The JWT needs the claim `{error.claim}`."
+    except (jwt.PyJWTError, ValueError, TypeError):
+        fault = "The JWT is malformed."
+    raise unauthenticated(fault)
+
+
+def check_times(claims: dict[str, Any], now: float) -> None:
+    expires, begins = claims["exp"], claims.get("nbf", 0)
+    if not (isinstance(expires, int | float) and isinstance(begins, int | float)):
+        raise unauthenticated("The JWT's `exp` and `nbf` must be seconds since the epoch.")
+    if not now < expires:
+        raise unauthenticated("The JWT has expired. Get a new one.")
+    if not begins <= now + CLOCK_SKEW_S:
+        raise unauthenticated("The JWT is not valid yet. Check the clocks.")

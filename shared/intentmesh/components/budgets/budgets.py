@@ -1,0 +1,154 @@
+"""Budgets and limits: a caller's rate and daily spend, and spend and calls under one root."""
+
+from collections import defaultdict
+from contextlib import suppress
+from random import Random
+from typing import NamedTuple
+
+from intentmesh.components.budgets.meters import Hold, Meters
+from intentmesh.ports import store_deadline
+from intentmesh.ports.runtime import Clock
+from intentmesh.ports.storage import Key, StoreUnavailable, Table
+from intentmesh_core.catalogue.config import Caller, Policy
+from intentmesh_core.delivery.record import Record
+from intentmesh_core.model.errors import MeshError, forbidden, over_budget, rate_limited
+from intentmesh_core.model.limits import DAY_S
+from intentmesh_core.model.values import dollars, to_nanos
+from intentmesh_core.policy.trust import show_chain
+
+ROOT_IDLE_S = 3600  # a root's counts outlive its last call's deadline by this long
+
+
+class Reservation(NamedTuple):
+    nanos: int
+    day: Hold | None = None
+    root: Hold | None = None
+
+    @property
+    def holds(self) -> list[Hold]:
+        return [hold for hold in (self.day, self.root) if hold]
+
+
+def _is_nested(record: Record) -> bool:
+    return record.depth > 0 or record.root != record.answer.request_id
+
+
+class Budgets:
+    def __init__(self, table: Table, clock: Clock, rng: Random) -> None:
+        self._table, self._clock = table, clock
+        self.meters = Meters(table, rng)
+
+    async def admit(self, caller: Caller) -> Hold | None:
+        """Count a call against its caller's rate, in whole minutes of the clock."""
+        if caller.rate_per_minute is None:
+            return None
+        now = self._clock.now()
+        minute = int(now // 60)
+        try:
+            with store_deadline.within(0):
+                hold = await self.meters.take(
+                    f"rate#{caller.id}#{minute}", 1, caller.rate_per_minute, now + 120, money=False
+                )
+        except StoreUnavailable:  # only keyed and budgeted calls fail closed
+            return None
+        if hold is None:
+            raise rate_limited(
+                f"{caller.id!r} is past its rate limit of {caller.rate_per_minute} calls a minute. "
+                "Wait for Retry-After, or raise `rate_per_minute`.",
+                now,
+            )
+        return hold
+
+    async def count_nested(self, record: Record, policy: Policy) -> None:
+        """Count a call under its root, noting who made it at which depth."""
+        if not _is_nested(record):
+            return
+        applied, _ = await self._table.add(
+            Key(f"root#{record.root}"),
+            {"calls": 1, f"by:{record.depth}:{record.caller}": 1},
+            ceilings={"calls": policy.max_root_calls},
+            expires_at=record.deadline + ROOT_IDLE_S,
+        )
+        if not applied:
+            raise forbidden(
+                "too_many_calls",
+                f"The root request {record.root!r} has had its {policy.max_root_calls} nested "
+                f"calls (policy.max_root_calls). Chain: {await self._chain_of(record)}. Stop the "
+                "fan-out, or raise the limit.",
+            )
+
+    async def _chain_of(self, record: Record) -> str:
+        return await self.chain(record.root, record.depth, record.chain)
+
+    async def chain(self, root: str | None, depth: int, passed: list[str]) -> str:
+        """The chain as agents passed it on, else as the calls under its root show it."""
+        if len(passed) > 1 or not root:
+            return show_chain(passed)
+        levels = defaultdict(list)
+        with suppress(StoreUnavailable):
+            item = await self._table.get(Key(f"root#{root}"))
+            for name in item.counters if item else ():
+                if name.startswith("by:"):
+                    _, level, agent = name.split(":", 2)
+                    levels[int(level)].append(agent)
+        above = [" | ".join(sorted(levels[d])[:5]) for d in sorted(levels) if d < depth]
+        return show_chain([*above, *passed])
+
+    async def reserve(
+        self, caller: Caller, record: Record, policy: Policy, nanos: int, *, first: bool
+    ) -> Reservation:
+        """Set aside an attempt's cost, or raise. `first`: this call has spent nothing yet."""
+        if nanos == 0:
+            return Reservation(0)
+        await self.meters.catch_up()
+        day = await self._reserve_day(caller, nanos)
+        try:
+            return Reservation(nanos, day, await self._reserve_root(record, policy, nanos, first))
+        except (MeshError, StoreUnavailable):
+            await self.settle(Reservation(nanos, day), 0)
+            raise
+
+    async def _reserve_day(self, caller: Caller, nanos: int) -> Hold | None:
+        if caller.budget_usd_per_day is None:
+            return None
+        now = self._clock.now()
+        day, budget = int(now // DAY_S), to_nanos(caller.budget_usd_per_day)
+        name = f"spend#{caller.id}#{day}"
+        if hold := await self.meters.take(name, nanos, budget, (day + 2) * DAY_S, money=True):
+            return hold
+        raise over_budget(
+            "daily_budget",
+            f"{dollars(nanos)} more would pass the daily budget of {caller.id!r} "
+            f"({dollars(budget)}). Wait for midnight UTC, or raise `budget_usd_per_day`.",
+            (day + 1) * DAY_S - now,
+        )
+
+    async def _reserve_root(
+        self, record: Record, policy: Policy, nanos: int, first: bool
+    ) -> Hold | None:
+        budget = to_nanos(policy.max_root_cost_usd)
+        pk, until = f"root#{record.root}", record.deadline + ROOT_IDLE_S
+        if first and not _is_nested(record) and nanos <= budget:
+            # Nothing can have been spent under a new root, whoever else has used the same id.
+            with suppress(StoreUnavailable), store_deadline.within(0):
+                return await self.meters.take_at(pk, nanos, None, until, money=True)
+            return None
+        if hold := await self.meters.take_at(pk, nanos, budget, until, money=True):
+            return hold
+        raise over_budget(
+            "root_budget",
+            f"{dollars(nanos)} more would pass the budget of {dollars(budget)} for the root "
+            f"request {record.root!r}. Chain: {await self._chain_of(record)}. Delegate less, or "
+            "raise policy.max_root_cost_usd.",
+        )
+
+    async def settle(self, reservation: Reservation, spent: int) -> None:
+        refund = reservation.nanos - spent
+        if reservation.day:
+            await self.meters.settle(reservation.day, refund)
+        if reservation.root and refund:  # a root's item is short-lived, so its markers can stay
+            await self.meters.settle(reservation.root, refund)
+
+    async def spent_today(self, caller_id: str) -> int:
+        """In nano-dollars, reservations included. Kept only for callers with a daily budget."""
+        return await self.meters.used(f"spend#{caller_id}#{int(self._clock.now() // DAY_S)}")

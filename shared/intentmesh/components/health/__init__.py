@@ -1,0 +1,1 @@
+"""Peers' health and calls in flight."""

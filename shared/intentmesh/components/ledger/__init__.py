@@ -1,0 +1,1 @@
+"""Stored delegations: claims on keys, outcomes and the index by time."""

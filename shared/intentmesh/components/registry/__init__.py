@@ -1,0 +1,1 @@
+"""The stored catalogue, its matching index and its audit trail."""

@@ -1,0 +1,99 @@
+"""Reading peers' cards, manifests and tool lists, and deciding whose turn it is."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from intentmesh.ports.runtime import Clock
+from intentmesh.ports.storage import Item, Key, Table, new_token
+from intentmesh.ports.transport import Discovery
+from intentmesh_core.catalogue.cards import has_card, with_card
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.limits import DAY_S
+
+Discover = Callable[[Peer, Catalogue], Awaitable[Discovery]]
+
+REFRESH_S = 300
+RETRY_S = (1, 2, 2, 2, 5, 5, 5, 10, 10, 30)  # while a card has never been read
+_AT_ONCE = 128
+_TURN_KEPT_S = DAY_S
+
+
+class Reading(NamedTuple):
+    peer: Peer  # as it was when it was asked
+    card: Discovery | MeshError
+
+
+def _source(peer: Peer) -> tuple[object, ...]:
+    return peer.url, peer.protocol, peer.self_registered
+
+
+def with_readings(catalogue: Catalogue, readings: Mapping[str, Reading]) -> Catalogue:
+    def updated(peer: Peer) -> Peer:
+        reading = readings.get(peer.id)
+        if reading is None or _source(reading.peer) != _source(peer):
+            return peer
+        try:
+            if not isinstance(reading.card, MeshError):
+                return with_card(peer, reading.card)
+            # A peer that is down keeps its last card. Health tracks whether it is up.
+            if not peer.unread or peer.problem:
+                return peer
+            problem = f"{peer.id} could not be read, and will be tried again: {reading.card}"
+        except MeshError as refusal:
+            problem = refusal.message
+        return peer.model_copy(update={"problem": problem})
+
+    return catalogue.replace(peers=[updated(peer) for peer in catalogue.peers])
+
+
+class CardReader:
+    def __init__(self, table: Table, clock: Clock, discover: Discover) -> None:
+        self._table, self._clock, self._discover = table, clock, discover
+        self._due: dict[Key, float] = {}
+
+    async def read(
+        self, peers: Sequence[Peer], catalogue: Catalogue, *, within_s: float
+    ) -> dict[str, Reading]:
+        slots = asyncio.Semaphore(_AT_ONCE)
+
+        async def read_one(peer: Peer) -> Reading:
+            try:
+                async with asyncio.timeout(within_s), slots:
+                    return Reading(peer, await self._discover(peer, catalogue))
+            except MeshError as error:
+                return Reading(peer, error)
+            except TimeoutError:
+                message = f"It did not answer within {within_s:g} s. Check its address."
+                return Reading(peer, MeshError("error", "peer_unreachable", message))
+
+        return {found.peer.id: found for found in await asyncio.gather(*map(read_one, peers))}
+
+    async def take_due(self, catalogue: Catalogue) -> list[Peer]:
+        """The peers to read now. Turns are kept in the table, so instances share the work."""
+        now = self._clock.now()
+        peers = {
+            Key("card-unread" if peer.unread else "card-read", peer.id): peer
+            for peer in catalogue.peers
+            if has_card(peer) and peer.trust != "denied"
+        }
+        self._due = {key: due for key, due in self._due.items() if key in peers and due > now}
+        keys = [key for key in peers if key not in self._due]
+        turns = await self._table.get_many(keys) if keys else {}
+        waits = {key: json.loads(turns[key].data) if key in turns else [0, 0] for key in keys}
+        taken = []
+        for key in sorted(keys, key=waits.__getitem__):  # the longest overdue first
+            peer, turn, (due, tries) = peers[key], turns.get(key), waits[key]
+            if due <= now:
+                due = now + (RETRY_S[min(tries, len(RETRY_S) - 1)] if peer.unread else REFRESH_S)
+                data = json.dumps([due, tries + 1]).encode()
+                item = Item(key, data, new_token(), expires_at=due + _TURN_KEPT_S)
+                version = turn.version if turn else None
+                if (await self._table.put(item, if_version=version, sync=False)).applied:
+                    taken.append(peer)
+            self._due[key] = due
+            if len(taken) == _AT_ONCE:
+                break
+        return taken

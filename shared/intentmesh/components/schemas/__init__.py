@@ -1,0 +1,1 @@
+"""Checking JSON against schemas without stalling the mesh."""

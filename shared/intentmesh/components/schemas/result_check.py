@@ -1,0 +1,177 @@
+"""Checks results against callers' schemas, so that no schema can stall the mesh.
+
+What is provably cheap runs at once. The rest goes to a few reused worker processes.
+"""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from contextlib import suppress
+from typing import Any
+from weakref import WeakValueDictionary
+
+from pydantic_core import from_json, to_json
+
+from intentmesh_core.model import limits
+from intentmesh_core.model.envelope import ResponseSchema
+from intentmesh_core.model.errors import MeshError, invalid, too_large
+from intentmesh_core.model.shapes import Shape
+
+WORKERS = 4
+WORKERS_PER_CALLER = 3
+PATIENCE_S = 10.0  # for a free worker, its start and its answer together
+# A check gets this long even at the deadline, so that a result which came in time is not lost. It
+# fits in what Lambda's handlers keep back to record the outcome.
+GRACE_S = 1.0
+ADMITTED_KEPT = 1024
+
+_FIELD = "response_schema.json_schema"
+_ENDED_BY_JOB = (signal.SIGALRM, signal.SIGABRT, signal.SIGSEGV)  # out of time, memory or stack
+
+
+class _Overrun(Exception):
+    """A check ran past its time or memory."""
+
+
+class _Unavailable(Exception):
+    """No worker could run the check."""
+
+
+class _Lane:
+    """One caller's jobs of one schema. They take turns, and so hold one worker at most."""
+
+    def __init__(self) -> None:
+        self.turn = asyncio.Lock()
+        self.overruns = 0
+
+
+class ResultChecker:
+    def __init__(self) -> None:
+        self._free = asyncio.Semaphore(WORKERS)
+        self._idle: list[Process] = []
+        self._lanes: WeakValueDictionary[tuple[str, Shape], _Lane] = WeakValueDictionary()
+        self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._admitted: set[int] = set()
+
+    async def admit(
+        self, schema: ResponseSchema, caller: str = "", left_s: float = PATIENCE_S
+    ) -> None:
+        """Raise `MeshError` for a schema that cannot be used, before any work is sent."""
+        shape = _shape(schema)
+        if not shape.schema or hash(shape) in self._admitted:
+            return
+        if len(shape.schema.encode()) > limits.SCHEMA_BYTES:
+            raise too_large(
+                f"{_FIELD} is larger than the limit of {limits.SCHEMA_BYTES // 1024} KiB. Trim it."
+            )
+        if left_s <= 0:  # nothing will be sent, and its key may have an answer to replay
+            return
+        try:
+            if shape.is_cheap():
+                fault = shape.fault()
+            else:
+                fault = await self._in_worker(shape, b"", caller, left_s)
+        except _Overrun:
+            raise too_large(f"{_FIELD} {_past_limit('compile')}") from None
+        except _Unavailable:
+            message = "No schema checker could run. Send the request again."
+            raise MeshError("no_route", "checker_busy", message, retry_after_s=1) from None
+        if fault:
+            raise invalid("bad_schema", f"{_FIELD} cannot be used. {fault}")
+        if len(self._admitted) >= ADMITTED_KEPT:
+            self._admitted.clear()
+        self._admitted.add(hash(shape))
+
+    async def check(
+        self, schema: ResponseSchema, result: Any, caller: str = "", left_s: float = PATIENCE_S
+    ) -> str | None:
+        """Why the result does not fit. One that could not be checked in `left_s` never passes."""
+        shape = _shape(schema)
+        if not shape.schema and shape.kind != "xml":  # one pass over the result at most
+            return shape.mismatch(result)
+        text = to_json(result)
+        try:
+            if shape.is_cheap(text):
+                return shape.mismatch(from_json(text))  # a long decimal is checked as a double
+            return await self._in_worker(shape, text, caller, left_s)
+        except _Overrun:
+            return f"The schema {_past_limit('check this result')}"
+        except _Unavailable:
+            return "The result could not be checked: no checker could run it in time."
+
+    async def close(self) -> None:
+        while self._idle:
+            await _end(self._idle.pop())
+
+    async def _in_worker(
+        self, shape: Shape, result: bytes, caller: str, left_s: float
+    ) -> str | None:
+        lane = self._lanes.setdefault((caller, shape), _Lane())
+        share = self._shares.setdefault(caller, asyncio.Semaphore(WORKERS_PER_CALLER))
+        overruns = lane.overruns
+        try:
+            async with asyncio.timeout(min(max(left_s, GRACE_S), PATIENCE_S)), lane.turn:
+                if lane.overruns > overruns:  # those queued behind an overrun share its fate
+                    raise _Overrun
+                async with share, self._free:
+                    answer = await self._ask(b"%b\n%b\n" % (to_json(shape), result))
+                if not answer:
+                    lane.overruns += 1
+                    raise _Overrun
+        except OSError as error:  # a timeout, or a worker that cannot start
+            raise _Unavailable from error
+        found: str | None = json.loads(answer)
+        return found
+
+    async def _ask(self, job: bytes) -> bytes:
+        """A worker's answer, or nothing if the job ended it."""
+        while True:
+            reused = bool(self._idle)
+            worker = self._idle.pop() if reused else await _start()
+            assert worker.stdin and worker.stdout
+            try:
+                with suppress(RuntimeError):  # uvloop's word for a pipe that has closed
+                    worker.stdin.write(job)
+                if answer := await worker.stdout.readline():
+                    self._idle.append(worker)
+                    return answer
+                if -await worker.wait() in _ENDED_BY_JOB:
+                    return b""
+            except BaseException:
+                await _end(worker)
+                raise
+            if not reused:
+                raise ChildProcessError("the worker did not start")
+
+
+def _shape(schema: ResponseSchema) -> Shape:
+    rules = schema.json_schema
+    text = "" if rules is None else to_json(rules).decode()
+    return Shape(schema.schema_type, text, schema.content_type)
+
+
+def _past_limit(task: str) -> str:
+    return (
+        f"needs more than the limit of {limits.SCHEMA_CHECK_S:g} s, or too much memory, to {task}. "
+        "Simplify its patterns and references."
+    )
+
+
+async def _start() -> Process:
+    # Lambda adds a layer's folder to the path of its own process only.
+    return await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", "intentmesh.components.schemas.check_worker"),
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=DEVNULL,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+    )
+
+
+async def _end(worker: Process) -> None:
+    with suppress(ProcessLookupError):
+        worker.kill()
+    await worker.communicate()

@@ -1,0 +1,1 @@
+"""One delegation from admission to its recorded outcome. Start at `delegate.py`."""

@@ -1,0 +1,168 @@
+"""Callers' corrections. Each is only a proposal until an operator accepts it as an example."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from datetime import UTC, datetime
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from intentmesh.components.registry import audit
+from intentmesh.mesh import Mesh
+from intentmesh.ports.storage import ITEM_BYTES, Item, Key, StoreUnavailable, new_token
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.matching.corpus import distinct
+from intentmesh_core.matching.request import REQUEST_CHARS
+from intentmesh_core.model.errors import invalid, not_found, too_large
+
+PER_CALLER = 100  # a further one pushes out that caller's oldest
+PER_SKILL = 1_000  # accepted
+RETENTION_S = 30 * 86_400
+_PARTITION = "corrections"
+_TRIES = 50
+
+
+class Proposal(BaseModel, defer_build=True):
+    id: str
+    caller: str
+    intent: str
+    text: str
+    request_id: str
+    at: datetime
+
+
+class _Pending(BaseModel, defer_build=True):
+    """One caller's proposals, oldest first. They share an item, so the bound needs no lock."""
+
+    proposals: list[Proposal]
+
+
+def _live(mesh: Mesh, item: Item | None) -> list[Proposal]:
+    held = _Pending.model_validate_json(item.data).proposals if item else []
+    return [one for one in held if mesh.clock.now() - one.at.timestamp() < RETENTION_S]
+
+
+async def _edit(mesh: Mesh, caller: str, edit: Callable[[list[Proposal]], list[Proposal]]) -> None:
+    key, table = Key(_PARTITION, caller), mesh.store.table
+    held = await table.get(key)
+    for _ in range(_TRIES):
+        proposals = edit(_live(mesh, held))[-PER_CALLER:]
+        while len(data := to_json({"proposals": proposals})) > ITEM_BYTES:
+            del proposals[0]
+        item = Item(key, data, new_token(), mesh.clock.now() + RETENTION_S)
+        applied, held = await table.put(item, if_version=held.version if held else None)
+        if applied:
+            return
+    raise StoreUnavailable("The caller's corrections are changing too often. Try again.")
+
+
+async def propose(mesh: Mesh, *, caller: str, intent: str, text: str, request_id: str) -> None:
+    """Keep a caller's word that `text` was meant for `intent`. Its last word on a text stands."""
+    text = " ".join(text.split())[:REQUEST_CHARS].strip()
+    if not text:
+        return
+    name = hashlib.sha256(to_json([caller, intent, text])).hexdigest()[:16]
+    at = datetime.fromtimestamp(mesh.clock.now(), UTC)
+    new = Proposal(id=name, caller=caller, intent=intent, text=text, request_id=request_id, at=at)
+
+    def add(held: list[Proposal]) -> list[Proposal]:
+        return [*(one for one in held if one.text.casefold() != text.casefold()), new]
+
+    await _edit(mesh, caller, add)
+    mesh.telemetry.count("corrections_proposed")
+
+
+async def pending(mesh: Mesh) -> list[Proposal]:
+    """Newest first."""
+    items = await mesh.store.table.query(_PARTITION)
+    found = [one for item in items for one in reversed(_live(mesh, item))]
+    return sorted(found, key=lambda one: one.at, reverse=True)
+
+
+async def _find(mesh: Mesh, ids: Collection[str]) -> list[Proposal]:
+    by_id = {one.id: one for one in await pending(mesh)}
+    if gone := [name for name in ids if name not in by_id]:
+        message = f"No proposal has the id {gone[0]!r}, so nothing changed. List them again."
+        raise not_found("no_proposal", message)
+    return [by_id[name] for name in dict.fromkeys(ids)]
+
+
+async def _remove(mesh: Mesh, proposals: list[Proposal]) -> None:
+    ids = {one.id for one in proposals}
+    for caller in {one.caller for one in proposals}:
+        await _edit(mesh, caller, lambda held: [one for one in held if one.id not in ids])
+
+
+def _without(learned: dict[str, list[str]], texts: Collection[str]) -> dict[str, list[str]]:
+    kept = {
+        intent: [text for text in examples if text.casefold() not in texts]
+        for intent, examples in learned.items()
+    }
+    return {intent: examples for intent, examples in kept.items() if examples}
+
+
+async def accept(mesh: Mesh, ids: Collection[str], *, actor: str) -> list[Proposal]:
+    """Make all of them examples, in one new version of the catalogue, or none of them."""
+    proposals = await _find(mesh, ids)
+    by_text: dict[str, Proposal] = {}
+    for one in proposals:
+        if (other := by_text.setdefault(one.text.casefold(), one)).intent != one.intent:
+            raise invalid(
+                "proposals_disagree",
+                f"{other.id} and {one.id} give one text to {other.intent!r} and to "
+                f"{one.intent!r}. Accept one, and dismiss the other.",
+            )
+
+    def learn(catalogue: Catalogue) -> Catalogue:
+        # A text belongs to one skill, so accepting it again moves it.
+        learned = defaultdict(list, _without(catalogue.learned, by_text))
+        for one in by_text.values():
+            if one.intent not in catalogue.offers:
+                message = f"No peer offers {one.intent!r} any more. Dismiss {one.id}."
+                raise invalid("no_such_intent", message)
+            learned[one.intent].append(one.text)
+            if len(learned[one.intent]) > PER_SKILL:
+                raise too_large(
+                    f"{one.intent!r} is at the limit of {PER_SKILL:,} accepted examples. "
+                    "Forget some first."
+                )
+        return catalogue.replace(learned=dict(learned))
+
+    await mesh.registry.change(
+        learn, actor=actor, action="corrections.accept", target=_on(proposals)
+    )
+    await _remove(mesh, proposals)
+    return proposals
+
+
+async def dismiss(mesh: Mesh, ids: Collection[str], *, actor: str) -> list[Proposal]:
+    proposals = await _find(mesh, ids)
+    await _remove(mesh, proposals)
+    await audit.record(
+        mesh.store.table,
+        mesh.clock,
+        actor=actor,
+        action="corrections.dismiss",
+        target=_on(proposals),
+        detail={"count": len(proposals)},
+    )
+    return proposals
+
+
+async def forget(mesh: Mesh, intent: str, text: str, *, actor: str) -> None:
+    """Take back an accepted example."""
+    wanted = {tidy.casefold() for tidy in distinct([text])}
+
+    def unlearn(catalogue: Catalogue) -> Catalogue:
+        if not any(known.casefold() in wanted for known in catalogue.learned.get(intent, ())):
+            message = f"{intent!r} has no accepted example with that text. List them again."
+            raise not_found("no_example", message)
+        return catalogue.replace(learned=_without(catalogue.learned, wanted))
+
+    await mesh.registry.change(unlearn, actor=actor, action="corrections.forget", target=intent)
+
+
+def _on(proposals: list[Proposal]) -> str:
+    intents = {one.intent for one in proposals}
+    return intents.pop() if len(intents) == 1 else "skills"

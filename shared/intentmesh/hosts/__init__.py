@@ -1,0 +1,1 @@
+"""The processes that run a mesh. Only a host chooses a store."""

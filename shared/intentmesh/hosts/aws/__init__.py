@@ -1,0 +1,1 @@
+"""The mesh as Lambda functions, and access to a deployed stack."""

@@ -1,0 +1,112 @@
+"""API Gateway's events, to and from the ASGI app."""
+
+import asyncio
+import base64
+import gzip
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from mangum import Mangum
+from pydantic_core import to_json
+from starlette.types import Receive, Scope, Send
+
+from intentmesh.api.app import create_app
+from intentmesh.api.endpoint import Endpoint, Incoming, respond_answer
+from intentmesh.hosts.aws.host import Event, Host, seconds_left
+from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.errors import MeshError
+
+BODY_BYTES = 6_200_000  # Lambda returns 6 MiB at most, headers included
+GATEWAY_LIMIT_S = 29
+MARGIN_S = 2.5  # kept back from the work, to record its outcome and answer
+# An id of the mesh's own making. It opens an answer, which MCP may wrap in a string.
+_MADE_ID = re.compile(rb'request_id\\?":\\?"([0-9a-f]{32})\\?"')
+
+
+class Gateway:
+    def __init__(self, host: Host, endpoints: Sequence[Endpoint]) -> None:
+        self._host = host
+        self._app = create_app(host.mesh, endpoints, areas=())
+        self._adapter = Mangum(self._serve, lifespan="off")
+
+    def __call__(self, event: Event, context: Any) -> Event:
+        with self._host.invocation(context):
+            reply = self._adapter(event, context)
+        # JSON escapes can double the size of a JSON body, and a byte that is not ASCII takes three.
+        if len(reply["body"]) > BODY_BYTES // 12 and _escaped_size(reply["body"]) > BODY_BYTES:
+            return _shrunk(reply, event)
+        return reply
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        event, now = scope["aws.event"], self._host.mesh.clock.now()
+        request = event["requestContext"]
+        # The gateway's clock started before this instance did, if the start was cold.
+        waited_s = now - request.get("requestTimeEpoch", 0) / 1000
+        gateway_s = GATEWAY_LIMIT_S - (waited_s if 0 < waited_s < GATEWAY_LIMIT_S else 0)
+        left_s = min(gateway_s, seconds_left(scope["aws.context"]))
+        scope["intentmesh.until"] = now + left_s - min(MARGIN_S, left_s / 4)
+        # The gateway fills this in only when it has checked a signature.
+        scope["intentmesh.iam_arn"] = (request.get("identity") or {}).get("userArn")
+        # Behind the gateway's own name the stage is part of the address. Behind a domain it is not.
+        stage = f"/{request.get('stage')}"
+        if request.get("path", "").startswith(f"{stage}/"):
+            scope["root_path"], scope["path"] = stage, stage + scope["path"]
+        await self._app(scope, receive, send)
+
+
+def cut_off_in_time(endpoint: Endpoint) -> Endpoint:
+    """For work with no deadline of its own: the caller hears from the mesh, not the gateway."""
+
+    async def handler(incoming: Incoming) -> object:
+        left_s = incoming.request.scope["intentmesh.until"] - incoming.mesh.clock.now()
+        try:
+            async with asyncio.timeout(left_s):
+                return await endpoint.handler(incoming)
+        except TimeoutError:
+            message = (
+                f"This did not finish within the gateway's {GATEWAY_LIMIT_S} s. A change is stored "
+                "whole or not at all, so look before sending it again. Raise the stack's MemoryMb, "
+                "or apply a large config with `intentmesh apply --stack`."
+            )
+            raise MeshError("unknown", "gateway_limit", message) from None
+
+    return replace(endpoint, handler=handler)
+
+
+def _escaped_size(body: str) -> int:
+    return len(to_json(body, ensure_ascii=True))
+
+
+def _shrunk(reply: Event, event: Event) -> Event:
+    """Fit a large reply into Lambda's limit. The gateway decodes the base64."""
+    body = base64.b64decode(reply["body"]) if reply["isBase64Encoded"] else reply["body"].encode()
+    headers = reply["headers"]
+    asked = {name.lower(): value for name, value in (event.get("headers") or {}).items()}
+    start, compress = body[:256], "gzip" in asked.get("accept-encoding", "")
+    if compress and "content-encoding" not in headers:
+        body, headers = gzip.compress(body, 3), headers | {"content-encoding": "gzip"}
+    if len(body) * 4 // 3 > BODY_BYTES:
+        refusal = respond_answer(_too_large(start, compress))
+        body, headers = bytes(refusal.body), dict(refusal.headers)
+        reply = reply | {"statusCode": refusal.status_code}
+    return reply | {
+        "headers": headers | {"content-length": str(len(body))},
+        "body": base64.b64encode(body).decode(),
+        "isBase64Encoded": True,
+    }
+
+
+def _too_large(start: bytes, compressed: bool) -> Answer:
+    """A caller that sent no key has only the mesh's id to get its result by."""
+    request_id = (made := _MADE_ID.search(start)) and made[1].decode()
+    if compressed:
+        advice = "Compression was not enough, so ask for less."
+    elif request_id:
+        advice = f"Get it from /v1/delegations/{request_id} with `Accept-Encoding: gzip`."
+    else:
+        advice = "Ask again with `Accept-Encoding: gzip`, and with the same key if it had one."
+    message = f"The request was carried out, and its answer is over Lambda's 6 MB. {advice}"
+    error = MeshError("error", "answer_too_large", message)
+    return Answer.refusal(error, request_id=request_id)

@@ -1,0 +1,45 @@
+"""One SQS message of the job queue."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from intentmesh.aws import calls
+from intentmesh.delegation.jobs import work
+from intentmesh.hosts.aws.host import Event, Host, seconds_left
+from intentmesh.ports.storage import StoreUnavailable
+from intentmesh.storage.rules import LONGEST_DELAY_S
+from intentmesh_core.delivery.record import LEASE_S
+
+RECORD_S = 20  # kept back from the invocation, to store the outcome and post the callback
+FIRST_RETRY_S = 5
+
+
+async def take_message(host: Host, context: Any, record: Event) -> None:
+    """Lambda requires the queue to hide a message for as long as a worker can run.
+
+    A killed worker's job would wait that long, so the message is hidden for one lease at a time.
+    If it shows while its job still runs, the next worker finds the lease held and sends nothing.
+    """
+    left_s = seconds_left(context)
+    until = host.mesh.clock.now() + left_s - min(RECORD_S, left_s / 4)
+    working = asyncio.create_task(work(host.mesh, record["body"], until=until))
+    while not working.done():
+        await _hide(host, record, LEASE_S)
+        await asyncio.wait([working], timeout=LEASE_S / 3)
+    if error := working.exception():
+        tries = int(record["attributes"]["ApproximateReceiveCount"])
+        await _hide(host, record, min(FIRST_RETRY_S * 2 ** (tries - 1), LONGEST_DELAY_S))
+        raise error
+
+
+async def _hide(host: Host, record: Event, seconds: int) -> None:
+    request = {
+        "QueueUrl": host.settings.queue_url,
+        "ReceiptHandle": record["receiptHandle"],
+        "VisibilityTimeout": seconds,
+    }
+    with suppress(StoreUnavailable):
+        await calls.call(
+            "sqs", lambda sqs: sqs.change_message_visibility(**request), repeatable=True
+        )

@@ -1,0 +1,165 @@
+"""uvicorn's HTTP parser, with the bounds on size and time that it leaves to a proxy."""
+
+import asyncio
+from contextlib import suppress
+from typing import cast
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from intentmesh_core.model import limits
+from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.errors import MeshError, invalid
+
+# Closing on unread bytes resets the connection, and the client would never see the refusal.
+LINGER_S = 2.0
+
+
+def _head_too_large() -> MeshError:
+    message = f"The URL and headers are over the limit of {limits.HEAD_BYTES:,} bytes. Trim them."
+    return MeshError("invalid", "too_large", message, http=431)
+
+
+def _not_http() -> MeshError:
+    return invalid("bad_http", "The request is not valid HTTP/1.1. Check the client.")
+
+
+class _Reply:
+    """The transport as one reply sees it. Head and body share a packet; closing is graceful."""
+
+    def __init__(self, http: "BoundedHttp") -> None:
+        self._http, self.is_closing = http, http.transport.is_closing
+        self._held: list[bytes] = []
+
+    def write(self, data: bytes) -> None:
+        self._held.append(data)
+        if len(self._held) > 1:
+            self.flush()
+        else:
+            self._http.loop.call_soon(self.flush)  # in case nothing follows at once
+
+    def flush(self) -> None:
+        if self._held and not self.is_closing():
+            self._http.transport.writelines(self._held)
+        self._held = []
+
+    def close(self) -> None:
+        self.flush()
+        self._http.hang_up()
+
+
+class BoundedHttp(HttpToolsProtocol):
+    _held = 0  # bytes read since the parser last finished a head or passed on some body
+    _arriving = False  # a request has begun and is not whole yet
+    _refused = _declining = False
+    _timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_rest()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_timer()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self._refused:
+            return
+        self._held += len(data)
+        self._unset_keepalive_if_required()
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            self._refuse(_not_http())
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        if self._held > limits.HEAD_BYTES:
+            self._refuse(_head_too_large())
+        elif self._held or self._arriving:
+            self._await_rest()
+
+    def on_headers_complete(self) -> None:
+        if self._held > limits.HEAD_BYTES:  # the same read may have brought some of the body
+            size = len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
+            if size > limits.HEAD_BYTES:
+                self._refuse(_head_too_large())
+                raise OverflowError  # stops the parser
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+            self._held, self._arriving = 0, True
+            self.cycle.transport = cast(asyncio.Transport, _Reply(self))
+
+    def on_body(self, body: bytes) -> None:
+        self._held = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if self._arriving:
+            self._held, self._arriving = 0, False
+            self._stop_timer()
+            super().on_message_complete()
+
+    def hang_up(self) -> None:
+        if self._arriving:
+            self._linger()
+        else:
+            self.transport.close()
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Read the request again without its offer of HTTP/2, which made the parser skip its body.
+
+        Java's own client makes that offer with every request over plain HTTP.
+        """
+        kept = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        if len(kept) == len(self.headers) or self._declining:  # CONNECT, or an offer pipelined
+            self._refuse(_not_http())
+            return
+        line = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
+        self.parser, self._held, self._declining = httptools.HttpRequestParser(self), 0, True
+        self.data_received(b"".join([line, *kept, b"\r\n", rest]))
+        self._declining = False
+
+    def _await_rest(self) -> None:
+        if self._timer is None:
+            self._timer = self.loop.call_later(limits.ARRIVAL_S, self._overdue)
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def _overdue(self) -> None:
+        self._timer = None
+        if self.pipeline or (not self._arriving and self._answering()):
+            self._await_rest()  # it waits behind an earlier request, which must not be cut off
+        elif self._held or self._arriving:
+            message = (
+                f"The request did not arrive within the limit of {limits.ARRIVAL_S:g} s. "
+                "Send it again."
+            )
+            self._refuse(MeshError("invalid", "too_slow", message, http=408))
+        else:
+            self.transport.close()
+
+    def _answering(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete
+
+    def _refuse(self, error: MeshError) -> None:
+        if self._refused or self.transport.is_closing():
+            return
+        if not (self._arriving and self.cycle.response_started):
+            body = Answer.refusal(error).model_dump_json().encode()
+            head = b"content-type: application/json\r\nconnection: close\r\ncontent-length: %d"
+            self.transport.write(STATUS_LINE[error.http] + head % len(body) + b"\r\n\r\n" + body)
+        if self._answering():
+            self.cycle.disconnected = True
+            self.cycle.message_event.set()
+        self._linger()
+
+    def _linger(self) -> None:
+        self._refused = True
+        self.flow.resume_reading()
+        with suppress(OSError):  # the client has gone already
+            self.transport.write_eof()
+        self._stop_timer()
+        self._timer = self.loop.call_later(LINGER_S, self.transport.close)

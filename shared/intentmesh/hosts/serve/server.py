@@ -1,0 +1,194 @@
+"""The whole mesh in one process, on the embedded store."""
+
+import asyncio
+import gc
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import uvicorn
+from starlette.responses import Response
+from starlette.types import ASGIApp
+
+import intentmesh.net.pool  # noqa: F401  (so that importing it is not timed as a peer's latency)
+from intentmesh.admin.configfile import load_config
+from intentmesh.api.access import is_loopback
+from intentmesh.api.app import create_app
+from intentmesh.api.endpoint import Endpoint, Incoming
+from intentmesh.hosts.secrets import HostSecrets
+from intentmesh.hosts.serve.background import Chores, apply_if_changed
+from intentmesh.hosts.serve.inbound import BoundedHttp
+from intentmesh.hosts.serve.telemetry import ServerTelemetry
+from intentmesh.mesh import Mesh
+from intentmesh.ports.runtime import Clock, Telemetry
+from intentmesh.storage.sqlite import open_sqlite
+from intentmesh_core.model.errors import invalid
+
+# Longer than the idle time of clients and load balancers, so that they close first.
+KEEP_ALIVE_S = 75
+GC_AFTER_OBJECTS = 20_000  # at the default of 700, calls in flight are scanned again and again
+
+
+class Running(NamedTuple):
+    url: str
+    mesh: Mesh
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the host's: jobs must be drained as well as requests."""
+        yield
+
+
+def bound(host: str = "127.0.0.1", port: int = 0) -> socket.socket:
+    """Take an address, without yet accepting connections on it."""
+    sock = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    try:
+        sock.bind((host, port))
+    except OSError as error:
+        sock.close()
+        message = f"Cannot listen on {host}:{port}: {error}. Choose another --port or --host."
+        raise invalid("cannot_listen", message) from error
+    return sock
+
+
+@asynccontextmanager
+async def listening(app: ASGIApp, sock: socket.socket | None = None) -> AsyncIterator[str]:
+    """Serve an app and give its address. Leaving waits for the requests in progress."""
+    sock = sock or bound()
+    host, port = sock.getsockname()[:2]
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        http=BoundedHttp,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=4096,
+        timeout_keep_alive=KEEP_ALIVE_S,
+    )
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([sock]))
+    try:
+        while not (server.started or serving.done()):
+            await asyncio.sleep(0)
+        if serving.done():
+            serving.result()
+        yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    finally:
+        server.should_exit = True
+        await serving
+
+
+def open_mesh(state: Path, telemetry: Telemetry | None = None) -> Mesh:
+    clock = Clock()
+    secrets = HostSecrets(key_file=state.with_name(f"{state.name}.key"))
+    return Mesh(open_sqlite(state, clock), secrets=secrets, telemetry=telemetry, clock=clock)
+
+
+def _metrics(telemetry: ServerTelemetry) -> Endpoint:
+    async def metrics(incoming: Incoming) -> Response:
+        from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+        return Response(generate_latest(telemetry), media_type=CONTENT_TYPE_LATEST)
+
+    return Endpoint("GET", "/metrics", metrics, access="operator")
+
+
+@asynccontextmanager
+async def running(
+    config: Path | None,
+    state: Path,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    log_level: str = "info",
+) -> AsyncIterator[Running]:
+    """Start the mesh. Without `config` it serves the catalogue that `state` already holds."""
+    file = load_config(config) if config else None
+    telemetry = ServerTelemetry(log_level)
+    mesh = open_mesh(state, telemetry)
+    try:
+        has_callers = bool((file or (await mesh.registry.current()).catalogue).callers)
+        if not (has_callers or is_loopback(host)):
+            message = (
+                f"With no `callers` the mesh is open, so it listens on loopback only, not {host}. "
+                "Add callers to mesh.yaml: `intentmesh token` makes a token."
+            )
+            raise invalid("open_mesh", message)
+        # A mesh that starts with callers never becomes open, whatever is applied later.
+        app = create_app(mesh, [_metrics(telemetry)], may_open=not has_callers)
+        chores = Chores(mesh, config, needs_callers=has_callers)
+        with bound(host, port) as sock:  # first, so that a start that fails changes nothing
+            if file:
+                await apply_if_changed(mesh, file, "serve")
+            snapshot = await mesh.registry.current()
+            if snapshot.catalogue.matching.semantic:  # loading a model is too slow for a request
+                await mesh.matcher.warm(snapshot.catalogue, snapshot.index)
+            try:
+                async with listening(app, sock) as url:
+                    chores.start()
+                    yield Running(url, mesh)
+            finally:
+                await chores.stop()
+    finally:
+        await mesh.close()
+
+
+async def until_signalled() -> None:
+    """Wait for Ctrl-C or SIGTERM. A second one then ends the process at once."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    signals = (signal.SIGINT, signal.SIGTERM)
+    for number in signals:
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+    await stop.wait()
+    for number in signals:
+        signal.signal(number, signal.SIG_DFL)
+
+
+def _allow_many_sockets() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):  # macOS reports a limit that it will not grant
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def serve(
+    config: Path | None,
+    state: Path,
+    *,
+    host: str,
+    port: int,
+    log_level: str = "info",
+    on_ready: Callable[[Running], None],
+) -> None:
+    """Run until a signal, then finish the calls and jobs in progress."""
+
+    async def main() -> None:
+        async with running(config, state, host=host, port=port, log_level=log_level) as started:
+            gc.freeze()  # what start-up made lives for ever, and need not be scanned again
+            gc.set_threshold(GC_AFTER_OBJECTS)
+            gc.enable()
+            stopped = asyncio.create_task(until_signalled())
+            await asyncio.sleep(0)
+            on_ready(started)
+            await stopped
+
+    _allow_many_sockets()
+    gc.disable()
+    with asyncio.Runner(
+        loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()
+    ) as runner:
+        runner.run(main())

@@ -1,0 +1,33 @@
+"""What the SDK and the command line share: a mesh's address, a token, and a stranger's reply."""
+
+import re
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from intentmesh.net.local import DEFAULT_URL
+
+
+def base_url(given: str | None) -> str:
+    """The address that paths are added to, or `ValueError`. It may not hold a password."""
+    url = (given or DEFAULT_URL).strip().rstrip("/")
+    if url.isprintable() and re.fullmatch(r"(?i:https?)://[^ /@?#\\]+(/[^ ?#\\]*)?", url):
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            if (parts.hostname or "").encode("idna") and parts.port != 0 and parts.path.isascii():
+                return url
+    raise ValueError(f"The mesh's url must be an http or https address, as in {DEFAULT_URL}.")
+
+
+def bearer(token: str) -> dict[str, str]:
+    """The header for a token, if there is one, or `ValueError`."""
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise ValueError("The token holds a character that no token has. Copy it again.")
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def not_a_mesh(url: str, http: int) -> str:
+    return (
+        f"{url} answered HTTP {http}, but not as a mesh does. Check the url, with its stage, and "
+        "any gateway in front of it."
+    )

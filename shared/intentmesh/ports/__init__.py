@@ -1,0 +1,1 @@
+"""The interfaces to the clock, the store and peers. Adapters implement them."""

@@ -1,0 +1,76 @@
+"""What the service takes from its host, so that tests can move time and Lambda can flush."""
+
+import asyncio
+import time
+import traceback
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, TypeVar
+
+from intentmesh_core.catalogue.config import SecretRef
+
+T = TypeVar("T")
+
+
+class Clock:
+    def now(self) -> float:
+        return time.time()
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    def later(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
+        """Call back after this long, for less than a task that sleeps. Returns how to cancel."""
+        return asyncio.get_running_loop().call_later(seconds, callback).cancel
+
+
+class Background:
+    """Work that overlaps a call. The host awaits `flush` before it freezes or stops."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def flush(self) -> None:
+        while pending := [task for task in self._tasks if not task.done()]:
+            await asyncio.wait(pending)
+
+
+class SecretMissing(Exception):
+    """A secret could not be read. The message names where it was looked for."""
+
+
+class Secrets(Protocol):
+    async def read(self, ref: SecretRef) -> str:
+        """The secret's value, or `SecretMissing`."""
+
+    async def mesh_key(self) -> bytes:
+        """The mesh's own 32-byte key, the same on every instance, kept outside the table."""
+
+
+class Telemetry:
+    """Logs, metrics and events. This one drops them; a host passes its own.
+
+    No field may hold a payload, a request's text or a token.
+    """
+
+    def log(self, event: str, *, level: str = "info", **fields: object) -> None:
+        pass
+
+    def fault(self, error: Exception) -> None:
+        """An exception's text may quote a payload or a token, so only its place is logged."""
+        where = "".join(traceback.format_tb(error.__traceback__))
+        self.log("fault", level="error", kind=type(error).__name__, where=where)
+
+    def count(self, metric: str, value: float = 1, **labels: str) -> None:
+        pass
+
+    def observe(self, metric: str, value: float, **labels: str) -> None:
+        """Record one sample of a distribution, such as a latency."""
+
+    async def announce(self, event: str, **detail: object) -> None:
+        """Tell other systems of a change, such as a breaker opening. It never raises."""

@@ -1,1 +1,0 @@
-"""Each flow of the mesh, written once above the storage ports."""
