@@ -14,7 +14,7 @@ from intentmesh_core.model.addresses import origin
 from intentmesh_core.model.config_values import url_problem
 from intentmesh_core.model.errors import forbidden, invalid, too_large
 
-# What one peer may say of itself, so that no peer can fill the catalogue.
+# Limits on the skills that one peer lists for itself, so that no peer can fill the catalogue.
 OWN_SKILLS = 2_000
 OWN_SKILL_BYTES = 2 * limits.MIB
 
@@ -35,7 +35,10 @@ def lists_own_skills(spec: PeerSpec) -> bool:
 
 
 def has_card(peer: Peer) -> bool:
-    """An A2A card also names the endpoint, so it is read even when the skills are written."""
+    """Whether the mesh reads a card from this peer.
+
+    An A2A card also names the endpoint, so it is read even when an operator wrote the skills.
+    """
     return peer.skills_from == "card" or peer.protocol == "a2a"
 
 
@@ -51,11 +54,11 @@ def remote_name(skill: Skill) -> str:
 
 
 def own_skills(
-    offered: Sequence[Skill], held: Sequence[Skill], lasting: Sequence[str] = ()
+    offered: Sequence[Skill], current: Sequence[Skill], also_keep: Sequence[str] = ()
 ) -> list[Skill]:
     """The skills that a peer lists, each keeping the id and the `idempotent` that it has here.
 
-    Its price, its quality and the `lasting` fields are kept too, unless the peer gives them.
+    Its price, its quality and the fields in `also_keep` are kept too, unless the peer gives them.
     """
     size = sum(len(skill.model_dump_json(exclude_defaults=True)) for skill in offered)
     if len(offered) > OWN_SKILLS or size > OWN_SKILL_BYTES:
@@ -63,15 +66,15 @@ def own_skills(
             f"A peer may list {OWN_SKILLS:,} skills in {OWN_SKILL_BYTES // limits.MIB} MiB at "
             "most. An operator can write more in the config."
         )
-    known = {remote_name(skill): skill for skill in held}
+    known = {remote_name(skill): skill for skill in current}
     skills: dict[str, Skill] = {}
     for skill in offered:
         kept: dict[str, object] = {"idempotent": False}
-        if was := known.get(remote_name(skill)):
-            kept = {"id": was.id, "remote_id": was.remote_id, "idempotent": was.idempotent}
+        if previous := known.get(remote_name(skill)):
+            kept = {name: getattr(previous, name) for name in ("id", "remote_id", "idempotent")}
             kept |= {
-                name: getattr(was, name)
-                for name in ("cost_usd", "quality", *lasting)
+                name: getattr(previous, name)
+                for name in ("cost_usd", "quality", *also_keep)
                 if name not in skill.model_fields_set
             }
         skill = skill.model_copy(update=kept)
@@ -85,8 +88,8 @@ def _origins(discovered: Mapping[str, str]) -> set[str]:
 
 def with_card(peer: Peer, card: Card) -> Peer:
     """The peer as its card now describes it, or `MeshError` if the card cannot be accepted."""
-    home = origin(peer.url)
-    if peer.discovered and _origins(card.discovered) - _origins(peer.discovered) - {home}:
+    own_origin = origin(peer.url)
+    if peer.discovered and _origins(card.discovered) - _origins(peer.discovered) - {own_origin}:
         raise forbidden(
             "origin_changed",
             f"The card of {peer.id!r} now points to another origin, so the last one stays in use. "
@@ -103,6 +106,6 @@ def with_card(peer: Peer, card: Card) -> Peer:
             raise invalid("no_skills", f"{peer.id!r} lists no skills. Write its `skills` yourself.")
         update["skills"] = own_skills(card.skills, peer.skills, ("keywords", "examples"))
     health_url = card.health_url or ""
-    if not peer.health_url and not url_problem(health_url) and origin(health_url) == home:
+    if not peer.health_url and not url_problem(health_url) and origin(health_url) == own_origin:
         update["health_url"] = health_url
     return peer.model_copy(update=update)

@@ -120,7 +120,10 @@ class SecretRef(Section):
 
     @property
     def shown_name(self) -> str:
-        """For messages, which reach callers. People paste the secret where its name belongs."""
+        """The secret's name for use in messages, or a stand-in if it looks like a secret itself.
+
+        Messages reach callers, and people sometimes paste a secret where its name belongs.
+        """
         name: str = getattr(self, self.places[0])
         return f"that `{self.places[0]}` names" if may_be_secret(name) else name
 

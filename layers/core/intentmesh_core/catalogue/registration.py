@@ -1,7 +1,7 @@
 """Who may write what in a peer's entry.
 
 Only an operator sets trust, clearance, credentials, drains, `idempotent` or `protocol: lambda`, or
-changes a peer's origin. Everything else, a peer may say of itself.
+changes a peer's origin. A peer may set every other field of its own entry.
 """
 
 from typing import Any
@@ -20,9 +20,9 @@ from intentmesh_core.model.errors import MeshError, forbidden, invalid, not_foun
 from intentmesh_core.model.validation import nearest, read_body
 from intentmesh_core.model.values import CLASS_RANK, TRUST_SCORE, TrustLevel
 
-# A GET shows these, so a body that was read and sent back has them.
+# These fields are ignored in a body. A GET shows them, so a body that is sent back has them.
 _READ_ONLY = {*Peer.model_fields, "notes"} - set(PeerSpec.model_fields)
-_RESERVED = ("trust", "clearance", "auth", "drained")
+_OPERATOR_ONLY = ("trust", "clearance", "auth", "drained")
 
 
 def find_peer(catalogue: Catalogue, peer_id: str) -> Peer:
@@ -33,7 +33,7 @@ def find_peer(catalogue: Catalogue, peer_id: str) -> Peer:
     raise not_found("no_such_peer", f"No peer has that id. {advice}")
 
 
-def _entry(peer_id: str, data: Any) -> dict[str, Any]:
+def _writable_fields(peer_id: str, data: Any) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise invalid("bad_peer", 'The body must be a JSON object, as in {"url": "https://..."}.')
     if data.get("id") not in (None, peer_id):
@@ -42,11 +42,15 @@ def _entry(peer_id: str, data: Any) -> dict[str, Any]:
 
 
 def read_spec(peer_id: str, data: Any) -> PeerSpec:
-    return read_body(PeerSpec, _entry(peer_id, data), code="bad_peer")
+    return read_body(PeerSpec, _writable_fields(peer_id, data), code="bad_peer")
 
 
 def by_operator(spec: PeerSpec, catalogue: Catalogue) -> Peer:
-    """The entry as written. A drain outlasts it, and so does the guard on an unchanged address."""
+    """The entry that results from an operator's PUT.
+
+    A drained peer stays drained unless the body says otherwise. A self-registered peer keeps its
+    private-address check for as long as its URL is unchanged.
+    """
     current, peer = catalogue.peer_by_id.get(spec.id), awaiting_card(spec)
     if current is None:
         return peer
@@ -65,7 +69,7 @@ def by_operator(spec: PeerSpec, catalogue: Catalogue) -> Peer:
 
 def patched(current: Peer, data: Any) -> Peer:
     """An operator's change of single fields. Null restores a default; skills are matched by id."""
-    patch = _entry(current.id, data)
+    patch = _writable_fields(current.id, data)
     if moved := {"url", "protocol"} & patch.keys():
         raise invalid("bad_peer", f"{min(moved)}: cannot be patched. PUT the whole entry.")
     skills = {skill.id: dict(skill) for skill in current.skills}
@@ -85,12 +89,12 @@ def patched(current: Peer, data: Any) -> Peer:
 
 
 def approved(peer: Peer, catalogue: Catalogue) -> Peer:
-    """The lowest trust that gets work. The address guard stays on."""
+    """Raise the peer to the lowest trust that gets work. Its private-address check stays on."""
     levels: list[TrustLevel] = [peer.trust, catalogue.policy.min_trust, "provisionally-trusted"]
     return peer.model_copy(update={"trust": max(levels, key=TRUST_SCORE.__getitem__)})
 
 
-def _reserved(what: str) -> MeshError:
+def _operator_only(what: str) -> MeshError:
     return forbidden("operator_only", f"Only an operator can {what}. Leave it out, or ask one.")
 
 
@@ -99,27 +103,27 @@ def _starting_point(spec: PeerSpec, catalogue: Catalogue) -> Peer:
     if current := catalogue.peer_by_id.get(spec.id):
         return current
     fresh = Peer(id=spec.id, url=spec.url, protocol=spec.protocol, self_registered=True)
-    gone = catalogue.departed.get(spec.id)
-    if gone is None:
+    departed = catalogue.departed.get(spec.id)
+    if departed is None:
         return fresh
-    if not gone.self_registered:
-        return gone
-    return fresh.model_copy(update={name: getattr(gone, name) for name in _RESERVED})
+    if not departed.self_registered:
+        return departed
+    return fresh.model_copy(update={name: getattr(departed, name) for name in _OPERATOR_ONLY})
 
 
 def by_itself(spec: PeerSpec, catalogue: Catalogue) -> Peer:
     """A peer's own registration. What it leaves out stays as it is."""
     if spec.protocol == "lambda" and spec.id not in catalogue.peer_by_id:
-        raise _reserved("set `protocol: lambda`")
-    held = _starting_point(spec, catalogue)
+        raise _operator_only("set `protocol: lambda`")
+    current = _starting_point(spec, catalogue)
     given = {name: getattr(spec, name) for name in spec.model_fields_set - {"skills"}}
-    for name in _RESERVED:
-        if name in given and given[name] != getattr(held, name):
-            raise _reserved(f"set `{name}`")
-    peer = held.model_copy(update=given)
-    _check_addresses(held, peer, catalogue)
-    if peer.protocol != held.protocol:
-        source = "registration" if held.skills_from == "card" else held.skills_from
+    for name in _OPERATOR_ONLY:
+        if name in given and given[name] != getattr(current, name):
+            raise _operator_only(f"set `{name}`")
+    peer = current.model_copy(update=given)
+    _check_addresses(current, peer, catalogue)
+    if peer.protocol != current.protocol:
+        source = "registration" if current.skills_from == "card" else current.skills_from
         peer = peer.model_copy(update={"discovered": {}, "skills_from": source, "problem": None})
     if spec.skills or ("skills" in spec.model_fields_set and not lists_own_skills(spec)):
         peer = _with_skills(peer, spec.skills)
@@ -128,25 +132,25 @@ def by_itself(spec: PeerSpec, catalogue: Catalogue) -> Peer:
     return peer.model_copy(update={"unread": has_card(peer)})
 
 
-def _check_addresses(held: Peer, peer: Peer, catalogue: Catalogue) -> None:
-    if peer.protocol != held.protocol and (
-        held.protocol == "lambda" or peer.protocol not in ("envelope", "http")
+def _check_addresses(current: Peer, peer: Peer, catalogue: Catalogue) -> None:
+    if peer.protocol != current.protocol and (
+        current.protocol == "lambda" or peer.protocol not in ("envelope", "http")
     ):
-        # A new protocol would bring a new card, and with it an endpoint that no one approved.
-        raise _reserved(f"change this peer's protocol to {peer.protocol}")
-    if peer.url != held.url:
-        if held.protocol == "lambda" or held.auth.type == "sigv4":
-            raise _reserved("change an address that the mesh calls with its AWS credentials")
-        if origin(peer.url) != origin(held.url):
-            raise _reserved("change a peer's origin")
+        # Refuse the change: a new protocol brings a new card, and so an unapproved endpoint.
+        raise _operator_only(f"change this peer's protocol to {peer.protocol}")
+    if peer.url != current.url:
+        if current.protocol == "lambda" or current.auth.type == "sigv4":
+            raise _operator_only("change an address that the mesh calls with its AWS credentials")
+        if origin(peer.url) != origin(current.url):
+            raise _operator_only("change a peer's origin")
     if peer.self_registered:
         check_url(peer.url, catalogue.policy.allow_origins)
-    if peer.health_url not in (None, held.health_url) and (
+    if peer.health_url not in (None, current.health_url) and (
         peer.protocol == "lambda"
         or peer.auth.type == "sigv4"
         or origin(peer.health_url or "") != origin(peer.url)
     ):
-        raise _reserved("set a `health_url` away from the peer's own origin or under AWS auth")
+        raise _operator_only("set a `health_url` away from the peer's own origin or under AWS auth")
 
 
 def _with_skills(peer: Peer, offered: list[Skill]) -> Peer:
@@ -155,12 +159,16 @@ def _with_skills(peer: Peer, offered: list[Skill]) -> Peer:
     skills = own_skills(offered, peer.skills)
     allowed = {remote_name(skill) for skill in skills if skill.idempotent}
     if any(skill.idempotent and remote_name(skill) not in allowed for skill in offered):
-        raise _reserved("set `idempotent`")
+        raise _operator_only("set `idempotent`")
     return peer.model_copy(update={"skills": skills, "skills_from": "registration"})
 
 
 def without_peer(catalogue: Catalogue, peer_id: str, *, by_operator: bool) -> Catalogue:
-    """A peer that removes itself loses what it was granted, and keeps what it was refused."""
+    """Remove a peer from the catalogue.
+
+    A peer that removes itself is remembered in `departed` without its privileges but with its
+    restrictions, so that it cannot lift a block or a drain by registering again.
+    """
     departed = dict(catalogue.departed)
     if by_operator and peer_id in departed:
         del departed[peer_id]
