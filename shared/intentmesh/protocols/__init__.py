@@ -1,1 +1,6 @@
-"""One codec for each protocol that a caller or a peer may speak."""
+"""The codecs for the protocols that callers and peers speak.
+
+Each folder is one protocol, and its `peer.py` has the transport. The modules beside the folders are
+shared. To add a protocol, add its folder and its line in `intentmesh_core.catalogue.protocols`.
+A codec only translates: it never uses the store or decides where a request goes.
+"""

@@ -21,8 +21,9 @@ from pydantic_core import to_json
 
 from intentmesh.aws import calls, clients
 from intentmesh.net.exchange import HttpFailure
-from intentmesh.ports.transport import Call, Reply
+from intentmesh.ports.transport import Call, Reply, Transport
 from intentmesh.protocols.native import read_envelope_reply
+from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import read_reply_json, scrub
 from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import write_json
@@ -35,9 +36,9 @@ CONTEXT_BYTES = 3583  # Lambda's limit, after base64
 _NOT_STARTED = ("EC2", "EFS", "ENI", "Invalid", "KMS", "ResourceNotReady", "SubnetIP")
 
 
-class LambdaTransport:
-    def __init__(self) -> None:
-        # Apart from the store's threads, which slow functions would otherwise use up.
+class LambdaTransport(Transport):
+    def __init__(self, _peer_http: PeerHttp) -> None:
+        # Invoke on threads of its own, so that slow functions cannot use up the store's threads.
         self._threads = ThreadPoolExecutor(256, thread_name_prefix="lambda-peer")
 
     async def send(self, call: Call) -> Reply:
@@ -53,12 +54,15 @@ class LambdaTransport:
             return Reply(outcome, message=f"Invoking the function failed: {cause}.")
         return _read(payload, failed, (call.envelope.auth.token or "",))
 
+    async def close(self) -> None:
+        self._threads.shutdown(wait=False)
+
 
 def _client(call: Call) -> Any:
     arn = call.peer.url.split(":")
     region = arn[3] if arn[0] == "arn" and len(arn) > 3 else call.peer.auth.region
-    # A thread cannot be cancelled, so its socket must time out soon after the attempt does. The
-    # timeout belongs to the client, and rounding it up keeps the clients few.
+    # Time the socket out soon after the attempt ends, because a thread cannot be cancelled. Each
+    # timeout needs its own client, so round it up to a power of four to keep the clients few.
     read_timeout_s = 4 ** math.ceil(math.log(min(max(call.timeout_s, 16), 1024), 4))
     return clients.client("lambda", read_timeout_s=read_timeout_s, region=region)
 
@@ -89,12 +93,12 @@ def _outcome(error: TimeoutError | BotoCoreError | ClientError) -> Outcome:
 
 def _read(payload: bytes, failed: bool, credentials: tuple[str, ...]) -> Reply:
     if failed:  # Lambda reports an exception, a crash or a timeout with status 200
-        said = "no message"
+        cause = "no message"
         with suppress(MeshError, AttributeError):
             error = read_json(payload)
-            said = f"{error.get('errorType', 'Error')}: {error.get('errorMessage', said)}"
-        outcome: Outcome = "too_large" if said.startswith("Function.ResponseSize") else "failed"
-        return Reply(outcome, message=scrub(f"The function failed with {said}", credentials))
+            cause = f"{error.get('errorType', 'Error')}: {error.get('errorMessage', cause)}"
+        outcome: Outcome = "too_large" if cause.startswith("Function.ResponseSize") else "failed"
+        return Reply(outcome, message=scrub(f"The function failed with {cause}", credentials))
     if len(payload) > limits.REPLY_BYTES:
         limit = limits.REPLY_BYTES // limits.MIB
         return Reply("too_large", message=f"The reply is over the limit of {limit} MiB.")

@@ -24,7 +24,7 @@ class RpcError(Exception):
         self.code = code
         self.message = message
         self.data = data
-        self.id = id  # of a request that could be read only in part
+        self.id = id  # the request's id, when the request could be read only in part
 
 
 class NotAResponse(Exception):
@@ -39,7 +39,7 @@ class Request(NamedTuple):
 
 
 def read_request(body: bytes) -> Request:
-    """A caller's request, or `RpcError`."""
+    """Read a caller's request, or raise `RpcError`."""
     try:
         data = read_json(body)
     except MeshError as error:
@@ -63,10 +63,10 @@ def result_response(id: RequestId, result: Any) -> dict[str, Any]:
 
 
 def error_response(id: RequestId, error: RpcError) -> dict[str, Any]:
-    said: dict[str, Any] = {"code": error.code, "message": error.message}
+    fields: dict[str, Any] = {"code": error.code, "message": error.message}
     if error.data is not None:
-        said["data"] = error.data
-    return {"jsonrpc": "2.0", "id": error.id if id is None else id, "error": said}
+        fields["data"] = error.data
+    return {"jsonrpc": "2.0", "id": error.id if id is None else id, "error": fields}
 
 
 def request_body(id: RequestId, method: str, params: dict[str, Any]) -> bytes:
@@ -80,7 +80,7 @@ def read_response(data: Any, id: RequestId) -> Any:
     if not isinstance(data, dict):
         raise NotAResponse("The reply is not a JSON-RPC response: it must be an object.")
     error = data.get("error")
-    # A peer that could not read the request cannot repeat its id.
+    # Accept an error with no id, because a peer that could not read the request cannot repeat it.
     if data.get("id") != id and not (error and data.get("id") is None):
         raise NotAResponse("The reply is not a JSON-RPC response with the request's `id`.")
     if isinstance(error, dict) and type(error.get("code")) is int:

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from intentmesh.net.exchange import media_type
-from intentmesh.ports.transport import Call, Reply
+from intentmesh.ports.transport import Call, Reply, Transport
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import PeerResponse, error_text, scrub
 from intentmesh_core.model.decimals import write_json
@@ -25,7 +25,7 @@ _CHARSET = re.compile(r'charset="?([\w-]{1,40})', re.ASCII | re.IGNORECASE)
 _TEXT_TYPE = re.compile(r"text/.*|.*[/+](xml|yaml|javascript|x-ndjson|x-www-form-urlencoded)|")
 
 
-class EnvelopeTransport:
+class EnvelopeTransport(Transport):
     def __init__(self, peer_http: PeerHttp) -> None:
         self._http = peer_http
 
@@ -33,7 +33,7 @@ class EnvelopeTransport:
         return await self._http.deliver(call, write_json(call.envelope), _read_envelope)
 
 
-class HttpTransport:
+class HttpTransport(Transport):
     def __init__(self, peer_http: PeerHttp) -> None:
         self._http = peer_http
 
@@ -44,7 +44,7 @@ class HttpTransport:
 
 
 def read_envelope_reply(data: Any, credentials: tuple[str, ...]) -> Reply:
-    """What an envelope peer's answer says. `credentials` are kept out of the message."""
+    """Read an envelope peer's answer. `credentials` are redacted from the message."""
     status = data.get("status") if isinstance(data, dict) else None
     if status == "ok":
         return Reply("ok", data.get("result"), cost_usd=_cost(data.get("cost_usd")))
@@ -52,8 +52,10 @@ def read_envelope_reply(data: Any, credentials: tuple[str, ...]) -> Reply:
         return Reply("accepted")
     if status in ("error", "rejected"):
         error = data.get("error") or error_text(data)
-        said = error_text(error) or (to_json(error).decode() if error else "It gave no reason.")
-        return Reply(status, message=scrub(said, credentials), cost_usd=_cost(data.get("cost_usd")))
+        cause = error_text(error) or (to_json(error).decode() if error else "It gave no reason.")
+        return Reply(
+            status, message=scrub(cause, credentials), cost_usd=_cost(data.get("cost_usd"))
+        )
     return Reply(
         "malformed",
         message="The reply must be an object whose `status` is ok, accepted, error or rejected. "
@@ -98,7 +100,7 @@ def _result(response: PeerResponse) -> Any:
 
 
 def _decode(body: bytes, charset: str) -> str:
-    if codecs.lookup(charset).name in ("punycode", "idna"):  # quadratic, and not charsets
+    if codecs.lookup(charset).name in ("punycode", "idna"):  # not charsets, and slow on long input
         raise LookupError(charset)
     text = body.decode(charset).removeprefix("\ufeff")
     text.encode()  # some codecs let through half a surrogate pair, which JSON cannot carry
@@ -106,7 +108,7 @@ def _decode(body: bytes, charset: str) -> str:
 
 
 def _cost(reported: Any) -> Decimal | None:
-    """A cost that cannot be read is no reason to lose a result: the declared one stands."""
+    """Read a reported cost. An invalid one gives None, so the skill's declared price applies."""
     if reported is None:
         return None
     try:

@@ -1,9 +1,9 @@
-"""What every HTTP-borne protocol shares: credentials and the address guard."""
+"""HTTP requests to peers, with the credentials and address checks that all protocols share."""
 
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -11,13 +11,13 @@ from intentmesh.net.client import HttpClient, HttpFailure
 from intentmesh.net.exchange import header_text
 from intentmesh.ports.runtime import Clock, SecretMissing, Secrets
 from intentmesh.ports.transport import Call, Reply
-from intentmesh.protocols.peer_response import PeerResponse
+from intentmesh.protocols.peer_response import PeerResponse, scrub
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.model.addresses import is_listed, keys_in
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import invalid
 
-DISCOVERY_S = 10.0
+DISCOVERY_TIMEOUT_S = 10.0
 
 _NO_HEADERS: Mapping[str, str] = MappingProxyType({})
 _SIGV4_SECRETS = ("authorization", "x-amz-security-token")
@@ -38,7 +38,7 @@ class PeerHttp:
         url: str | None = None,
         headers: Mapping[str, str] = _NO_HEADERS,
     ) -> Reply:
-        """A whole attempt of one POST. `read` sees every status, and may raise `HttpFailure`."""
+        """Make an attempt that is one POST. `read` gets any status, and may raise `HttpFailure`."""
         try:
             response = await self.post(call, body, url=url, headers=headers)
             reply = read(response)
@@ -88,25 +88,25 @@ class PeerHttp:
         *,
         headers: Mapping[str, str] = _NO_HEADERS,
         body: bytes | None = None,
-        timeout_s: float = DISCOVERY_S,
+        timeout_s: float = DISCOVERY_TIMEOUT_S,
         envelope: Envelope | None = None,
     ) -> PeerResponse:
         """Send one request to an address of the peer, or raise `HttpFailure`."""
         allowed = catalogue.policy.allow_origins
-        at_home = url == peer.url or is_listed(url, [peer.url])
+        same_origin = url == peer.url or is_listed(url, [peer.url])
         credentials: tuple[str, ...] = ()
         if peer.auth.type != "none":
-            if not (at_home or is_listed(url, allowed)):
+            if not (same_origin or is_listed(url, allowed)):
                 raise HttpFailure(
                     "unsendable",
                     "The endpoint is on another origin than the peer's url, so its credentials "
                     "stay here. An operator can add that origin to policy.allow_origins.",
                 )
             started = self.clock.now()
-            proof, credentials = await self._credentials(
+            auth_headers, credentials = await self._credentials(
                 peer, catalogue, envelope, (method, url, headers, body), timeout_s
             )
-            headers = {**headers, **proof}
+            headers = {**headers, **auth_headers}
             timeout_s -= self.clock.now() - started
         reply = await self._http.request(
             method,
@@ -114,7 +114,7 @@ class PeerHttp:
             headers=headers,
             body=body,
             timeout_s=timeout_s,
-            guard=None if at_home and not peer.self_registered else allowed,
+            guard=None if same_origin and not peer.self_registered else allowed,
         )
         credentials += keys_in(url)
         return PeerResponse(*reply, self.clock.now(), peer.auth.type == "forward", credentials)
@@ -176,3 +176,40 @@ class PeerHttp:
             depth=envelope.auth.delegation_depth if envelope else 0,
             root_request_id=envelope.auth.root_request_id if envelope else None,
         )
+
+
+@dataclass(slots=True)
+class PeerChannel:
+    """Posts JSON to one endpoint of a peer, for protocols whose attempts take several requests."""
+
+    http: PeerHttp
+    peer: Peer
+    catalogue: Catalogue
+    url: str
+    deadline: float
+    headers: Mapping[str, str] = field(default_factory=dict)
+    envelope: Envelope | None = None
+    _credentials: tuple[str, ...] = field(default=(), init=False, repr=False)
+
+    async def post(
+        self, body: bytes, headers: Mapping[str, str], timeout_s: float | None = None
+    ) -> PeerResponse:
+        """Send one request, by default with all the time that is left. Raises `HttpFailure`."""
+        response = await self.http.request(
+            self.peer,
+            self.catalogue,
+            "POST",
+            self.url,
+            headers={"Content-Type": "application/json", **self.headers, **headers},
+            body=body,
+            timeout_s=self.deadline - self.http.clock.now() if timeout_s is None else timeout_s,
+            envelope=self.envelope,
+        )
+        self._credentials = response.credentials
+        return response
+
+    def scrubbed(self, reply: Reply) -> Reply:
+        """Return the reply with the last request's credentials redacted from its message."""
+        if not reply.message:
+            return reply
+        return replace(reply, message=scrub(reply.message, self._credentials))

@@ -1,4 +1,4 @@
-"""What a peer says: what its HTTP status proves, and its words made safe to pass on."""
+"""A peer's HTTP response: the outcome for its status, and its error text with secrets removed."""
 
 import json
 import re
@@ -19,28 +19,29 @@ _BEARER = re.compile(r"(?<=[Bb]earer )[\w.~+/=-]{16,}")
 
 
 def scrub(text: str, credentials: Iterable[str] = ()) -> str:
-    """A peer's words as one short printable line, without any credential that it was sent."""
+    """Return a peer's text as one short printable line, with credentials redacted."""
     for secret in sorted(filter(None, credentials), key=len, reverse=True):
-        # The peer may quote it inside a URL or JSON, where punctuation is escaped.
+        # Redact the escaped spellings too, because the peer may quote it in a URL or in JSON.
         in_json = json.dumps(secret)[1:-1]
         in_urls = quote(secret), quote(secret, safe="")
         for spelling in (secret, in_json, in_json.replace("/", "\\/"), *in_urls):
             text = text.replace(spelling, _REDACTED)
-    start = _BEARER.sub(_REDACTED, text[:MESSAGE_CHARS])  # as in a result that is posted later
+    # Redact any other bearer token. For a result that is posted may_retry, the token is not known.
+    start = _BEARER.sub(_REDACTED, text[:MESSAGE_CHARS])
     shown = "".join(char if char.isprintable() else " " for char in start)
     return " ".join(shown.split()) + ("…" if len(text) > MESSAGE_CHARS else "")
 
 
 def error_text(error: Any) -> str:
-    """The words in an error as agents commonly write one: a string, or an object around one."""
+    """Return the message of an error, which may be a string or an object that contains one."""
     if isinstance(error, dict):
-        said = (error_text(error.get(key)) for key in ("message", "error", "detail", "title"))
-        return next(filter(None, said), "")
+        texts = (error_text(error.get(key)) for key in ("message", "error", "detail", "title"))
+        return next(filter(None, texts), "")
     return error if isinstance(error, str) else ""
 
 
 def read_reply_json(raw: bytes, what: str = "The reply") -> Any:
-    """A peer's JSON, or `HttpFailure`."""
+    """Parse a peer's JSON, or raise `HttpFailure`."""
     try:
         return read_json(raw, what)
     except MeshError as error:
@@ -62,7 +63,7 @@ class PeerResponse:
         return 200 <= self.status < 300
 
     def json(self) -> Any:
-        """The body as JSON, or `HttpFailure`."""
+        """Parse the body as JSON, or raise `HttpFailure`."""
         return read_reply_json(self.body)
 
     def json_object(self) -> dict[str, Any]:
@@ -77,14 +78,14 @@ class PeerResponse:
         return scrub(text, self.credentials)
 
     def failure(self) -> Reply:
-        """What a status other than 2xx proves."""
-        later = self.status in (429, 503)
-        retry_after_s = retry_after(self.headers, self.received_at) if later else None
+        """Return the failed `Reply` for a status other than 2xx."""
+        may_retry = self.status in (429, 503)
+        retry_after_s = retry_after(self.headers, self.received_at) if may_retry else None
         if 300 <= self.status < 400:
-            said = "Redirects are not followed: give the peer's final address."
+            detail = "Redirects are not followed: give the peer's final address."
         else:
-            said = error_text(self.json_object()) or self.body.decode(errors="replace")
-        message = self.scrub(f"HTTP {self.status}: {said}" if said else f"HTTP {self.status}.")
+            detail = error_text(self.json_object()) or self.body.decode(errors="replace")
+        message = self.scrub(f"HTTP {self.status}: {detail}" if detail else f"HTTP {self.status}.")
         return Reply(self._outcome(retry_after_s), message=message, retry_after_s=retry_after_s)
 
     def _outcome(self, retry_after_s: float | None) -> Outcome:
@@ -93,13 +94,13 @@ class PeerResponse:
                 return "busy"
             case 503 if retry_after_s is not None:
                 return "unavailable"
-            case 502 | 503 | 504:  # a proxy says these after it has forwarded the request
+            case 502 | 503 | 504:  # a proxy may send these after forwarding the request
                 return "lost"
             case 401 if self.forwarded:
                 return "declined"
-            case 401 | 405 | 407:  # nothing that a caller sends can cause these
+            case 401 | 405 | 407:  # the peer's fault, since no request can cause these
                 return "failed"
-            case 403 | 404 | 408 | 410:  # about this peer as much as the payload: another may do
+            case 403 | 404 | 408 | 410:  # may be specific to this peer, so another may succeed
                 return "error"
         by_class: dict[int, Outcome] = {4: "declined", 5: "failed"}
         return by_class.get(self.status // 100, "malformed")

@@ -1,11 +1,10 @@
 """The transport for each protocol, imported when a peer first needs it."""
 
 from pkgutil import resolve_name
-from typing import cast
 
 from intentmesh.net.client import HttpClient
 from intentmesh.ports.runtime import Clock, Secrets
-from intentmesh.ports.transport import Discoverer, Discovery, Transport
+from intentmesh.ports.transport import Discovery, Transport
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.config import ProtocolName
@@ -28,9 +27,9 @@ class Transports:
     def get(self, protocol: ProtocolName) -> Transport:
         if protocol not in self.loaded:
             kind = resolve_name(f"intentmesh.protocols.{_CLASSES[protocol]}")
-            self.loaded[protocol] = kind() if protocol == "lambda" else kind(self.peer_http)
+            self.loaded[protocol] = kind(self.peer_http)
         return self.loaded[protocol]
 
     async def discover(self, peer: Peer, catalogue: Catalogue) -> Discovery:
         """Ask an `a2a`, `hercules` or `mcp` peer what it offers. Raises `MeshError`."""
-        return await cast(Discoverer, self.get(peer.protocol)).discover(peer, catalogue)
+        return await self.get(peer.protocol).discover(peer, catalogue)

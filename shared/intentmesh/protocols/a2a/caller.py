@@ -1,4 +1,4 @@
-"""An A2A caller's message as an envelope's fields, and an answer as its task."""
+"""The codec for A2A callers: reads a message into envelope fields, and writes a task back."""
 
 from datetime import UTC, datetime
 from functools import cache
@@ -21,8 +21,8 @@ _OPTIONS = (
 )
 _OPTION_FOR = {key: name for name in _OPTIONS.split() for key in (name, to_camel(name))}
 _OPTION_FOR |= {"skillId": "intent", "skill_id": "intent"}
-# Other metadata is the peer's to read, but one of these misspelt would not protect.
-_GUARDS = ("idempotency_key", "max_cost_usd", "classification")
+# Near misses of these names are refused. Passed on as plain metadata, they would protect nothing.
+_SAFETY_OPTIONS = ("idempotency_key", "max_cost_usd", "classification")
 
 _camel = cache(to_camel)
 
@@ -44,7 +44,7 @@ _STATE_FOR: dict[Status, State] = {
     "ok": "completed",
     "accepted": "submitted",
     "in_progress": "working",
-    # Nothing ran.
+    # With these four, nothing ran.
     "invalid": "rejected",
     "rejected": "rejected",
     "no_route": "rejected",
@@ -52,17 +52,19 @@ _STATE_FOR: dict[Status, State] = {
     "error": "failed",
     "schema_mismatch": "failed",
     "timeout": "failed",
-    # Callers send a failed task again, and this one may have run.
+    # This is not `failed`, because callers retry a failed task and this one may have run.
     "unknown": "unknown",
 }
 
 
 class Sent(NamedTuple):
+    """A caller's send request, decoded."""
+
     message_id: str
     task_id: str | None
     context_id: str | None
-    fields: Json  # of the envelope
-    conversation: Json  # what an A2A peer needs beside them, to get the same message
+    fields: Json  # the envelope's fields
+    conversation: Json  # what else is needed to give an A2A peer the same message
 
 
 def no_push() -> Exception:
@@ -76,20 +78,20 @@ def read_id(value: str, where: str) -> str:
     return value
 
 
-def _take_options(holder: Json, options: Json) -> Json:
-    """Move the envelope's fields from `holder`'s metadata into `options`."""
+def _take_options(container: Json, options: Json) -> Json:
+    """Move the envelope's fields from `container`'s metadata into `options`."""
     rest = {}
-    for key, value in holder.pop("metadata", {}).items():
+    for key, value in container.pop("metadata", {}).items():
         if name := _OPTION_FOR.get(key):
             options[name] = value
         else:
             rest[key] = value
-    refuse_near_misses(rest, _GUARDS, "metadata.")
+    refuse_near_misses(rest, _SAFETY_OPTIONS, "metadata.")
     return {"metadata": rest} if rest else {}
 
 
 def read_send(data: Json, extensions: str) -> Sent:
-    """The params of a send in either version, or `Malformed`."""
+    """Read the params of a send in either version, or raise `Malformed`."""
     params = _PARAMS.read(data, "params")
     message = read_message(params.get("message"), "message")
     address = _ADDRESS.read(params["message"], "message")
@@ -106,8 +108,8 @@ def read_send(data: Json, extensions: str) -> Sent:
         raise Malformed("configuration.acceptedOutputModes: must hold strings.")
 
     text, payload, layout = take_apart(message["parts"])
-    later = configuration.get("returnImmediately", not configuration.get("blocking", True))
-    fields = {"text": text, "payload": payload, "respond_async": later}
+    respond_async = configuration.get("returnImmediately", not configuration.get("blocking", True))
+    fields = {"text": text, "payload": payload, "respond_async": respond_async}
     conversation = _take_options(params, fields)
     message |= _take_options(message, fields)
     conversation["message"] = message | {"parts": layout}
@@ -120,12 +122,12 @@ def read_send(data: Json, extensions: str) -> Sent:
     return Sent(message_id, task_id, context_id, fields, conversation)
 
 
-def state_of(answer: Answer, said: Json | None) -> State:
-    """`said`: the conversation that was stored with the answer."""
-    peers_state = STATES.get((said or {}).get("state", ""))
+def state_of(answer: Answer, conversation: Json | None) -> State:
+    """Return the task state for an answer and the conversation that was stored with it."""
+    peer_state = STATES.get((conversation or {}).get("state", ""))
     if answer.status == "ok":
-        return peers_state or "completed"
-    if (answer.error and answer.error.code == "cancelled") or peers_state == "canceled":
+        return peer_state or "completed"
+    if (answer.error and answer.error.code == "cancelled") or peer_state == "canceled":
         return "canceled"
     if answer.status == "accepted" and answer.peer:
         return "working"
@@ -143,7 +145,7 @@ class Task(NamedTuple):
 
 
 def _content(answer: Answer) -> Json:
-    """Artifacts, a message and metadata, each only if there is any."""
+    """Return the task's artifacts, message and metadata, leaving out those that are empty."""
     if answer.error and answer.status != "in_progress":
         return {"message": {"parts": [{"text": answer.error.message}]}}
     if answer.result is None:
@@ -157,7 +159,7 @@ def _in_camel_case(fields: Json) -> Json:
     return {_camel(name): value for name, value in fields.items()}
 
 
-def _account(answer: Answer) -> Json:
+def _mesh_metadata(answer: Answer) -> Json:
     """The mesh's own answer without its result, in camelCase as A2A requires."""
     fields = answer.model_dump(mode="json", exclude={"result"}, exclude_none=True)
     fields["attempts"] = [_in_camel_case(attempt) for attempt in fields["attempts"]]
@@ -175,10 +177,10 @@ def write_task(task: Task, version: Version, *, artifacts: bool = True) -> Json:
         content["artifacts"] = [{"parts": content.pop("message")["parts"]}]
     moment = datetime.fromtimestamp(task.at, UTC).isoformat(timespec="milliseconds")
     status: Json = {"state": write_state(task.state, version), "timestamp": f"{moment[:-6]}Z"}
-    if (said := content.get("message")) and said["parts"]:
+    if (message := content.get("message")) and message["parts"]:
         ids = {"messageId": f"{answer.request_id}-reply", "taskId": task.id}
         status["message"] = write_message(
-            said | ids | {"contextId": task.context}, "agent", version
+            message | ids | {"contextId": task.context}, "agent", version
         )
     written: Json = {"kind": "task"} if version == "0.3" else {}
     written |= {"id": task.id, "contextId": task.context, "status": status}
@@ -187,17 +189,17 @@ def write_task(task: Task, version: Version, *, artifacts: bool = True) -> Json:
             write_parts({"artifactId": f"{answer.request_id}-{place}"} | artifact, version)
             for place, artifact in enumerate(content["artifacts"])
         ]
-    return written | {"metadata": content.get("metadata", {}) | _account(answer)}
+    return written | {"metadata": content.get("metadata", {}) | _mesh_metadata(answer)}
 
 
 def write_reply(task: Task, version: Version, *, as_task: bool) -> Any:
-    """The result of a send. A peer's bare message stays one, unless the caller has a task."""
+    """Write the result of a send. A peer's bare message stays a message, unless `as_task`."""
     answer = task.answer
     bare = not as_task and answer.conversation and answer.conversation.get("bare")
-    if bare and (said := _content(answer).get("message")) and answer.status == "ok":
-        own = {"messageId": f"{answer.request_id}-reply", "contextId": task.context}
-        own["metadata"] = said.get("metadata", {}) | _account(answer)
-        kind, written = "message", write_message(said | own, "agent", version)
+    if bare and (message := _content(answer).get("message")) and answer.status == "ok":
+        fields = {"messageId": f"{answer.request_id}-reply", "contextId": task.context}
+        fields["metadata"] = message.get("metadata", {}) | _mesh_metadata(answer)
+        kind, written = "message", write_message(message | fields, "agent", version)
     else:
         kind, written = "task", write_task(task, version)
     return {kind: written} if version == "1.0" else written

@@ -1,4 +1,4 @@
-"""Between A2A's parts and the `text`, `payload` and `result` that every other protocol has."""
+"""Converts between A2A's parts and the mesh's `text`, `payload` and `result`."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from intentmesh.protocols.a2a.parts import BASE64, Json, content_key
 _BINARY_KEYS = {"content_type", "base64", "filename"}
 
 
-def is_lone(parts: list[Json]) -> bool:
-    """Whether one plain value can stand for these parts. A link cannot: it would read as text."""
+def is_single_value(parts: list[Json]) -> bool:
+    """Whether the parts fit in one plain value. A URL part does not, as it would read as text."""
     return len(parts) == 1 and "url" not in parts[0]
 
 
@@ -40,9 +40,11 @@ def text_of(parts: list[Json]) -> str:
 
 
 def take_apart(parts: list[Json]) -> tuple[str, Any, list[Json]]:
-    """The text, the payload, and a small layout from which `put_together` restores the parts."""
+    """Split parts into text, a payload, and a small layout that `put_together` needs."""
     others = [part for part in parts if "text" not in part]
-    payload = value_of(others[0]) if is_lone(others) else {"parts": others} if others else None
+    payload = (
+        value_of(others[0]) if is_single_value(others) else {"parts": others} if others else None
+    )
     layout = [
         part | {content_key(part): len(part["text"]) if "text" in part else None} for part in parts
     ]
@@ -50,8 +52,9 @@ def take_apart(parts: list[Json]) -> tuple[str, Any, list[Json]]:
 
 
 def put_together(text: str, payload: Any, layout: list[Json]) -> list[Json]:
+    """The inverse of `take_apart`."""
     others = [part for part in layout if "text" not in part]
-    if is_lone(others):
+    if is_single_value(others):
         contents = [payload if "data" in others[0] else payload["base64"]]
     else:
         contents = [part[content_key(part)] for part in payload["parts"]] if others else []

@@ -14,7 +14,7 @@ _MODES = ["text/plain", "application/json", "*/*"]
 
 
 @cache
-def _release() -> str:
+def _package_version() -> str:
     return installed_version("intentmesh")
 
 
@@ -29,15 +29,15 @@ def _skill(skill: Skill) -> Json:
 
 
 def write_card(catalogue: Catalogue, caller: Caller | None, url: str, version: Version) -> Json:
-    """A stranger's card says where the mesh is and how to sign in, and lists no skills.
+    """Write the card. With no caller it has the address and auth schemes, but no skills.
 
     The card for 0.3 keeps the fields of 1.0, so a client of either version can read it.
     """
-    guarded = bool(catalogue.callers)
+    needs_auth = bool(catalogue.callers)
     card: Json = {
         "name": catalogue.identity.agent_id,
         "description": "Routes each message to the best trusted agent, at most once.",
-        "version": _release(),
+        "version": _package_version(),
         "supportedInterfaces": [
             {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": spoken}
             for spoken in ("1.0", "0.3")
@@ -45,19 +45,19 @@ def write_card(catalogue: Catalogue, caller: Caller | None, url: str, version: V
         "capabilities": {
             "streaming": False,
             "pushNotifications": False,
-            "extendedAgentCard": guarded,
+            "extendedAgentCard": needs_auth,
         },
         "defaultInputModes": _MODES,
         "defaultOutputModes": _MODES,
         "skills": [_skill(skill) for skill in usable_skills(catalogue, caller)] if caller else [],
     }
-    if guarded:
+    if needs_auth:
         card["securitySchemes"] = {"bearer": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}}
         card["securityRequirements"] = [{"schemes": {"bearer": {"list": []}}}]
     if version == "0.3":
         card |= {"url": url, "protocolVersion": "0.3.0", "preferredTransport": "JSONRPC"}
-        card["supportsAuthenticatedExtendedCard"] = guarded
-        if guarded:
+        card["supportsAuthenticatedExtendedCard"] = needs_auth
+        if needs_auth:
             card["securitySchemes"]["bearer"] |= {"type": "http", "scheme": "bearer"}
             card["security"] = [{"bearer": []}]
     return card

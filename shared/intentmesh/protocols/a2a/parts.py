@@ -1,6 +1,6 @@
 """Parts, messages and artifacts: read from either version into the shape of 1.0, and written back.
 
-Reading keeps only the fields that A2A defines, so what one side says is valid for the other.
+Reading keeps only the fields that A2A defines, so one side's output is valid for the other.
 """
 
 import re
@@ -15,7 +15,7 @@ from intentmesh_core.model import limits
 Json = dict[str, Any]
 
 BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]*+={0,2}\s*")
-# How the official SDK carries, in 0.3, data that is not an object.
+# In 0.3, the official SDK wraps data that is not an object, and sets this metadata key.
 _WRAPPED = "data_part_compat"
 _FILE_FIELDS = {"raw": "bytes", "url": "uri", "filename": "name", "mediaType": "mimeType"}
 _KINDS = {str: "a string", dict: "an object", list: "an array", bool: "true or false"}
@@ -27,7 +27,7 @@ def check_count(count: int, where: str) -> None:
 
 
 class Fields:
-    """Optional fields by type. Their snake_case names are read too, and null means absent."""
+    """Reads and type-checks optional fields, in camelCase or snake_case. Null means absent."""
 
     def __init__(self, **kinds: type) -> None:
         self._kinds = kinds
@@ -81,21 +81,21 @@ def _read_part(data: Any, where: str) -> Json:
     return part
 
 
-def _read_holder(fields: Fields, data: Any, where: str) -> Json:
-    holder = fields.read(data, where)
-    if not all(isinstance(uri, str) for uri in holder.get("extensions", ())):
+def _read_with_parts(fields: Fields, data: Any, where: str) -> Json:
+    container = fields.read(data, where)
+    if not all(isinstance(uri, str) for uri in container.get("extensions", ())):
         raise Malformed(f"{where}.extensions: must hold strings.")
-    holder["parts"] = [_read_part(part, f"{where}.parts") for part in holder.get("parts", ())]
-    return holder
+    container["parts"] = [_read_part(part, f"{where}.parts") for part in container.get("parts", ())]
+    return container
 
 
 def read_message(data: Any, where: str) -> Json:
-    """A message without its role and the ids of its task, which differ on each side of the mesh."""
-    return _read_holder(_MESSAGE, data, where)
+    """Read a message without its role and task ids, which differ on each side of the mesh."""
+    return _read_with_parts(_MESSAGE, data, where)
 
 
 def read_artifact(data: Any, where: str) -> Json:
-    return _read_holder(_ARTIFACT, data, where)
+    return _read_with_parts(_ARTIFACT, data, where)
 
 
 def _part_0_3(part: Json) -> Json:
@@ -111,11 +111,11 @@ def _part_0_3(part: Json) -> Json:
     return {"kind": "file", "file": file, **rest}
 
 
-def write_parts(holder: Mapping[str, Any], version: Version) -> Json:
-    """A message or an artifact, with its parts as `version` has them."""
+def write_parts(container: Mapping[str, Any], version: Version) -> Json:
+    """Write a message or an artifact, with its parts in the format of `version`."""
     if version == "1.0":
-        return dict(holder)
-    return {**holder, "parts": [_part_0_3(part) for part in holder["parts"]]}
+        return dict(container)
+    return {**container, "parts": [_part_0_3(part) for part in container["parts"]]}
 
 
 def write_message(message: Mapping[str, Any], role: str, version: Version) -> Json:

@@ -16,7 +16,7 @@ from intentmesh_core.model.config_values import url_problem
 from intentmesh_core.model.errors import MeshError, forbidden, invalid
 from intentmesh_core.model.validation import parse_model
 
-_PATHS = (CARD_PATH, "/.well-known/agent.json")  # the second is that of 0.2
+_PATHS = (CARD_PATH, "/.well-known/agent.json")  # the second path is from A2A 0.2
 _URL_CHARS = 2048
 
 _CARD = Fields(
@@ -32,7 +32,7 @@ _INTERFACE = Fields(url=str, protocolBinding=str, transport=str, protocolVersion
 _SKILL = Fields(id=str, name=str, description=str, examples=list, tags=list)
 
 
-def _names_card(url: str) -> bool:
+def _is_card_url(url: str) -> bool:
     return urlsplit(url).path.endswith(".json")
 
 
@@ -40,21 +40,21 @@ def _path(url: str) -> str:
     return urlsplit(url).path.rstrip("/")
 
 
-def _places(url: str) -> dict[str, bool]:
-    """Where the card may be, and whether a card found there may be another agent's."""
-    if _names_card(url):
+def _card_urls(url: str) -> dict[str, bool]:
+    """Map each URL to try to whether it is at the host's root, where the card may be another's."""
+    if _is_card_url(url):
         return {url: False}
     parts, path = urlsplit(url), _path(url)
-    places = {parts._replace(path=path + name, fragment="").geturl(): False for name in _PATHS}
+    urls = {parts._replace(path=path + name, fragment="").geturl(): False for name in _PATHS}
     if path:
-        places[url] = False
-        places |= {parts._replace(path=name, fragment="").geturl(): True for name in _PATHS}
-    return places
+        urls[url] = False
+        urls |= {parts._replace(path=name, fragment="").geturl(): True for name in _PATHS}
+    return urls
 
 
 async def discover(http: PeerHttp, peer: Peer, catalogue: Catalogue) -> Discovery:
     causes = []
-    for url, shared in _places(peer.url).items():
+    for url, at_root in _card_urls(peer.url).items():
         try:
             headers = {"Accept": "application/json"}
             response = await http.request(peer, catalogue, "GET", url, headers=headers)
@@ -65,7 +65,7 @@ async def discover(http: PeerHttp, peer: Peer, catalogue: Catalogue) -> Discover
         if "name" in data or "skills" in data:
             card = read_card(data, url, peer, catalogue)
             endpoint = card.discovered["endpoint"]
-            if not shared or _path(endpoint) == _path(peer.url):
+            if not at_root or _path(endpoint) == _path(peer.url):
                 return card
         elif response.ok:
             causes.append("The reply is not an agent card: a JSON object with a name and skills.")
@@ -81,7 +81,7 @@ async def discover(http: PeerHttp, peer: Peer, catalogue: Catalogue) -> Discover
 
 
 def read_card(data: Any, found_at: str, peer: Peer, catalogue: Catalogue) -> Discovery:
-    """What a card offers, and where. Raises `MeshError` with the reason that it cannot be used."""
+    """Read a card's skills and endpoint, or raise `MeshError` if the card cannot be used."""
     try:
         card = _CARD.read(data, "card")
         discovered = _endpoint(card, found_at, peer, catalogue)
@@ -126,16 +126,18 @@ def _skill(data: Any) -> Skill:
 
 
 def _interfaces(card: Json) -> list[Json]:
-    """Every interface that the card names in either version's way, the preferred first."""
-    older = {"url": card.get("url"), "transport": card.get("preferredTransport")}
-    has_older = "url" in card or not card.get("supportedInterfaces")
+    """List the card's interfaces from the fields of both versions, the preferred one first."""
+    legacy = {"url": card.get("url"), "transport": card.get("preferredTransport")}
+    has_legacy = "url" in card or not card.get("supportedInterfaces")
     listed = [(each, "1.0") for each in card.get("supportedInterfaces", ())]
-    listed += [(each, "0.3") for each in [older] * has_older + card.get("additionalInterfaces", [])]
+    listed += [
+        (each, "0.3") for each in [legacy] * has_legacy + card.get("additionalInterfaces", [])
+    ]
     interfaces = []
-    for data, usual in listed:
+    for data, default_version in listed:
         given = _INTERFACE.read(data, "card.supportedInterfaces")
         binding = given.get("protocolBinding") or given.get("transport") or "JSONRPC"
-        version = given.get("protocolVersion") or card.get("protocolVersion") or usual
+        version = given.get("protocolVersion") or card.get("protocolVersion") or default_version
         interfaces.append(given | {"binding": binding, "version": version})
     return interfaces
 
@@ -155,7 +157,7 @@ def _endpoint(card: Json, found_at: str, peer: Peer, catalogue: Catalogue) -> di
                 named = scrub(interface["version"])
                 message = f"Its protocol version is {named}, and the mesh speaks 1.0 and 0.3."
                 raise invalid("unsupported_version", message)
-            url = _address(interface.get("url", ""), found_at, peer, catalogue)
+            url = _endpoint_url(interface.get("url", ""), found_at, peer, catalogue)
         except MeshError as refusal:
             refusals.append(refusal)
             continue
@@ -164,9 +166,9 @@ def _endpoint(card: Json, found_at: str, peer: Peer, catalogue: Catalogue) -> di
     raise refusals[0]
 
 
-def _address(url: str, found_at: str, peer: Peer, catalogue: Catalogue) -> str:
+def _endpoint_url(url: str, found_at: str, peer: Peer, catalogue: Catalogue) -> str:
     if not url:
-        if _path(peer.url) and not _names_card(peer.url) and found_at != peer.url:
+        if _path(peer.url) and not _is_card_url(peer.url) and found_at != peer.url:
             return peer.url
         message = (
             "It names no endpoint: its `url` is empty or missing. Set it in the card, or give the "
@@ -178,7 +180,7 @@ def _address(url: str, found_at: str, peer: Peer, catalogue: Catalogue) -> str:
     if problem := url_problem(url) or (len(url) > _URL_CHARS and "is too long"):
         raise invalid("bad_url", f"Its endpoint {problem}.")
     if is_listed(url, [peer.url]):
-        # A query in the peer's url, such as a key or a tenant, is meant for the endpoint too.
+        # Carry the query of the peer's url over to the endpoint, as it may be a key or a tenant.
         parts = urlsplit(url)
         return parts._replace(query=parts.query or urlsplit(peer.url).query).geturl()
     allowed = catalogue.policy.allow_origins

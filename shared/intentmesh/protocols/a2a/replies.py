@@ -1,4 +1,4 @@
-"""What a peer's task, message or JSON-RPC error proves, and the result that it gives."""
+"""Turns an A2A peer's task, message or JSON-RPC error into a `Reply`."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ from pydantic_core import to_json
 
 from intentmesh.ports.transport import Reply
 from intentmesh.protocols import jsonrpc
-from intentmesh.protocols.a2a.content import is_lone, text_of, value_of
+from intentmesh.protocols.a2a.content import is_single_value, text_of, value_of
 from intentmesh.protocols.a2a.parts import Fields, Json, check_count, read_artifact, read_message
 from intentmesh.protocols.a2a.wire import ERRORS, INTERRUPTED, STATES, Malformed, State
 from intentmesh_core.model.outcomes import Outcome
@@ -17,8 +17,8 @@ _TASK = Fields(id=str, contextId=str, status=dict, artifacts=list, history=list,
 _STATUS = Fields(state=str, message=dict)
 _CONTEXT = Fields(contextId=str)
 
-# An agent's own code can raise most errors half-way through its work. Only the first two are
-# checks on the request's headers, and so show that nothing ran.
+# Only the first two errors prove that nothing ran, because they come from checks on the request's
+# headers. An agent's own code can raise the others halfway through its work.
 _ERROR_OUTCOMES: dict[int, Outcome] = {
     ERRORS["VERSION_NOT_SUPPORTED"]: "rejected",
     ERRORS["EXTENSION_SUPPORT_REQUIRED"]: "rejected",
@@ -34,7 +34,7 @@ _ERROR_OUTCOMES: dict[int, Outcome] = {
 }
 
 
-class Report(NamedTuple):
+class TaskSnapshot(NamedTuple):
     """A task as its peer last described it. A bare message is a completed task with no id."""
 
     task: str | None
@@ -45,27 +45,27 @@ class Report(NamedTuple):
     metadata: Json
 
 
-def read_report(result: Any) -> Report:
-    """The result of send, get or cancel in either version, or `Malformed`."""
+def read_snapshot(result: Any) -> TaskSnapshot:
+    """Read the result of send, get or cancel in either version, or raise `Malformed`."""
     if not isinstance(result, dict):
         raise Malformed("result: must be a task or a message.")
     if "status" not in result:
         result = result.get("task") or result.get("message") or result
     if isinstance(result, dict) and "parts" in result and "status" not in result:
         context = _CONTEXT.read(result, "message").get("contextId")
-        report = Report(None, context, "completed", read_message(result, "message"), [], {})
+        snapshot = TaskSnapshot(None, context, "completed", read_message(result, "message"), [], {})
     else:
-        report = _read_task(_TASK.read(result, "task"))
-    if len(report.task or "") > ID_CHARS or len(report.context or "") > ID_CHARS:
+        snapshot = _read_task(_TASK.read(result, "task"))
+    if len(snapshot.task or "") > ID_CHARS or len(snapshot.context or "") > ID_CHARS:
         raise Malformed(f"An id is over the limit of {ID_CHARS} characters.")
-    return report
+    return snapshot
 
 
-def _read_task(task: Json) -> Report:
+def _read_task(task: Json) -> TaskSnapshot:
     if not task.get("id") or "status" not in task:
         raise Malformed("result: must be a task with an id and a status, or a message with parts.")
     status = _STATUS.read(task["status"], "task.status")
-    state = STATES.get(status.get("state", "unknown"))  # protobuf leaves out its default
+    state = STATES.get(status.get("state", "unknown"))  # protobuf omits a default value
     if state is None:
         raise Malformed("task.status.state: is not a state that A2A defines.")
     artifacts, parts = [], 0
@@ -73,53 +73,68 @@ def _read_task(task: Json) -> Report:
         artifacts.append(read_artifact(each, "task.artifacts"))
         parts += len(artifacts[-1]["parts"])
         check_count(parts, "task.artifacts.parts")
-    said = status.get("message")
-    if not (said or artifacts) and task.get("history"):  # some agents answer only there
+    raw_message = status.get("message")
+    if not (raw_message or artifacts) and task.get("history"):  # some agents answer only in it
         last = task["history"][-1]
         if isinstance(last, dict) and last.get("role") in ("agent", "ROLE_AGENT"):
-            said = last
-    message = read_message(said, "task.status.message") if said else None
+            raw_message = last
+    message = read_message(raw_message, "task.status.message") if raw_message else None
     metadata = task.get("metadata", {})
-    return Report(task["id"], task.get("contextId"), state, message, artifacts, metadata)
+    return TaskSnapshot(task["id"], task.get("contextId"), state, message, artifacts, metadata)
 
 
-def _whole(report: Report) -> Json:
-    fields = {"artifacts": report.artifacts, "message": report.message, "metadata": report.metadata}
+def _full_result(snapshot: TaskSnapshot) -> Json:
+    fields = {
+        "artifacts": snapshot.artifacts,
+        "message": snapshot.message,
+        "metadata": snapshot.metadata,
+    }
     return {name: value for name, value in fields.items() if value}
 
 
-def _plain(report: Report) -> Any:
-    parts = [part for artifact in report.artifacts for part in artifact["parts"]]
-    parts = parts or (report.message["parts"] if report.message else [])
-    return value_of(parts[0]) if is_lone(parts) else _whole(report) if parts else None
+def _plain_result(snapshot: TaskSnapshot) -> Any:
+    parts = [part for artifact in snapshot.artifacts for part in artifact["parts"]]
+    parts = parts or (snapshot.message["parts"] if snapshot.message else [])
+    return (
+        value_of(parts[0]) if is_single_value(parts) else _full_result(snapshot) if parts else None
+    )
 
 
-def _words(report: Report) -> str:
-    parts = report.message["parts"] if report.message else []
+def _message_text(snapshot: TaskSnapshot) -> str:
+    parts = snapshot.message["parts"] if snapshot.message else []
     data = [part["data"] for part in parts if "data" in part]
     return text_of(parts) or (to_json(data[0]).decode() if data else "")
 
 
-def reply_to(report: Report, *, whole: bool, untouched: bool) -> Reply:
-    """The outcome of a task that has stopped.
+def reply_to(snapshot: TaskSnapshot, *, full_result: bool, never_started: bool) -> Reply:
+    """Return the reply for a task that has ended, or that waits for input.
 
-    `whole`: the caller speaks A2A, and gets the artifacts as they are. `untouched`: the peer has
-    never shown that it began.
+    With `full_result`, the result keeps the artifacts as they are, for a caller that speaks A2A.
+    `never_started` is true if the peer has given no sign of having begun the work.
     """
-    said: Json = {"state": report.state}
-    said |= {"context": report.context} if report.context else {}
-    if report.state in INTERRUPTED:
-        result = {"state": report.state, "question": _words(report), **_whole(report)}
-        said |= {"interrupted": True, "task": report.task, "whole": True}
-        return Reply("ok", result, conversation=said)
-    if report.state == "completed":
-        said |= {"whole": whole, "bare": report.task is None}
-        return Reply("ok", _whole(report) if whole else _plain(report), conversation=said)
-    # A2A lets an agent reject a task that it has already worked on.
-    unstarted = report.state == "rejected" and untouched and not report.artifacts
-    ending = {"failed": "failed", "canceled": "was cancelled"}.get(report.state, "was rejected")
-    message = f"The task {ending}: {_words(report) or 'it gave no reason.'}"
-    return Reply("rejected" if unstarted else "error", message=message, conversation=said)
+    conversation: Json = {"state": snapshot.state}
+    conversation |= {"context": snapshot.context} if snapshot.context else {}
+    if snapshot.state in INTERRUPTED:
+        result = {
+            "state": snapshot.state,
+            "question": _message_text(snapshot),
+            **_full_result(snapshot),
+        }
+        conversation |= {"interrupted": True, "task": snapshot.task, "whole": True}
+        return Reply("ok", result, conversation=conversation)
+    if snapshot.state == "completed":
+        conversation |= {"whole": full_result, "bare": snapshot.task is None}
+        return Reply(
+            "ok",
+            _full_result(snapshot) if full_result else _plain_result(snapshot),
+            conversation=conversation,
+        )
+    # Count a rejection as unstarted only if there is no sign of work, because A2A lets an agent
+    # reject a task that it has already worked on.
+    unstarted = snapshot.state == "rejected" and never_started and not snapshot.artifacts
+    ending = {"failed": "failed", "canceled": "was cancelled"}.get(snapshot.state, "was rejected")
+    message = f"The task {ending}: {_message_text(snapshot) or 'it gave no reason.'}"
+    return Reply("rejected" if unstarted else "error", message=message, conversation=conversation)
 
 
 def reply_to_error(error: jsonrpc.RpcError) -> Reply:

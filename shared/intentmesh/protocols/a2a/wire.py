@@ -76,7 +76,7 @@ def a2a_error(reason: str, message: str) -> RpcError:
 
 
 def version_of(text: str) -> Version | None:
-    """The version to speak to one who names `text`. The methods of 0.2 are those of 0.3."""
+    """Return the supported version for a version string. 0.2 has the same methods as 0.3."""
     found = re.fullmatch(r"v?(1(?:\.0)?|0\.[23])(?:\.[\w.-]+)?", text.strip())
     if not found or (found[1] == "1" and "." in text):
         return None

@@ -16,7 +16,7 @@ from intentmesh_core.model.errors import invalid
 from intentmesh_core.model.validation import parse_model
 
 
-class _Part(BaseModel):
+class _ManifestModel(BaseModel):
     """Keys are read in any case. Unknown keys are ignored, and null means absent."""
 
     model_config = ConfigDict(defer_build=True)
@@ -30,14 +30,14 @@ class _Part(BaseModel):
         return {key: value for key, value in any_case(data, names).items() if value is not None}
 
 
-class Capability(_Part):
+class Capability(_ManifestModel):
     name: SkillId
     description: Text = ""
     phrase_receivers: Texts = []
 
 
-class Manifest(_Part):
-    """The parts that routing uses. `trustMetadata` is the agent's word for itself: it is unread."""
+class Manifest(_ManifestModel):
+    """The fields that routing uses. `trustMetadata` is ignored, as no agent sets its own trust."""
 
     agent_id: AgentId = Field(alias="agentId")
     display_name: str = Field(default="", alias="displayName")
@@ -48,7 +48,7 @@ class Manifest(_Part):
     supported_protocol_versions: Texts = []
 
     def discovery(self, url: str) -> Discovery:
-        """What the agent at `url` offers. A manifest never sends the mesh to another origin."""
+        """Describe the agent at `url`. A health URL on another origin is dropped."""
         skills = {
             capability.name: Skill(
                 id=capability.name,

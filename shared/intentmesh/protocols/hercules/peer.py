@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic_core import to_json
 
-from intentmesh.ports.transport import Call, Discovery, Reply
+from intentmesh.ports.transport import Call, Discovery, Reply, Transport
 from intentmesh.protocols.hercules.manifest import read_manifest
 from intentmesh.protocols.hercules.wire import (
     INTENT_PATH,
@@ -41,7 +41,7 @@ _FAILURES: dict[str, Outcome] = {
 }
 
 
-class HerculesTransport:
+class HerculesTransport(Transport):
     def __init__(self, peer_http: PeerHttp) -> None:
         self._http = peer_http
 
@@ -50,24 +50,26 @@ class HerculesTransport:
             call,
             to_json(_envelope(call, self._http.clock.now())),
             lambda response: _read(response, call.envelope),
-            url=_at(call.peer.url, INTENT_PATH),
+            url=_url_for(call.peer.url, INTENT_PATH),
             headers=_HEADERS,
         )
 
     async def discover(self, peer: Peer, catalogue: Catalogue) -> Discovery:
-        data = await self._http.get_json(peer, catalogue, _at(peer.url, MANIFEST_PATH), "manifest")
+        data = await self._http.get_json(
+            peer, catalogue, _url_for(peer.url, MANIFEST_PATH), "manifest"
+        )
         return read_manifest(data).discovery(peer.url)
 
 
-def _at(url: str, path: str) -> str:
-    """A path of the agent, from its base address or from the address of either path."""
+def _url_for(url: str, path: str) -> str:
+    """Return the URL of `path`. `url` may be the agent's base, intent or manifest URL."""
     parts = urlsplit(url)
     base = parts.path.rstrip("/").removesuffix(INTENT_PATH).removesuffix(MANIFEST_PATH)
     return parts._replace(path=base + path).geturl()
 
 
 def _payload(envelope: Envelope) -> str:
-    """Hercules has no field for text, so text and a payload travel together in an object."""
+    """Encode the payload. Any text joins it in an object, as Hercules has no field for text."""
     text, payload = envelope.text, envelope.payload
     if payload is None:
         return text or ""
@@ -77,7 +79,7 @@ def _payload(envelope: Envelope) -> str:
 
 
 def _envelope(call: Call, now: float) -> dict[str, Any]:
-    """Version 1.0, whose reader refuses anything but a string where it expects one."""
+    """Write a version 1.0 envelope. Its reader refuses other types where it expects a string."""
     envelope = call.envelope
     auth, schema = envelope.auth, envelope.response_schema
     return {
@@ -95,7 +97,7 @@ def _envelope(call: Call, now: float) -> dict[str, Any]:
             "content_type": schema.content_type or _CONTENT_TYPES[schema.schema_type],
             "version": VERSION,
         },
-        "reply_to": None,  # the answer is the reply
+        "reply_to": None,  # the answer must come in the HTTP response
         "deadline": envelope.deadline and iso_time(envelope.deadline.timestamp()),
         "auth": {
             "auth_type": auth.auth_type,
@@ -112,7 +114,7 @@ def _envelope(call: Call, now: float) -> dict[str, Any]:
 
 def _read(response: PeerResponse, envelope: Envelope) -> Reply:
     if response.status == 403 and {"reason", "code"} <= (denial := response.json_object()).keys():
-        # Trust admission runs before any work.
+        # Nothing ran: this denial comes from the agent's trust check, which precedes any work.
         return Reply("rejected", message=f"{embed(denial['code'])}: {embed(denial['reason'])}")
     if not response.ok:
         return response.failure()
@@ -126,18 +128,18 @@ def _read(response: PeerResponse, envelope: Envelope) -> Reply:
 
 
 def _success(data: dict[str, Any], envelope: Envelope) -> Reply:
-    sent, mode, confidence = data.get("result"), data.get("mode"), data.get("confidence")
-    result = _result(sent, envelope.response_schema)
-    said: dict[str, Any] = {"mode": mode} if mode in ("direct", "skill", "tool") else {}
+    raw, mode, confidence = data.get("result"), data.get("mode"), data.get("confidence")
+    result = _result(raw, envelope.response_schema)
+    conversation: dict[str, Any] = {"mode": mode} if mode in ("direct", "skill", "tool") else {}
     if isinstance(confidence, int | float) and 0 <= confidence <= 1:
-        said["confidence"] = float(confidence)
-    if isinstance(envelope, HerculesEnvelope) and result is not sent:
-        result, said["embedded"] = sent, True
-    return Reply("ok", result, conversation=said or None)
+        conversation["confidence"] = float(confidence)
+    if isinstance(envelope, HerculesEnvelope) and result is not raw:
+        result, conversation["embedded"] = raw, True
+    return Reply("ok", result, conversation=conversation or None)
 
 
 def _result(result: Any, schema: ResponseSchema | None) -> Any:
-    """The string may be text or JSON. The caller's schema says which, or else its first letter."""
+    """Decode a string result as JSON if the schema asks for it, or if it looks like JSON."""
     if not isinstance(result, str) or (schema and schema.schema_type != "json"):
         return result
     if schema is None:

@@ -23,17 +23,17 @@ class HerculesEnvelope(Envelope):
     payload_as_sent: str | None = Field(default=None, exclude=True, repr=False)
 
     def fingerprint(self) -> str:
-        """A peer gets 19.90 and 19.9 as they were sent, so they are two requests."""
-        usual, numbers = super().fingerprint(), list[str]()
+        """Tell 19.90 from 19.9 in the payload, because the peer gets each as it was sent."""
+        base, numbers = super().fingerprint(), list[str]()
         if self.payload_as_sent and isinstance(self.payload, dict | list):
             json.loads(self.payload_as_sent, parse_float=numbers.append, parse_int=str)
         if all(number == repr(float(number)) for number in numbers):
-            return usual
-        return short_digest(f"{rounded(usual)}{self.payload_as_sent}".encode())
+            return base
+        return short_digest(f"{rounded(base)}{self.payload_as_sent}".encode())
 
 
 def embed(value: Any) -> str:
-    """Hercules carries only strings: text as it is, and anything else as JSON inside one."""
+    """Return text unchanged and anything else as JSON, since Hercules carries only strings."""
     return value if isinstance(value, str) else write_json(value).decode()
 
 
@@ -42,7 +42,7 @@ def iso_time(seconds: float) -> str:
 
 
 def any_case(data: Any, names: Iterable[str]) -> Any:
-    """An object with these keys in their own spelling, as Hercules reads keys in any case."""
+    """Respell an object's keys as in `names`, since Hercules ignores the case of keys."""
     if not isinstance(data, dict):
         return data
     spelling = {name.lower(): name for name in names}

@@ -18,8 +18,8 @@ def _field(kind: str, description: str, **more: Any) -> dict[str, Any]:
     return {"type": kind, "description": description, **more}
 
 
-# Flat and without `$ref` or null unions, which many hosts cannot give to their models.
-_CHOICE = {
+# These schemas are flat, because many hosts cannot give `$ref` or null unions to their models.
+_ROUTING_FIELDS = {
     "text": _field("string", "What you need, in plain words. Give this or `intent`."),
     "intent": _field("string", "The id of the skill, if you know it."),
     "recipient": _field("string", "The id of the one agent that must do it."),
@@ -27,7 +27,7 @@ _CHOICE = {
     "max_cost_usd": _field("number", "The most that it may cost."),
     "classification": _field("string", "How sensitive the data is.", enum=get_args(DataClass)),
 }
-_DELIVERY = {
+_DELIVERY_FIELDS = {
     "payload": {"description": "The skill's input: any JSON, usually an object."},
     "idempotency_key": _field(
         "string",
@@ -52,13 +52,13 @@ TOOLS = [
         "description": "Have the best available agent do a piece of work, and return its result. "
         "Give an `idempotency_key` for work that has side effects. Status `unknown` means that it "
         "may have run: do not send it again under a new key.",
-        "inputSchema": {"type": "object", "properties": _CHOICE | _DELIVERY},
+        "inputSchema": {"type": "object", "properties": _ROUTING_FIELDS | _DELIVERY_FIELDS},
     },
     {
         "name": "route",
         "description": "Show which skills fit a request and which agents would get it, and why. "
         "Nothing runs.",
-        "inputSchema": {"type": "object", "properties": _CHOICE},
+        "inputSchema": {"type": "object", "properties": _ROUTING_FIELDS},
         "annotations": {"readOnlyHint": True},
     },
     {
@@ -73,7 +73,7 @@ TOOLS = [
         "annotations": {"readOnlyHint": True},
     },
 ]
-_ABOUT = {
+_SERVER_INFO = {
     "capabilities": {"tools": {}},
     "instructions": "This server routes work to other agents. Use `route` to find a skill, and "
     "`delegate` to have it done.",
@@ -98,7 +98,7 @@ def revision_of(request: Request, headers: Mapping[str, str]) -> str:
     if not (wire.VERSION_KEY in meta and wire.CAPABILITIES_KEY in meta):
         message = f"params._meta: must hold {wire.VERSION_KEY} and {wire.CAPABILITIES_KEY}."
         raise RpcError(INVALID_PARAMS, message)
-    # A gateway may route or authorise on these headers, so the body must agree with them.
+    # Require these headers to match the body, because a gateway may route or authorise on them.
     mirrored = {"mcp-protocol-version": meta[wire.VERSION_KEY], "mcp-method": request.method}
     if request.method == "tools/call" and isinstance(name := request.params.get("name"), str):
         mirrored["mcp-name"] = wire.header_value(name)
@@ -119,11 +119,15 @@ def about(request: Request, revision: str) -> dict[str, Any] | None:
         case "tools/list", stateless:
             return {"tools": TOOLS, **(_CACHING if stateless else {})}
         case "server/discover", True:
-            return {"supportedVersions": [*wire.HANDSHAKES, wire.STATELESS], **_ABOUT, **_CACHING}
+            return {
+                "supportedVersions": [*wire.HANDSHAKES, wire.STATELESS],
+                **_SERVER_INFO,
+                **_CACHING,
+            }
         case "initialize", False:
             asked = request.params.get("protocolVersion")
             agreed = asked if asked in wire.HANDSHAKES else wire.HANDSHAKES[-1]
-            return {"protocolVersion": agreed, "serverInfo": wire.implementation(), **_ABOUT}
+            return {"protocolVersion": agreed, "serverInfo": wire.implementation(), **_SERVER_INFO}
         case "ping", False:
             return {}
     return None
@@ -136,7 +140,7 @@ def in_revision(result: dict[str, Any], revision: str) -> dict[str, Any]:
 
 
 def answer_fields(answer: Answer) -> dict[str, Any]:
-    """A tool's result has no headers, so it carries Retry-After itself."""
+    """Return the answer's fields, with `retry_after_s`, since a tool's result has no headers."""
     fields = answer.model_copy(update={"result": None}).model_dump(mode="json")
     fields["result"] = answer.result  # it is JSON already, and may be too large to copy
     if answer.retry_after_s is not None:

@@ -13,16 +13,16 @@ from intentmesh.protocols.mcp import wire
 from intentmesh.protocols.peer_response import PeerResponse, read_reply_json
 from intentmesh_core.catalogue.cards import OWN_SKILLS
 
-# Sends a body with these headers, within whatever time its maker has left.
+# Posts a body with the given headers. The function brings its own deadline.
 Post = Callable[[bytes, Mapping[str, str]], Awaitable[PeerResponse]]
 
-PAGES = 200
+MAX_PAGES = 200
 _META = {
     wire.VERSION_KEY: wire.STATELESS,
     wire.CAPABILITIES_KEY: {},
     wire.CLIENT_KEY: wire.implementation(),
 }
-_NOT_THIS_SESSION = re.compile(rb"session|protocol.version|not initialized", re.IGNORECASE)
+_SESSION_ERROR = re.compile(rb"session|protocol.version|not initialized", re.IGNORECASE)
 
 
 class BadStatus(Exception):
@@ -33,8 +33,8 @@ class BadStatus(Exception):
         self.status = response.status
 
 
-class Expired(BadStatus):
-    """The server turned the request away for its session or revision, so no method ran."""
+class SessionExpired(BadStatus):
+    """The server refused the request's session or revision, so no method ran."""
 
 
 class Session:
@@ -43,20 +43,20 @@ class Session:
         self.id = id
         self.server_name = ""
 
-    async def ask(
+    async def request(
         self,
         post: Post,
         method: str,
         params: dict[str, Any],
         headers: Mapping[str, str] | None = None,
     ) -> Any:
-        """A method's result. Raises `RpcError`, `BadStatus` or `HttpFailure`."""
-        sent = self._headers(method)
+        """Call a method and return its result. Raises `RpcError`, `BadStatus` or `HttpFailure`."""
+        request_headers = self._headers(method)
         if self.revision == wire.STATELESS:
             params = params | {"_meta": params.get("_meta", {}) | _META}
-            sent |= {"Mcp-Method": method, **(headers or {})}
+            request_headers |= {"Mcp-Method": method, **(headers or {})}
         id = secrets.token_hex(8)
-        response = await post(request_body(id, method, params), sent)
+        response = await post(request_body(id, method, params), request_headers)
         if method == "initialize":
             self.id = response.headers.get("Mcp-Session-Id")
         try:
@@ -82,15 +82,15 @@ class Session:
     def _result(self, response: PeerResponse, id: str) -> Any:
         if response.status in (400, 404):
             body = response.json_object()
-            # An error under the request's id can come from a tool that has already run.
+            # Treat an error with the request's id as the method's own: the tool may have run.
             answered = body.get("id") == id and "error" in body
-            blames_session = _NOT_THIS_SESSION.search(response.body)
+            blames_session = _SESSION_ERROR.search(response.body)
             if response.status == 404 and self.id and (blames_session or not answered):
-                raise Expired(response)
+                raise SessionExpired(response)
             if answered:
                 return read_response(body, id)
             if blames_session:
-                raise Expired(response)
+                raise SessionExpired(response)
         if not response.ok:
             raise BadStatus(response)
         if media_type(response.headers) != "text/event-stream":
@@ -103,8 +103,8 @@ class Session:
     async def list_tools(self, post: Post) -> list[dict[str, Any]]:
         tools: list[dict[str, Any]] = []
         params: dict[str, Any] = {}
-        for _ in range(PAGES):
-            page = await self.ask(post, "tools/list", params)
+        for _ in range(MAX_PAGES):
+            page = await self.request(post, "tools/list", params)
             if not (isinstance(page, dict) and isinstance(page.get("tools"), list)):
                 raise HttpFailure("malformed", "The result of tools/list has no list of `tools`.")
             tools += [
@@ -115,11 +115,11 @@ class Session:
             if not page.get("nextCursor") or len(tools) > OWN_SKILLS:
                 return tools[: OWN_SKILLS + 1]  # one too many is enough to refuse the list
             params = {"cursor": page["nextCursor"]}
-        raise HttpFailure("malformed", f"The list of tools did not end within {PAGES} pages.")
+        raise HttpFailure("malformed", f"The list of tools did not end within {MAX_PAGES} pages.")
 
 
 def _events(stream: bytes) -> Iterator[Any]:
-    """The JSON of each server-sent event that has data."""
+    """Yield the JSON of each server-sent event that has data."""
     data: list[bytes] = []
     for line in [*stream.removeprefix(codecs.BOM_UTF8).splitlines(), b""]:
         if line.startswith(b"data:"):
@@ -130,18 +130,19 @@ def _events(stream: bytes) -> Iterator[Any]:
                 yield read_reply_json(text, "An event in the reply")
 
 
-def _name(info: Any) -> str:
+def _server_name(info: Any) -> str:
     name = (info.get("title") or info.get("name")) if isinstance(info, dict) else None
     return name if isinstance(name, str) else ""
 
 
 async def open_session(post: Post) -> Session:
-    """Speak the stateless revision if the server does, and otherwise shake hands."""
+    """Use the stateless revision if the server has it, and otherwise the `initialize` handshake."""
     session = Session(wire.STATELESS)
     try:
-        found = await session.ask(post, "server/discover", {})
+        found = await session.request(post, "server/discover", {})
     except (RpcError, BadStatus, HttpFailure) as error:
-        # Earlier servers refuse this method in every way. Only being busy or away says nothing.
+        # Fall back to the handshake, because older servers refuse this method in many ways. Give up
+        # only if the server is unreachable, is busy or refuses the credentials.
         if isinstance(error, HttpFailure) and error.outcome not in ("malformed", "lost"):
             raise
         if isinstance(error, BadStatus) and error.status in (401, 429, 503):
@@ -150,19 +151,21 @@ async def open_session(post: Post) -> Session:
     offered = found.get("supportedVersions") if isinstance(found, dict) else None
     if isinstance(offered, list) and wire.STATELESS in offered:
         meta = found.get("_meta")
-        session.server_name = _name(meta.get(wire.SERVER_KEY) if isinstance(meta, dict) else None)
+        session.server_name = _server_name(
+            meta.get(wire.SERVER_KEY) if isinstance(meta, dict) else None
+        )
         return session
 
     session = Session(wire.HANDSHAKES[-1])
-    hello = {
+    params = {
         "protocolVersion": session.revision,
         "capabilities": {},
         "clientInfo": wire.implementation(),
     }
-    agreed = await session.ask(post, "initialize", hello)
+    agreed = await session.request(post, "initialize", params)
     if not (isinstance(agreed, dict) and agreed.get("protocolVersion") in wire.HANDSHAKES):
         raise HttpFailure("malformed", "The server names no MCP revision that the mesh speaks.")
     session.revision = agreed["protocolVersion"]
-    session.server_name = _name(agreed.get("serverInfo"))
+    session.server_name = _server_name(agreed.get("serverInfo"))
     await session.notify(post, "notifications/initialized")
     return session

@@ -27,12 +27,12 @@ def _string(value: Any) -> str:
 
 
 def skills_of(tools: list[dict[str, Any]]) -> list[Skill]:
-    """Annotations such as `idempotentHint` are the peer's own word, so none of them is read."""
+    """Convert tools to skills. Annotations such as `idempotentHint` are untrusted, and ignored."""
     skills = []
     for tool in tools:
-        said = _string(tool.get("description")) or _string(tool.get("title"))
+        text = _string(tool.get("description")) or _string(tool.get("title"))
         with suppress(ValidationError):  # a name that cannot be an id
-            skills.append(Skill(id=tool["name"], description=said.strip()[: limits.TEXT_CHARS]))
+            skills.append(Skill(id=tool["name"], description=text.strip()[: limits.TEXT_CHARS]))
     return skills
 
 
@@ -48,38 +48,46 @@ def _list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def _mirrored(schema: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
+def _header_arguments(
+    schema: Any, path: tuple[str, ...] = ()
+) -> Iterator[tuple[tuple[str, ...], str]]:
     for name, part in _object(_object(schema).get("properties")).items():
         if header := _string(_object(part).get("x-mcp-header")):
             yield (*path, name), f"Mcp-Param-{header}"
-        yield from _mirrored(part, (*path, name))
+        yield from _header_arguments(part, (*path, name))
 
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """What calling a tool takes from its schemas. The defaults stand for one that is not listed."""
+    """How to call a tool, as read from its schemas. The defaults are for an unlisted tool."""
 
     required: tuple[str, ...] = ()
     text_argument: str | None = "text"
-    mirrored: tuple[tuple[tuple[str, ...], str], ...] = ()  # arguments that headers must repeat
+    # The path of each argument that must be repeated in a header, and that header's name.
+    header_arguments: tuple[tuple[tuple[str, ...], str], ...] = ()
     wraps_result: bool = False  # its output schema has `result` alone
 
     @classmethod
     def listed(cls, tool: dict[str, Any]) -> Self:
-        takes, gives = _object(tool.get("inputSchema")), _object(tool.get("outputSchema"))
-        properties = _object(takes.get("properties"))
-        required = tuple(name for name in _list(takes.get("required")) if isinstance(name, str))
-        open_to_text = required or tuple(properties)
-        only = open_to_text[0] if len(open_to_text) == 1 else "text"
+        input_schema, output_schema = (
+            _object(tool.get("inputSchema")),
+            _object(tool.get("outputSchema")),
+        )
+        properties = _object(input_schema.get("properties"))
+        required = tuple(
+            name for name in _list(input_schema.get("required")) if isinstance(name, str)
+        )
+        candidates = required or tuple(properties)
+        only = candidates[0] if len(candidates) == 1 else "text"
         return cls(
             required,
             only if _takes_text(properties.get(only)) else None,
-            tuple(_mirrored(takes)),
-            list(_object(gives.get("properties"))) == ["result"],
+            tuple(_header_arguments(input_schema)),
+            list(_object(output_schema.get("properties"))) == ["result"],
         )
 
     def arguments(self, envelope: Envelope) -> dict[str, Any]:
-        """The payload, with the request's text where it has an evident place."""
+        """Build the arguments from the payload, and the text if one argument clearly takes it."""
         payload, text = envelope.payload, envelope.text
         if isinstance(payload, str) and self.text_argument:
             payload, text = None, payload
@@ -100,7 +108,7 @@ class Tool:
 
     def headers(self, arguments: dict[str, Any]) -> dict[str, str]:
         headers = {}
-        for path, header in self.mirrored:
+        for path, header in self.header_arguments:
             value: Any = arguments
             for name in path:
                 value = _object(value).get(name)
@@ -115,10 +123,10 @@ class Tool:
         if result.get("resultType") == "input_required":
             return Reply("error", message="The tool asked for input that the mesh cannot give.")
         if result.get("isError"):
-            said = " ".join(_string(_object(block).get("text")) for block in _list(content))
-            said = said.strip() or error_text(structured)
-            return Reply("error", message=said or "The tool failed, and gave no reason.")
-        # Some servers send an empty object for a tool that has no structured result.
+            message = " ".join(_string(_object(block).get("text")) for block in _list(content))
+            message = message.strip() or error_text(structured)
+            return Reply("error", message=message or "The tool failed, and gave no reason.")
+        # Prefer the structured result, unless it is the `{}` that some servers send for none.
         if structured is not None and not (structured == {} and content and schema is None):
             value = self._unwrapped(structured, _list(content))
             return Reply("ok", value if schema else _with_attachments(value, _list(content)))
@@ -128,7 +136,7 @@ class Tool:
         return Reply("ok", values[0] if len(values) == 1 else values or None)
 
     def _unwrapped(self, structured: Any, content: list[Any]) -> Any:
-        """The official SDK wraps a value that is not an object, and leaves it bare in the text."""
+        """Undo the `{"result": ...}` that the official SDK puts around a non-object value."""
         if not (self.wraps_result and list(_object(structured)) == ["result"]):
             return structured
         as_text = decode_embedded(_string(_object(content[0]).get("text"))) if content else None
@@ -136,7 +144,7 @@ class Tool:
 
 
 def _with_attachments(structured: Any, content: list[Any]) -> Any:
-    """Text repeats the structured result. An image or a file beside it does not."""
+    """Add images and files to a structured result. Text blocks only repeat it, so are dropped."""
     others = [
         _value(block, None) if _string(block.get("data")) else block
         for block in map(_object, content)
@@ -148,7 +156,7 @@ def _with_attachments(structured: Any, content: list[Any]) -> Any:
 
 
 def _decoded(text: str, schema: ResponseSchema | None) -> Any:
-    """A block's text may be JSON. The caller's schema says so, or else its first letter."""
+    """Decode a block's text as JSON if the schema asks for it, or if it looks like JSON."""
     wanted = _object(schema and schema.json_schema).get("type")
     if (schema and schema.schema_type != "json") or wanted == "string":
         return text

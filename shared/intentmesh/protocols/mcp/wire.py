@@ -24,7 +24,7 @@ def implementation() -> dict[str, str]:
 
 
 def header_value(text: str) -> str:
-    """Text as a header carries it: as it is if it would survive, and otherwise in base64."""
+    """Encode text for a header: unchanged if that is safe, and otherwise in base64."""
     looks_encoded = text.startswith("=?base64?") and text.endswith("?=")
     if text.isascii() and text.isprintable() and text == text.strip() and not looks_encoded:
         return text
