@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import httpx
 
 from intentmesh.aws import parameters
-from intentmesh.hosts.aws.settings import Settings
+from intentmesh.hosts.aws.settings import StackSettings
 from intentmesh_core.catalogue.catalogue import MeshFile
 from tests.aws.policies import permits, use_of
 from tests.aws.samples import sample
@@ -65,7 +65,7 @@ def stack_settings(aws):
     """Add what a stack has besides its store, and return its settings."""
     client("events").create_event_bus(Name=aws.name)
     client("secretsmanager").create_secret(Name=aws.name, SecretString="k" * 64)
-    return Settings("test", aws.name, aws.name, aws.queue_url, aws.name, aws.name, "4")
+    return StackSettings("test", aws.name, aws.name, aws.queue_url, aws.name, aws.name, "4")
 
 
 def environment_of(settings):

@@ -5,7 +5,7 @@ import re
 import time
 
 from intentmesh.api.app import endpoints_of
-from intentmesh.hosts.aws.settings import Settings
+from intentmesh.hosts.aws.settings import StackSettings
 from intentmesh.protocols.hercules.token import mint
 from intentmesh.storage.dynamodb_items import INDEXES, PROJECTED
 from tests.aws.functions import FUNCTIONS, api_event, environment_of, gateway_target, sqs_event
@@ -154,7 +154,7 @@ def test_under_iam_only_liveness_and_the_public_key_need_no_signature():
 
 
 def test_functions_get_every_setting_that_they_read():
-    needed = environment_of(Settings(*Settings._fields))
+    needed = environment_of(StackSettings(*StackSettings._fields))
     assert set(needed) <= set(template()["Globals"]["Function"]["Environment"]["Variables"])
 
 

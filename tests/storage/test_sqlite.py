@@ -104,7 +104,7 @@ async def test_a_write_waits_for_a_lock_while_the_loop_and_reads_go_on(embedded,
 async def test_a_lock_that_stays_makes_the_store_unavailable_until_it_goes(
     embedded, outsider, monkeypatch
 ):
-    monkeypatch.setattr(sqlite_file, "LOCK_WAIT_S", 0.02)
+    monkeypatch.setattr(sqlite_file, "MAX_LOCK_WAIT_S", 0.02)
     outsider.execute("BEGIN IMMEDIATE")
     with pytest.raises(StoreUnavailable, match="locked"):
         await embedded.table.add(KEY, {"n": 1}, expires_at=None)
@@ -160,12 +160,12 @@ async def test_a_sweep_removes_only_what_has_expired(embedded, outsider, clock):
     await embedded.blobs.put("results/old", b"x", expires_at=clock.time + 1)
     await embedded.blobs.put("index/kept", b"x")
     clock.time += 1
-    assert await embedded.table.sweep() == SWEEP_BATCH + 5
+    assert await embedded.sweep() == SWEEP_BATCH + 5
     assert outsider.execute("SELECT pk, name FROM items, blobs").fetchall() == [("0", "index/kept")]
 
 
 async def test_a_message_is_hidden_then_comes_again_until_acknowledged(embedded, clock):
-    inbox = embedded.queue
+    inbox = embedded.inbox
     await inbox.send("job", delay_s=5000)
     clock.time += 900
     [message] = await inbox.receive(limit=5, hide_s=30)

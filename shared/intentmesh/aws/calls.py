@@ -19,8 +19,8 @@ from intentmesh.ports.storage import StoreUnavailable
 T = TypeVar("T")
 
 TRIES = 3
-LEAST_WAIT_S, MOST_WAIT_S = 1.25, 600.0
-# The service turned the request away, so it did not apply.
+MIN_WAIT_S, MAX_WAIT_S = 1.25, 600.0
+# Errors with which a service rejects a request before applying it.
 _THROTTLES = {
     "ProvisionedThroughputExceededException",
     "RequestLimitExceeded",
@@ -31,25 +31,27 @@ _THROTTLES = {
 
 
 async def call(service: str, work: Callable[[Any], T], *, repeatable: bool) -> T:
-    """Give `work` the service's client. Any failure that it lets out is `StoreUnavailable`.
+    """Run `work` with the service's client. A failure of AWS is raised as `StoreUnavailable`.
 
     Work that is not `repeatable` is tried again only after a failure that proves it did not apply.
     """
     try:
-        async with asyncio.timeout(store_deadline.allowed_s(LEAST_WAIT_S, MOST_WAIT_S)):
-            return await _tried(service, work, repeatable)
+        async with asyncio.timeout(store_deadline.allowed_s(MIN_WAIT_S, MAX_WAIT_S)):
+            return await _call_with_retries(service, work, repeatable)
     except TimeoutError as error:
         raise StoreUnavailable(f"{service} did not answer in time.") from error
 
 
-async def _tried(service: str, work: Callable[[Any], T], repeatable: bool) -> T:
+async def _call_with_retries(service: str, work: Callable[[Any], T], repeatable: bool) -> T:
     tries = 0
     while True:
         try:
             return await clients.in_thread(lambda: work(clients.client(service)))
         except (BotoCoreError, ClientError) as error:
             tries += 1
-            if tries == TRIES or not (never_arrived(error) or (repeatable and _passing(error))):
+            if tries == TRIES or not (
+                never_arrived(error) or (repeatable and _is_transient(error))
+            ):
                 raise StoreUnavailable(f"{service} failed: {clients.error_code(error)}.") from error
         await back_off(tries)
 
@@ -63,7 +65,7 @@ def never_arrived(error: BotoCoreError | ClientError) -> bool:
     return unconnected or clients.error_code(error) in _THROTTLES
 
 
-def _passing(error: BotoCoreError | ClientError) -> bool:
+def _is_transient(error: BotoCoreError | ClientError) -> bool:
     if isinstance(error, ClientError):
         return error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500) >= 500
     return True

@@ -1,4 +1,4 @@
-"""boto3 clients, made on first use, with the SDK's own retries off.
+"""boto3 clients, new_client on first use, with the SDK's own retries off.
 
 The SDK repeats a write that timed out, which would count an add twice or run a Lambda peer twice.
 Callers repeat only what they know to be safe.
@@ -23,7 +23,7 @@ T = TypeVar("T")
 CONNECT_TIMEOUT_S = 1.5
 THREADS = 64
 
-# The loop's default pool has as few as five threads.
+# AWS calls get a pool of their own, as the loop's default pool may have only five threads.
 _threads = ThreadPoolExecutor(THREADS, thread_name_prefix="aws")
 # Clients are safe to share between threads. The session that makes them is not.
 _session_lock = threading.RLock()
@@ -34,7 +34,7 @@ _chosen: dict[str, str | None] = {}
 def session() -> "boto3.Session":
     import boto3
 
-    # The SAM CLI reads AWS_REGION, and boto3 by itself only AWS_DEFAULT_REGION.
+    # Honour AWS_REGION, as the SAM CLI does. By itself boto3 reads only AWS_DEFAULT_REGION.
     region = _chosen.get("region") or os.environ.get("AWS_REGION")
     return boto3.Session(profile_name=_chosen.get("profile"), region_name=region)
 
@@ -80,15 +80,15 @@ def _client(service: Any, read_timeout_s: float, region: str | None) -> Any:
         tcp_keepalive=True,
         parameter_validation=service != "dynamodb",  # it is half of a batch read's CPU time
     )
-    made = session().client(service, region_name=region, config=config)
-    made.meta.events.register("before-parse.dynamodb.Query", _parse_page)
-    return made
+    new_client = session().client(service, region_name=region, config=config)
+    new_client.meta.events.register("before-parse.dynamodb.Query", _parse_page)
+    return new_client
 
 
 def _parse_page(
     response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any
 ) -> None:
-    """The SDK walks its model for every value of a page, which takes seven times as long."""
+    """Parse a Query response in place of the SDK, whose own parser takes seven times as long."""
     if response_dict["status_code"] != 200:
         return
     page, response_dict["body"] = from_json(response_dict["body"]), b"{}"

@@ -16,7 +16,7 @@ from intentmesh_core.catalogue.config import SecretRef
 
 
 async def read(ref: SecretRef, *, max_age_s: int) -> tuple[str, str]:
-    """Where the secret is kept, in words, and its value."""
+    """Return a description of where the secret is kept, for error messages, and its value."""
     name = ref.token_secret or ref.token_parameter or ""
     where = f"The {'secret' if ref.token_secret else 'SSM parameter'} {ref.shown_name}"
 
@@ -28,7 +28,7 @@ async def read(ref: SecretRef, *, max_age_s: int) -> tuple[str, str]:
     try:
         value = await clients.in_thread(fetch)
     except (GetParameterError, BotoCoreError) as error:
-        # AWS's own message names the account and the role, and this one may reach a caller.
+        # Give only the error's code. A caller may see this, and AWS's message names the account.
         raise SecretMissing(
             f"{where} could not be read ({clients.error_code(error.__context__ or error)}). "
             "Check that it exists and that the mesh's role may read it."

@@ -10,17 +10,17 @@ from pydantic_core import to_json
 
 from intentmesh.components.registry import audit
 from intentmesh.mesh import Mesh
-from intentmesh.ports.storage import ITEM_BYTES, Item, Key, StoreUnavailable, new_token
+from intentmesh.ports.storage import ITEM_BYTES, Item, Key, new_token
+from intentmesh.ports.update import update
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.matching.corpus import distinct
 from intentmesh_core.matching.request import REQUEST_CHARS
 from intentmesh_core.model.errors import invalid, not_found, too_large
 
 PER_CALLER = 100  # a further one pushes out that caller's oldest
-PER_SKILL = 1_000  # accepted
+PER_SKILL = 1_000  # accepted examples
 RETENTION_S = 30 * 86_400
 _PARTITION = "corrections"
-_TRIES = 50
 
 
 class Proposal(BaseModel, defer_build=True):
@@ -38,27 +38,26 @@ class _Pending(BaseModel, defer_build=True):
     proposals: list[Proposal]
 
 
-def _live(mesh: Mesh, item: Item | None) -> list[Proposal]:
-    held = _Pending.model_validate_json(item.data).proposals if item else []
-    return [one for one in held if mesh.clock.now() - one.at.timestamp() < RETENTION_S]
+def _unexpired(mesh: Mesh, item: Item | None) -> list[Proposal]:
+    stored = _Pending.model_validate_json(item.data).proposals if item else []
+    return [one for one in stored if mesh.clock.now() - one.at.timestamp() < RETENTION_S]
 
 
 async def _edit(mesh: Mesh, caller: str, edit: Callable[[list[Proposal]], list[Proposal]]) -> None:
-    key, table = Key(_PARTITION, caller), mesh.store.table
-    held = await table.get(key)
-    for _ in range(_TRIES):
-        proposals = edit(_live(mesh, held))[-PER_CALLER:]
+    """Change one caller's proposals, dropping the oldest of those that no longer fit."""
+    key = Key(_PARTITION, caller)
+
+    async def edit_item(stored: Item | None) -> Item:
+        proposals = edit(_unexpired(mesh, stored))[-PER_CALLER:]
         while len(data := to_json({"proposals": proposals})) > ITEM_BYTES:
             del proposals[0]
-        item = Item(key, data, new_token(), mesh.clock.now() + RETENTION_S)
-        applied, held = await table.put(item, if_version=held.version if held else None)
-        if applied:
-            return
-    raise StoreUnavailable("The caller's corrections are changing too often. Try again.")
+        return Item(key, data, new_token(), mesh.clock.now() + RETENTION_S)
+
+    await update(mesh.store.table, key, edit_item)
 
 
 async def propose(mesh: Mesh, *, caller: str, intent: str, text: str, request_id: str) -> None:
-    """Keep a caller's word that `text` was meant for `intent`. Its last word on a text stands."""
+    """Propose that `text` means `intent`, replacing the caller's earlier proposal for that text."""
     text = " ".join(text.split())[:REQUEST_CHARS].strip()
     if not text:
         return
@@ -66,17 +65,17 @@ async def propose(mesh: Mesh, *, caller: str, intent: str, text: str, request_id
     at = datetime.fromtimestamp(mesh.clock.now(), UTC)
     new = Proposal(id=name, caller=caller, intent=intent, text=text, request_id=request_id, at=at)
 
-    def add(held: list[Proposal]) -> list[Proposal]:
-        return [*(one for one in held if one.text.casefold() != text.casefold()), new]
+    def add(stored: list[Proposal]) -> list[Proposal]:
+        return [*(one for one in stored if one.text.casefold() != text.casefold()), new]
 
     await _edit(mesh, caller, add)
     mesh.telemetry.count("corrections_proposed")
 
 
 async def pending(mesh: Mesh) -> list[Proposal]:
-    """Newest first."""
+    """Return every caller's proposals, newest first."""
     items = await mesh.store.table.query(_PARTITION)
-    found = [one for item in items for one in reversed(_live(mesh, item))]
+    found = [one for item in items for one in reversed(_unexpired(mesh, item))]
     return sorted(found, key=lambda one: one.at, reverse=True)
 
 
@@ -91,7 +90,7 @@ async def _find(mesh: Mesh, ids: Collection[str]) -> list[Proposal]:
 async def _remove(mesh: Mesh, proposals: list[Proposal]) -> None:
     ids = {one.id for one in proposals}
     for caller in {one.caller for one in proposals}:
-        await _edit(mesh, caller, lambda held: [one for one in held if one.id not in ids])
+        await _edit(mesh, caller, lambda stored: [one for one in stored if one.id not in ids])
 
 
 def _without(learned: dict[str, list[str]], texts: Collection[str]) -> dict[str, list[str]]:
@@ -115,7 +114,7 @@ async def accept(mesh: Mesh, ids: Collection[str], *, actor: str) -> list[Propos
             )
 
     def learn(catalogue: Catalogue) -> Catalogue:
-        # A text belongs to one skill, so accepting it again moves it.
+        # Remove the texts from any skill that has them, as a text belongs to one skill only.
         learned = defaultdict(list, _without(catalogue.learned, by_text))
         for one in by_text.values():
             if one.intent not in catalogue.offers:
@@ -130,7 +129,7 @@ async def accept(mesh: Mesh, ids: Collection[str], *, actor: str) -> list[Propos
         return catalogue.replace(learned=dict(learned))
 
     await mesh.registry.change(
-        learn, actor=actor, action="corrections.accept", target=_on(proposals)
+        learn, actor=actor, action="corrections.accept", target=_audit_target(proposals)
     )
     await _remove(mesh, proposals)
     return proposals
@@ -144,7 +143,7 @@ async def dismiss(mesh: Mesh, ids: Collection[str], *, actor: str) -> list[Propo
         mesh.clock,
         actor=actor,
         action="corrections.dismiss",
-        target=_on(proposals),
+        target=_audit_target(proposals),
         detail={"count": len(proposals)},
     )
     return proposals
@@ -163,6 +162,6 @@ async def forget(mesh: Mesh, intent: str, text: str, *, actor: str) -> None:
     await mesh.registry.change(unlearn, actor=actor, action="corrections.forget", target=intent)
 
 
-def _on(proposals: list[Proposal]) -> str:
+def _audit_target(proposals: list[Proposal]) -> str:
     intents = {one.intent for one in proposals}
     return intents.pop() if len(intents) == 1 else "skills"

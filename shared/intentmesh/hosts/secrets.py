@@ -33,7 +33,7 @@ class HostSecrets:
             raise SecretMissing(
                 "No secret is named. Set token_env, token_secret or token_parameter."
             )
-        # A value pasted from a file ends with a newline, which no header may hold.
+        # Strip the value: one pasted from a file ends with a newline, which a header cannot hold.
         if not value or not value.strip():
             raise SecretMissing(f"{where} is empty or not set. Set it where the mesh runs.")
         return value.strip()
@@ -53,7 +53,8 @@ class HostSecrets:
 def _file_key(path: Path) -> bytes:
     try:
         if not path.exists():
-            # Linking a finished 0600 file lets one process win, and none see half a key.
+            # Write a private temporary file, then link it into place. If processes race, one
+            # wins, and none reads half a key.
             with tempfile.NamedTemporaryFile(dir=path.parent, prefix=path.name) as draft:
                 draft.write(os.urandom(KEY_BYTES))
                 draft.flush()

@@ -1,4 +1,4 @@
-"""What the service takes from its host, so that tests can move time and Lambda can flush."""
+"""What a host gives the mesh: a clock, background tasks, secrets and telemetry."""
 
 import asyncio
 import time
@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 
 class Clock:
+    """The system's time. Tests pass a subclass that they can move."""
+
     def now(self) -> float:
         return time.time()
 
@@ -19,12 +21,12 @@ class Clock:
         await asyncio.sleep(seconds)
 
     def later(self, seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
-        """Call back after this long, for less than a task that sleeps. Returns how to cancel."""
+        """Call `callback` after a delay, and return a function that cancels the call."""
         return asyncio.get_running_loop().call_later(seconds, callback).cancel
 
 
 class Background:
-    """Work that overlaps a call. The host awaits `flush` before it freezes or stops."""
+    """Tasks that run beside a call. The host awaits `flush` before it freezes or stops."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -62,7 +64,7 @@ class Telemetry:
         pass
 
     def fault(self, error: Exception) -> None:
-        """An exception's text may quote a payload or a token, so only its place is logged."""
+        """Log an exception's type and traceback. Its text may quote a payload or a token."""
         where = "".join(traceback.format_tb(error.__traceback__))
         self.log("fault", level="error", kind=type(error).__name__, where=where)
 

@@ -1,4 +1,4 @@
-"""The three ports. Ledger, health and budget logic exists once, above them.
+"""What a store provides: a table, blobs and a queue. All other logic is written above these.
 
 An item is either a document, changed with `put`, or a set of counters, changed with `add`. An item
 past its `expires_at` is absent to every operation, whether or not the store has removed it yet.
@@ -19,7 +19,7 @@ IndexName = Literal["by_id", "by_time"]
 
 
 def new_token(size: int = 8) -> str:
-    """A random name, such as an item's next version."""
+    """Return a random name, such as an item's next version."""
     return os.urandom(size).hex()
 
 
@@ -41,14 +41,14 @@ class Item:
     expires_at: float | None = None
     # Short strings that an index returns and filters on.
     labels: Mapping[str, str] = field(default_factory=dict)
-    # Where the item appears in each index. An index lags, and holds only keys and labels.
+    # Where the item appears in each index. An index may lag, and holds only keys and labels.
     indexes: Mapping[IndexName, Key] = field(default_factory=dict)
     counters: Mapping[str, int] = field(default_factory=dict)
     notes: Sequence[int] = ()  # the last NOTES_KEPT, newest first
 
 
 class CutShort(Exception):
-    """A query has looked at as many items as one request may. Go on from `reached`."""
+    """A query reached its scan limit. It holds what it `found`; continue after `reached`."""
 
     def __init__(self, found: list[Item], reached: str) -> None:
         self.found, self.reached = found, reached
@@ -62,7 +62,7 @@ class Written(NamedTuple):
 class Table(Protocol):
     @property
     def shards(self) -> int:
-        """Over how many partitions a busy counter is spread. 1 where there are no partitions."""
+        """The number of partitions that a busy counter or index is spread over."""
 
     async def get(self, key: Key) -> Item | None:
         """A strongly consistent read."""
@@ -138,7 +138,7 @@ class Message(NamedTuple):
 
 
 class Inbox(Queue, Protocol):
-    """A queue that its own process reads. On AWS, Lambda reads the queue."""
+    """A queue that this process can also receive from."""
 
     async def receive(self, *, limit: int, hide_s: float) -> list[Message]:
         """Take due messages, hiding each from every process for `hide_s`. Does not wait."""
@@ -147,7 +147,15 @@ class Inbox(Queue, Protocol):
 
 
 class Store(NamedTuple):
+    """An open store: its three parts, and the capabilities in which stores differ."""
+
     table: Table
     blobs: Blobs
     queue: Queue
     close: Callable[[], Awaitable[None]]
+    # Whether a query of an index can miss an item that has just been written.
+    index_lags: bool
+    # The receiving end of `queue`. None if the platform delivers the messages, as Lambda does.
+    inbox: Inbox | None
+    # Removes expired data, and returns how many rows. None if the store does that by itself.
+    sweep: Callable[[], Awaitable[int]] | None

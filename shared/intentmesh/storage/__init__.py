@@ -1,1 +1,1 @@
-"""The three storage ports, on SQLite and on AWS."""
+"""The store's adapters for SQLite and for AWS. Hosts start at `opening.open_store`."""

@@ -14,15 +14,21 @@ from intentmesh.storage.dynamodb import DynamoTable
 
 def open_aws(*, table: str, bucket: str, queue_url: str, clock: Clock, shards: int) -> Store:
     async def close() -> None:
-        """The clients belong to the process."""
+        """Do nothing, because the clients are shared by the whole process."""
 
     return Store(
-        DynamoTable(table, clock, shards), S3Blobs(bucket, clock), SqsQueue(queue_url), close
+        table=DynamoTable(table, clock, shards),
+        blobs=S3Blobs(bucket, clock),
+        queue=SqsQueue(queue_url),
+        close=close,
+        index_lags=True,  # a global secondary index is eventually consistent
+        inbox=None,
+        sweep=None,
     )
 
 
 class S3Blobs:
-    """A lifecycle rule removes old results some days late, so the exact expiry is read here."""
+    """Blobs in S3. `get` checks the expiry itself, as the lifecycle rule deletes days late."""
 
     def __init__(self, bucket: str, clock: Clock) -> None:
         self._bucket = bucket
@@ -44,7 +50,7 @@ class S3Blobs:
             try:
                 found = s3.get_object(Bucket=self._bucket, Key=name)
             except ClientError as error:
-                # S3 says this only to a role that may list the bucket. Others get AccessDenied.
+                # S3 returns NoSuchKey only to a role that may list the bucket.
                 if clients.error_code(error) == "NoSuchKey":
                     return None
                 raise

@@ -15,13 +15,13 @@ from intentmesh.storage.dynamodb_items import (
     Expressions,
     decode,
     encode,
-    fitted,
     key_attributes,
     key_names,
+    key_value,
 )
 
 BATCH_KEYS = 100
-ROUNDS = 6
+MAX_TRIES = 6
 SEARCHED = 200_000  # records that one search of history looks at, over all shards: about 90 MB
 
 
@@ -65,13 +65,13 @@ class DynamoTable:
         sync: bool = False,
     ) -> Written:
         addition = rules.Addition(key, counters, expires_at, ceilings or {}, consume, drop, note)
-        for _ in range(ROUNDS):
+        for _ in range(MAX_TRIES):
             now = self._clock.now()
-            words = Expressions(now)
-            request = words.request(
+            expressions = Expressions(now)
+            request = expressions.request(
                 Key=key_attributes(key),
-                ConditionExpression=words.admits(addition),
-                UpdateExpression=words.update(addition),
+                ConditionExpression=expressions.allows(addition),
+                UpdateExpression=expressions.update(addition),
                 ReturnValues="ALL_NEW",
             )
             applied, found = await self._write("update_item", request, repeatable=False)
@@ -80,8 +80,8 @@ class DynamoTable:
             stored = _live(found, now)
             if stored or not found:
                 return Written(False, stored)
-            # An expired item is still there, and its counters must not carry over. Of several
-            # writers that find it so, one replaces it, and the others add to the replacement.
+            # Replace an item that has expired but is not deleted yet, so that its counters do not
+            # carry over. If several writers race, one replaces it and the others try again.
             fresh = addition.applied_to(None)
             if fresh is None:
                 return Written(False, None)
@@ -101,32 +101,34 @@ class DynamoTable:
         where: Mapping[str, Sequence[str]] | None = None,
     ) -> list[Item]:
         now = self._clock.now()
-        words = Expressions(now)
-        part, order = key_names(index)
-        places = f"{part} = {words.value(fitted(pk))}"
+        expressions = Expressions(now)
+        partition, order = key_names(index)
+        key_condition = f"{partition} = {expressions.value(key_value(pk))}"
         if after:
-            places += f" AND {order} {'<' if reverse else '>'} {words.value(fitted(after))}"
+            key_condition += (
+                f" AND {order} {'<' if reverse else '>'} {expressions.value(key_value(after))}"
+            )
         wanted = (where or {}).items()
         if not all(choices for _, choices in wanted):
             return []
-        request = words.request(
+        request = expressions.request(
             TableName=self._name,
             IndexName=index,
             ConsistentRead=index is None,
-            KeyConditionExpression=places,
-            FilterExpression=" AND ".join(_label_test(words, *label) for label in wanted),
+            KeyConditionExpression=key_condition,
+            FilterExpression=" AND ".join(_label_filter(expressions, *label) for label in wanted),
         )
         request["ScanIndexForward"] = not reverse
         if limit is not None:
             # DynamoDB's limit counts the items that it looks at, kept or not.
             request["Limit"] = max(limit, 1000) if where else limit
         items: list[Item] = []
-        looked_at = 0
+        scanned = 0
         while limit is None or len(items) < limit:
-            if index == "by_time" and reverse and looked_at >= SEARCHED / self.shards:
+            if index == "by_time" and reverse and scanned >= SEARCHED / self.shards:
                 raise CutShort(items, request["ExclusiveStartKey"]["by_time_sk"]["S"])
             page = await self._read("query", **request)
-            looked_at += page["ScannedCount"]
+            scanned += page["ScannedCount"]
             items += [item for found in page["Items"] if (item := _live(found, now, index))]
             if "LastEvaluatedKey" not in page:
                 break
@@ -136,11 +138,11 @@ class DynamoTable:
         return items[:limit]
 
     async def delete(self, key: Key, *, if_version: str | None = None) -> bool:
-        words = Expressions(self._clock.now())
-        request = words.request(
-            Key=key_attributes(key), ConditionExpression=words.at_version(if_version)
+        expressions = Expressions(self._clock.now())
+        request = expressions.request(
+            Key=key_attributes(key), ConditionExpression=expressions.at_version(if_version)
         )
-        # A repeat would say "not there" of an item that the first try removed.
+        # The delete is not retried: a retry would report as absent an item that it had removed.
         applied, found = await self._write("delete_item", request, repeatable=False)
         if found:
             decode(found)  # refuses a later format
@@ -149,15 +151,17 @@ class DynamoTable:
     async def _put(
         self, item: Item, if_version: str | None, now: float, *, repeatable: bool
     ) -> tuple[bool, Attributes | None]:
-        words = Expressions(now)
-        condition = words.absent() if if_version is None else words.at_version(if_version)
-        request = words.request(Item=encode(item), ConditionExpression=condition)
+        expressions = Expressions(now)
+        condition = (
+            expressions.absent() if if_version is None else expressions.at_version(if_version)
+        )
+        request = expressions.request(Item=encode(item), ConditionExpression=condition)
         return await self._write("put_item", request, repeatable=repeatable)
 
     async def _batch(self, keys: list[Attributes]) -> list[Attributes]:
         found: list[Attributes] = []
         request = {self._name: {"Keys": keys}}
-        for tries in range(ROUNDS):
+        for tries in range(MAX_TRIES):
             reply = await self._read("batch_get_item", RequestItems=request)
             found += reply["Responses"].get(self._name, [])
             if not (request := reply.get("UnprocessedKeys")):
@@ -173,7 +177,7 @@ class DynamoTable:
     async def _write(
         self, operation: str, request: dict[str, Any], *, repeatable: bool
     ) -> tuple[bool, Attributes | None]:
-        """Whether the condition held; and the item that came back, or that failed it."""
+        """Return whether the condition passed, and the item that DynamoDB sent back."""
 
         def write(client: Any) -> tuple[bool, Attributes | None]:
             try:
@@ -196,6 +200,6 @@ def _live(found: Attributes | None, now: float, index: IndexName | None = None) 
     return decode(found, index)
 
 
-def _label_test(words: Expressions, name: str, choices: Sequence[str]) -> str:
-    values = ", ".join(words.value({"S": choice}) for choice in choices)
-    return f"{words.name('labels')}.{words.name(name)} IN ({values})"
+def _label_filter(expressions: Expressions, name: str, choices: Sequence[str]) -> str:
+    values = ", ".join(expressions.value({"S": choice}) for choice in choices)
+    return f"{expressions.name('labels')}.{expressions.name(name)} IN ({values})"

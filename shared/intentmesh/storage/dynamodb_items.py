@@ -1,4 +1,4 @@
-"""How an item lies in DynamoDB, and the expressions that change it."""
+"""How an item is encoded for DynamoDB, and the expressions that change it."""
 
 import hashlib
 import math
@@ -16,12 +16,13 @@ KEY_BYTES = 1024  # DynamoDB's limit for a sort key
 
 # ADD works only on top-level attributes, so each counter is one.
 _COUNTER = "c:"
-# An update cannot both extend a list and trim it, so the notes are a row of attributes that shift.
+# Each note is an attribute, and a new note shifts them along. One update cannot extend a list and
+# also trim it.
 _NOTES = [f"n{place}" for place in range(NOTES_KEPT)]
 
 
-def fitted(text: str) -> Attributes:
-    """A key as DynamoDB takes it. One that is too long keeps its start and ends in its digest."""
+def key_value(text: str) -> Attributes:
+    """Encode a key. One over DynamoDB's limit is cut short and ends in its digest."""
     raw = text.encode()
     if len(raw) > KEY_BYTES:
         text = raw[: KEY_BYTES - 64].decode(errors="ignore") + hashlib.sha256(raw).hexdigest()
@@ -30,7 +31,7 @@ def fitted(text: str) -> Attributes:
 
 def key_attributes(key: Key, index: IndexName | None = None) -> Attributes:
     pk, sk = key_names(index)
-    return {pk: fitted(key.pk), sk: fitted(key.sk)}
+    return {pk: key_value(key.pk), sk: key_value(key.sk)}
 
 
 def key_names(index: IndexName | None) -> tuple[str, str]:
@@ -38,47 +39,49 @@ def key_names(index: IndexName | None) -> tuple[str, str]:
 
 
 def encode(item: Item) -> Attributes:
-    found: Attributes = {"format": _number(FORMAT)}
+    attributes: Attributes = {"format": _number(FORMAT)}
     for index, key in ((None, item.key), *item.indexes.items()):
-        found |= key_attributes(key, index)
-        found |= _long_keys(key, index, found)
+        attributes |= key_attributes(key, index)
+        attributes |= _long_keys(key, index, attributes)
     if item.version:
-        found["version"] = {"S": item.version}
+        attributes["version"] = {"S": item.version}
     if item.data:
-        found["data"] = {"B": item.data}
+        attributes["data"] = {"B": item.data}
     if item.labels:
-        found["labels"] = {"M": {name: {"S": value} for name, value in item.labels.items()}}
+        attributes["labels"] = {"M": {name: {"S": value} for name, value in item.labels.items()}}
     if item.expires_at is not None:
-        found |= _expiry(item.expires_at)
-    found |= {_COUNTER + name: _number(total) for name, total in item.counters.items()}
-    return found | {name: _number(note) for name, note in zip(_NOTES, item.notes, strict=False)}
+        attributes |= _expiry(item.expires_at)
+    attributes |= {_COUNTER + name: _number(total) for name, total in item.counters.items()}
+    return attributes | {
+        name: _number(note) for name, note in zip(_NOTES, item.notes, strict=False)
+    }
 
 
-def decode(found: Attributes, only: IndexName | None = None) -> Item:
+def decode(attributes: Attributes, only: IndexName | None = None) -> Item:
     """The item, or with `only`, its entry in that index."""
-    rules.check_format(int(found["format"]["N"]))
-    whole = found | found.get("long_keys", {}).get("M", {})
+    rules.check_format(int(attributes["format"]["N"]))
+    whole = attributes | attributes.get("long_keys", {}).get("M", {})
 
     def key(index: IndexName | None) -> Key:
         return Key(*(whole[name]["S"] for name in key_names(index)))
 
-    expires_at = float(found["expires_at"]["N"]) if "expires_at" in found else None
-    labels = {name: value["S"] for name, value in found.get("labels", {}).get("M", {}).items()}
+    expires_at = float(attributes["expires_at"]["N"]) if "expires_at" in attributes else None
+    labels = {name: value["S"] for name, value in attributes.get("labels", {}).get("M", {}).items()}
     if only:
         return Item(key(None), expires_at=expires_at, labels=labels, indexes={only: key(only)})
     return Item(
         key(None),
-        found.get("data", {}).get("B", b""),
-        found.get("version", {}).get("S", ""),
+        attributes.get("data", {}).get("B", b""),
+        attributes.get("version", {}).get("S", ""),
         expires_at,
         labels,
-        {index: key(index) for index in INDEXES if f"{index}_pk" in found},
+        {index: key(index) for index in INDEXES if f"{index}_pk" in attributes},
         {
             name.removeprefix(_COUNTER): int(value["N"])
-            for name, value in found.items()
+            for name, value in attributes.items()
             if name.startswith(_COUNTER)
         },
-        tuple(int(found[name]["N"]) for name in _NOTES if "N" in found.get(name, ())),
+        tuple(int(attributes[name]["N"]) for name in _NOTES if "N" in attributes.get(name, ())),
     )
 
 
@@ -103,37 +106,37 @@ class Expressions:
         parts |= {"ExpressionAttributeNames": names, "ExpressionAttributeValues": self._values}
         return {name: part for name, part in parts.items() if part}
 
-    # TTL deletes up to two days late, so every condition compares the expiry itself.
+    # Every condition compares the expiry itself, because TTL deletes up to two days late.
     def absent(self) -> str:
         expired = f"{self.name('expires_at')} <= {self.value(_number(self._now))}"
         return f"attribute_not_exists(pk) OR {expired}"
 
     def usable(self) -> str:
-        """True of an item that is live and of a format that this code reads, and of no item."""
+        """The item is absent, or is unexpired and of a format that this code reads."""
         live = self._unset_or("expires_at", ">", self._now)
         return f"{live} AND {self._unset_or('format', '<=', FORMAT)}"
 
     def at_version(self, version: str | None) -> str:
         """The item is live, and at `version` unless that is None."""
-        tests = ["attribute_exists(pk)", self.usable()]
+        conditions = ["attribute_exists(pk)", self.usable()]
         if version:
-            tests.append(f"{self.name('version')} = {self.value({'S': version})}")
+            conditions.append(f"{self.name('version')} = {self.value({'S': version})}")
         elif version is not None:
-            tests.append(f"attribute_not_exists({self.name('version')})")
-        return " AND ".join(tests)
+            conditions.append(f"attribute_not_exists({self.name('version')})")
+        return " AND ".join(conditions)
 
-    def admits(self, addition: rules.Addition) -> str:
-        tests = [self.usable()]
+    def allows(self, addition: rules.Addition) -> str:
+        conditions = [self.usable()]
         if addition.consume is not None:
-            tests.append(f"attribute_exists({self.name(_COUNTER + addition.consume)})")
+            conditions.append(f"attribute_exists({self.name(_COUNTER + addition.consume)})")
         for name, ceiling in addition.ceilings.items():
             room = ceiling - addition.counters.get(name, 0)
             # A counter that is not there yet stands at 0.
             if room >= 0:
-                tests.append(self._unset_or(_COUNTER + name, "<=", room))
+                conditions.append(self._unset_or(_COUNTER + name, "<=", room))
             else:
-                tests.append(f"{self.name(_COUNTER + name)} <= {self.value(_number(room))}")
-        return " AND ".join(tests)
+                conditions.append(f"{self.name(_COUNTER + name)} <= {self.value(_number(room))}")
+        return " AND ".join(conditions)
 
     def update(self, addition: rules.Addition) -> str:
         values = {"format": _number(FORMAT)} | _long_keys(addition.key, None, {})
@@ -161,11 +164,11 @@ class Expressions:
         }
         return " ".join(f"{verb} {', '.join(parts)}" for verb, parts in clauses.items() if parts)
 
-    def _unset_or(self, name: str, sign: str, bound: float) -> str:
+    def _unset_or(self, name: str, operator: str, bound: float) -> str:
         attribute = self.name(name)
         return (
             f"(attribute_not_exists({attribute}) OR "
-            f"{attribute} {sign} {self.value(_number(bound))})"
+            f"{attribute} {operator} {self.value(_number(bound))})"
         )
 
 
@@ -177,11 +180,11 @@ def _expiry(expires_at: float) -> Attributes:
     return {"expires_at": _number(expires_at), "ttl": _number(math.ceil(expires_at))}
 
 
-def _long_keys(key: Key, index: IndexName | None, found: Attributes) -> Attributes:
-    """The whole text of each key that `fitted` shortens, joined to those already `found`."""
+def _long_keys(key: Key, index: IndexName | None, attributes: Attributes) -> Attributes:
+    """The full text of each key that `key_value` shortens, added to those in `attributes`."""
     long = {
         name: {"S": text}
         for name, text in zip(key_names(index), key, strict=True)
-        if fitted(text)["S"] != text
+        if key_value(text)["S"] != text
     }
-    return {"long_keys": {"M": found.get("long_keys", {}).get("M", {}) | long}} if long else {}
+    return {"long_keys": {"M": attributes.get("long_keys", {}).get("M", {}) | long}} if long else {}

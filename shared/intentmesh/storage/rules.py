@@ -51,7 +51,7 @@ class Addition(NamedTuple):
 
 
 def refused_put(item: Item, stored: Item | None) -> Written:
-    """A put whose condition failed has applied all the same if it met its own earlier write."""
+    """The result of a put whose condition failed. Finding its own version counts as applied."""
     return Written(stored is not None and stored.version == item.version != "", stored)
 
 
@@ -65,10 +65,10 @@ def check_blob(name: str, expires_at: float | None) -> None:
         raise ValueError(f"Only blobs under {EXPIRING_BLOBS} expire, not {name!r}.")
 
 
-def check_format(stamp: int) -> None:
-    if stamp > FORMAT:
+def check_format(found: int) -> None:
+    if found > FORMAT:
         raise StoreUnavailable(
-            f"The store holds an item of format {stamp}, and this version of intentmesh reads "
+            f"The store holds an item of format {found}, and this version of intentmesh reads "
             f"format {FORMAT}. Upgrade intentmesh."
         )
 

@@ -17,20 +17,27 @@ from intentmesh.storage.sqlite_file import SqliteFile
 SWEEP_BATCH = 200
 
 _LIVE = "(expires_at IS NULL OR expires_at > ?)"
-_PLACES = "by_id_pk, by_id_sk, by_time_pk, by_time_sk"
-_COLUMNS = f"pk, sk, format, version, expires_at, labels, {_PLACES}, counters, notes, data"
+_INDEX_COLUMNS = "by_id_pk, by_id_sk, by_time_pk, by_time_sk"
+_COLUMNS = f"pk, sk, format, version, expires_at, labels, {_INDEX_COLUMNS}, counters, notes, data"
 _GET = f"SELECT {_COLUMNS} FROM items WHERE pk = ? AND sk = ? AND {_LIVE}"
 _REPLACE = f"REPLACE INTO items ({_COLUMNS}) VALUES ({', '.join('?' * 13)})"
 _NAMES = _COLUMNS.split(", ")
 _VERSION = _NAMES.index("version")
-_NOWHERE = (None, None)
+_NOT_INDEXED = (None, None)
 
 
 def open_sqlite(path: Path, clock: Clock) -> Store:
     """Open or create the file. `StoreUnavailable` says why it cannot be used."""
     file = SqliteFile(path)
+    table, inbox = SqliteTable(file, clock), SqliteInbox(file, clock)
     return Store(
-        SqliteTable(file, clock), SqliteBlobs(file, clock), SqliteInbox(file, clock), file.close
+        table=table,
+        blobs=SqliteBlobs(file, clock),
+        queue=inbox,
+        close=file.close,
+        index_lags=False,
+        inbox=inbox,
+        sweep=table.sweep,
     )
 
 
@@ -53,13 +60,13 @@ class SqliteTable:
         rules.check_size(item)
 
         def replace(db: sqlite3.Connection) -> Written:
-            row = self._row_at(db, item.key)
+            row = self._read_row(db, item.key)
             if (row[_VERSION] if row else None) != if_version:
                 return rules.refused_put(item, _item(row) if row else None)
             _write(db, row, item)
             return Written(True, item)
 
-        return await self._settle(await self._file.write(replace), sync)
+        return await self._sync_if_applied(await self._file.write(replace), sync)
 
     async def add(
         self,
@@ -76,7 +83,7 @@ class SqliteTable:
         addition = rules.Addition(key, counters, expires_at, ceilings or {}, consume, drop, note)
 
         def count(db: sqlite3.Connection) -> Written:
-            row = self._row_at(db, key)
+            row = self._read_row(db, key)
             stored = _item(row) if row else None
             item = addition.applied_to(stored)
             if item is None:
@@ -84,7 +91,7 @@ class SqliteTable:
             _write(db, row, item)
             return Written(True, item)
 
-        return await self._settle(await self._file.write(count), sync)
+        return await self._sync_if_applied(await self._file.write(count), sync)
 
     async def query(
         self,
@@ -96,19 +103,20 @@ class SqliteTable:
         index: IndexName | None = None,
         where: Mapping[str, Sequence[str]] | None = None,
     ) -> list[Item]:
-        part, order = (f"{index}_pk", f"{index}_sk") if index else ("pk", "sk")
-        tests = [f"{part} = ?", _LIVE]
+        partition, order = (f"{index}_pk", f"{index}_sk") if index else ("pk", "sk")
+        conditions = [f"{partition} = ?", _LIVE]
         values: list[object] = [pk, self._clock.now()]
         if after:
-            tests.append(f"{order} {'<' if reverse else '>'} ?")
+            conditions.append(f"{order} {'<' if reverse else '>'} ?")
             values.append(after)
         for name, choices in (where or {}).items():
-            # Quotes inside a JSON string are escaped, so a value cannot pass for a whole pair.
-            tests.append(f"({' OR '.join(['instr(labels, ?)'] * len(choices)) or 'FALSE'})")
+            # Search the labels' JSON for the text "name":"value". Quotes inside a JSON string are
+            # escaped, so no value can be mistaken for such a pair.
+            conditions.append(f"({' OR '.join(['instr(labels, ?)'] * len(choices)) or 'FALSE'})")
             values += [to_json({name: choice})[1:-1].decode() for choice in choices]
         columns = f"pk, sk, expires_at, labels, {order}" if index else _COLUMNS
         sql = (
-            f"SELECT {columns} FROM items WHERE {' AND '.join(tests)}"
+            f"SELECT {columns} FROM items WHERE {' AND '.join(conditions)}"
             f" ORDER BY {order} {'DESC' if reverse else 'ASC'} LIMIT ?"
         )
         values.append(-1 if limit is None else limit)
@@ -116,7 +124,7 @@ class SqliteTable:
             rows = await self._file.search(sql, values)
         else:
             rows = await self._file.read(lambda db: db.execute(sql, values).fetchall())
-        return [_entry(row, index, pk) if index else _item(row) for row in rows]
+        return [_index_item(row, index, pk) if index else _item(row) for row in rows]
 
     async def delete(self, key: Key, *, if_version: str | None = None) -> bool:
         def remove(db: sqlite3.Connection) -> bool:
@@ -144,14 +152,14 @@ class SqliteTable:
                 await asyncio.sleep(0.005)  # long enough for another process to get the lock
         return total
 
-    def _row_at(self, db: sqlite3.Connection, key: Key) -> Any:
+    def _read_row(self, db: sqlite3.Connection, key: Key) -> Any:
         return db.execute(_GET, (*key, self._clock.now())).fetchone()
 
     def _get(self, db: sqlite3.Connection, key: Key) -> Item | None:
-        row = self._row_at(db, key)
+        row = self._read_row(db, key)
         return _item(row) if row else None
 
-    async def _settle(self, written: Written, sync: bool) -> Written:
+    async def _sync_if_applied(self, written: Written, sync: bool) -> Written:
         if sync and written.applied:
             await self._file.sync()
         return written
@@ -211,7 +219,7 @@ class SqliteInbox:
             )
             return [Message(str(number), body) for number, body in rows]
 
-        # Most polls find nothing, and need no write lock to learn it.
+        # Read before taking the write lock, since most polls find nothing.
         return await self._file.write(take) if await self._file.read(due) else []
 
     async def acknowledge(self, message: Message) -> None:
@@ -221,7 +229,7 @@ class SqliteInbox:
 
 
 def _write(db: sqlite3.Connection, old: Any, item: Item) -> None:
-    """Set only what differs: SQLite rewrites an index page for each column that is named."""
+    """Insert the item, or update its changed columns. Each column set costs an index write."""
     new = _row(item)
     if old is None:
         db.execute(_REPLACE, new)
@@ -237,8 +245,8 @@ def _row(item: Item) -> tuple[object, ...]:
         item.version,
         item.expires_at,
         to_json(dict(item.labels)).decode() if item.labels else None,
-        *item.indexes.get("by_id", _NOWHERE),
-        *item.indexes.get("by_time", _NOWHERE),
+        *item.indexes.get("by_id", _NOT_INDEXED),
+        *item.indexes.get("by_time", _NOT_INDEXED),
         to_json(dict(item.counters)).decode() if item.counters else None,
         to_json(item.notes).decode() if item.notes else None,
         item.data,
@@ -246,13 +254,13 @@ def _row(item: Item) -> tuple[object, ...]:
 
 
 def _item(row: Any) -> Item:
-    pk, sk, stamp, version, expires_at, labels, *places, counters, notes, data = row
-    rules.check_format(stamp)
+    pk, sk, stored_format, version, expires_at, labels, *index_keys, counters, notes, data = row
+    rules.check_format(stored_format)
     indexes: dict[IndexName, Key] = {}
-    if places[0] is not None:
-        indexes["by_id"] = Key(*places[:2])
-    if places[2] is not None:
-        indexes["by_time"] = Key(*places[2:])
+    if index_keys[0] is not None:
+        indexes["by_id"] = Key(*index_keys[:2])
+    if index_keys[2] is not None:
+        indexes["by_time"] = Key(*index_keys[2:])
     return Item(
         Key(pk, sk),
         data,
@@ -265,11 +273,11 @@ def _item(row: Any) -> Item:
     )
 
 
-def _entry(row: Any, index: IndexName, partition: str) -> Item:
-    pk, sk, expires_at, labels, place = row
+def _index_item(row: Any, index: IndexName, partition: str) -> Item:
+    pk, sk, expires_at, labels, sort_key = row
     return Item(
         Key(pk, sk),
         expires_at=expires_at,
         labels=from_json(labels) if labels else {},
-        indexes={index: Key(partition, place)},
+        indexes={index: Key(partition, sort_key)},
     )

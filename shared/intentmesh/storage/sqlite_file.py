@@ -19,9 +19,9 @@ from intentmesh.ports.storage import FORMAT, StoreUnavailable
 T = TypeVar("T")
 
 APPLICATION_ID = 0x494D5348  # "IMSH"
-LEAST_WAIT_S, LOCK_WAIT_S = 0.2, 3.0
+MIN_LOCK_WAIT_S, MAX_LOCK_WAIT_S = 0.2, 3.0
 OPEN_WAIT_S = 15.0
-# A checkpoint stalls the call that meets it. This many pages make that one call in some hundreds.
+# The log is checkpointed at this size. That delays a call, but only one in several hundred.
 CHECKPOINT_PAGES = 7000
 
 _SCHEMA = f"""
@@ -56,38 +56,39 @@ class SqliteFile:
         self._synced = 0
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            # Only a new file is opened: closing any descriptor of a database drops every lock
-            # that this process holds on it. SQLite gives its side files the same mode.
+            # Create the file with private permissions, which SQLite copies to its side files. An
+            # existing file is not opened here: closing it would drop this process's locks on it.
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
             with contextlib.ExitStack() as on_failure:
                 self._db = self._connect(wait_s=0)
                 on_failure.callback(self._db.close)
-                self._prepare_when_free()
-                # The log stays in place while any connection is open, and carries no locks.
+                self._prepare_with_retries()
+                # Keep the write-ahead log open for `sync`. That is safe: it carries no locks, and
+                # stays in place while any connection is open.
                 self._log = open(f"{self._path}-wal", "r+b", buffering=0)  # noqa: SIM115, PTH123
                 on_failure.pop_all()
         except (OSError, sqlite3.Error) as error:
             if _code(error) == sqlite3.SQLITE_NOTADB:
-                raise self._foreign() from error
+                raise self._not_a_state_file() from error
             raise StoreUnavailable(
                 f"The state file {self._path} cannot be opened: {error}. "
                 "Name a writable file on a local disk with --state."
             ) from error
 
     async def read(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        return await self._when_free(work, write=False)
+        return await self._retry_while_locked(work, write=False)
 
     async def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` in one transaction. It survives this process; `sync` makes it durable."""
-        return await self._when_free(work, write=True)
+        return await self._retry_while_locked(work, write=True)
 
     async def sync(self) -> None:
         """Flush the log, outside the write lock. Writers in one turn of the loop share a flush."""
         self._commits += 1
-        mine = self._commits
+        this_commit = self._commits
         await asyncio.sleep(0)
-        if self._synced < mine:
+        if self._synced < this_commit:
             try:
                 _flush(self._log.fileno())
             except (OSError, ValueError) as error:
@@ -95,10 +96,10 @@ class SqliteFile:
             self._synced = self._commits
 
     async def search(self, sql: str, values: Sequence[object]) -> list[Any]:
-        """A read that may pass over many rows, kept off the loop."""
+        """Run a read in a thread, because it may scan many rows."""
 
         def rows() -> list[Any]:
-            with contextlib.closing(self._connect(wait_s=LOCK_WAIT_S)) as db:
+            with contextlib.closing(self._connect(wait_s=MAX_LOCK_WAIT_S)) as db:
                 return db.execute(sql, values).fetchall()
 
         try:
@@ -119,16 +120,20 @@ class SqliteFile:
             check_same_thread=False,
         )
 
-    async def _when_free(self, work: Callable[[sqlite3.Connection], T], *, write: bool) -> T:
-        pauses = None
+    async def _retry_while_locked(
+        self, work: Callable[[sqlite3.Connection], T], *, write: bool
+    ) -> T:
+        delays = None
         while True:
             try:
                 return self._transact(work) if write else work(self._db)
             except sqlite3.Error as error:
-                pauses = pauses or _pauses(store_deadline.allowed_s(LEAST_WAIT_S, LOCK_WAIT_S))
-                if not _is_locked(error) or (pause := next(pauses, None)) is None:
+                delays = delays or _retry_delays(
+                    store_deadline.allowed_s(MIN_LOCK_WAIT_S, MAX_LOCK_WAIT_S)
+                )
+                if not _is_locked(error) or (delay := next(delays, None)) is None:
                     raise self._unavailable(error) from error
-            await asyncio.sleep(pause)
+            await asyncio.sleep(delay)
 
     def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
         self._db.execute("BEGIN IMMEDIATE")
@@ -140,16 +145,17 @@ class SqliteFile:
                 self._db.execute("ROLLBACK")
         return result
 
-    def _prepare_when_free(self) -> None:
-        # SQLite's own waiting does not cover two processes that switch to WAL at the same moment.
-        pauses = _pauses(OPEN_WAIT_S)
+    def _prepare_with_retries(self) -> None:
+        # Retry while the file is locked. SQLite's busy timeout does not cover two processes that
+        # switch to WAL at the same moment.
+        delays = _retry_delays(OPEN_WAIT_S)
         while True:
             try:
                 return self._prepare()
             except sqlite3.Error as error:
-                if not _is_locked(error) or (pause := next(pauses, None)) is None:
+                if not _is_locked(error) or (delay := next(delays, None)) is None:
                     raise
-            time.sleep(pause)
+            time.sleep(delay)
 
     def _prepare(self) -> None:
         is_new = self._is_new()  # first, so that another program's file is left as it was
@@ -173,7 +179,7 @@ class SqliteFile:
         if (application, tables) == (0, 0):
             return True
         if application != APPLICATION_ID:
-            raise self._foreign()
+            raise self._not_a_state_file()
         if version > FORMAT:
             raise StoreUnavailable(
                 f"The state file {self._path} has format {version}, and this version of "
@@ -181,7 +187,7 @@ class SqliteFile:
             )
         return False
 
-    def _foreign(self) -> StoreUnavailable:
+    def _not_a_state_file(self) -> StoreUnavailable:
         return StoreUnavailable(
             f"{self._path} is not an intentmesh state file, and was left as it is. "
             "Name another file with --state."
@@ -199,8 +205,8 @@ def _is_locked(error: sqlite3.Error) -> bool:
     return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
 
-def _pauses(total_s: float) -> Iterator[float]:
-    """Another mesh process holds the lock for microseconds, so the first tries come at once."""
+def _retry_delays(total_s: float) -> Iterator[float]:
+    """Yield the delays between tries. The first are 0, as a lock is usually held very briefly."""
     start = time.monotonic()
     yield from (0, 0, 0)
     while (waited := time.monotonic() - start) < total_s:

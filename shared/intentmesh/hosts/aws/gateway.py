@@ -21,8 +21,8 @@ from intentmesh_core.model.errors import MeshError
 BODY_BYTES = 6_200_000  # Lambda returns 6 MiB at most, headers included
 GATEWAY_LIMIT_S = 29
 MARGIN_S = 2.5  # kept back from the work, to record its outcome and answer
-# An id of the mesh's own making. It opens an answer, which MCP may wrap in a string.
-_MADE_ID = re.compile(rb'request_id\\?":\\?"([0-9a-f]{32})\\?"')
+# Finds a generated request id at the start of an answer, which MCP may wrap in a JSON string.
+_GENERATED_ID = re.compile(rb'request_id\\?":\\?"([0-9a-f]{32})\\?"')
 
 
 class Gateway:
@@ -34,22 +34,23 @@ class Gateway:
     def __call__(self, event: Event, context: Any) -> Event:
         with self._host.invocation(context):
             reply = self._adapter(event, context)
-        # JSON escapes can double the size of a JSON body, and a byte that is not ASCII takes three.
+        # Lambda's limit applies after JSON escaping. Measure that only if the body could reach it:
+        # one character escapes to 12 bytes at most.
         if len(reply["body"]) > BODY_BYTES // 12 and _escaped_size(reply["body"]) > BODY_BYTES:
-            return _shrunk(reply, event)
+            return _fit_to_limit(reply, event)
         return reply
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         event, now = scope["aws.event"], self._host.mesh.clock.now()
         request = event["requestContext"]
-        # The gateway's clock started before this instance did, if the start was cold.
+        # Subtract the time that the request has already waited, such as for a cold start.
         waited_s = now - request.get("requestTimeEpoch", 0) / 1000
         gateway_s = GATEWAY_LIMIT_S - (waited_s if 0 < waited_s < GATEWAY_LIMIT_S else 0)
         left_s = min(gateway_s, seconds_left(scope["aws.context"]))
         scope["intentmesh.until"] = now + left_s - min(MARGIN_S, left_s / 4)
         # The gateway fills this in only when it has checked a signature.
         scope["intentmesh.iam_arn"] = (request.get("identity") or {}).get("userArn")
-        # Behind the gateway's own name the stage is part of the address. Behind a domain it is not.
+        # Mount the app under the stage if the path has one. On a custom domain it does not.
         stage = f"/{request.get('stage')}"
         if request.get("path", "").startswith(f"{stage}/"):
             scope["root_path"], scope["path"] = stage, stage + scope["path"]
@@ -57,7 +58,7 @@ class Gateway:
 
 
 def cut_off_in_time(endpoint: Endpoint) -> Endpoint:
-    """For work with no deadline of its own: the caller hears from the mesh, not the gateway."""
+    """Time an endpoint out before the gateway does, so that the caller gets the mesh's error."""
 
     async def handler(incoming: Incoming) -> object:
         left_s = incoming.request.scope["intentmesh.until"] - incoming.mesh.clock.now()
@@ -79,12 +80,12 @@ def _escaped_size(body: str) -> int:
     return len(to_json(body, ensure_ascii=True))
 
 
-def _shrunk(reply: Event, event: Event) -> Event:
+def _fit_to_limit(reply: Event, event: Event) -> Event:
     """Fit a large reply into Lambda's limit. The gateway decodes the base64."""
     body = base64.b64decode(reply["body"]) if reply["isBase64Encoded"] else reply["body"].encode()
     headers = reply["headers"]
-    asked = {name.lower(): value for name, value in (event.get("headers") or {}).items()}
-    start, compress = body[:256], "gzip" in asked.get("accept-encoding", "")
+    request_headers = {name.lower(): value for name, value in (event.get("headers") or {}).items()}
+    start, compress = body[:256], "gzip" in request_headers.get("accept-encoding", "")
     if compress and "content-encoding" not in headers:
         body, headers = gzip.compress(body, 3), headers | {"content-encoding": "gzip"}
     if len(body) * 4 // 3 > BODY_BYTES:
@@ -99,8 +100,8 @@ def _shrunk(reply: Event, event: Event) -> Event:
 
 
 def _too_large(start: bytes, compressed: bool) -> Answer:
-    """A caller that sent no key has only the mesh's id to get its result by."""
-    request_id = (made := _MADE_ID.search(start)) and made[1].decode()
+    """Build the refusal, with the request id that a caller without a key needs for its result."""
+    request_id = (match := _GENERATED_ID.search(start)) and match[1].decode()
     if compressed:
         advice = "Compression was not enough, so ask for less."
     elif request_id:

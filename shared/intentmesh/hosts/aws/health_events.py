@@ -17,7 +17,7 @@ SOURCE_PREFIX = "intentmesh.peer."
 
 
 async def take_event(mesh: Mesh, event: Any) -> None:
-    """A report that can never be accepted is logged and dropped. A store's failure is raised."""
+    """Record one report. An invalid one is logged and dropped; a store's failure is raised."""
     try:
         await _report(mesh, read_json(event, "The message") if isinstance(event, str) else event)
     except MeshError as error:
@@ -33,7 +33,7 @@ async def _report(mesh: Mesh, event: Any) -> None:
         raise forbidden("no_source", f"A health event's source must be {SOURCE_PREFIX}PEER_ID.")
     peer, report = source.removeprefix(SOURCE_PREFIX), event.get("detail")
     if isinstance(report, dict) and not (report.get("observed_at") or report.get("observedAt")):
-        # The time of arrival would make a late or repeated event look new.
+        # Use the event's own time. The time of arrival would make a late event look new.
         report = report | {"observed_at": event.get("time")}
     if isinstance(report, dict):
         report = {"peer": peer} | report

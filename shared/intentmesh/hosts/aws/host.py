@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from intentmesh.aws import clients
-from intentmesh.hosts.aws.settings import Settings
+from intentmesh.hosts.aws.settings import StackSettings
 from intentmesh.hosts.aws.telemetry import CloudTelemetry
 from intentmesh.ports.storage import StoreUnavailable
 
@@ -22,7 +22,7 @@ class InvocationFailed(Exception):
 
 class Host:
     def __init__(self, function: str) -> None:
-        settings = Settings.from_environment()
+        settings = StackSettings.from_environment()
         self.settings = settings
         self.telemetry = CloudTelemetry(
             function=function, stack=settings.stack, event_bus=settings.event_bus
@@ -30,22 +30,22 @@ class Host:
         self.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)
         self.mesh = settings.open_mesh(self.telemetry)
-        # Every first event needs these, and Lambda gives its start-up phase more CPU.
+        # Create the clients now: every event needs them, and Lambda gives start-up more CPU.
         clients.client("dynamodb")
         clients.client("s3")
 
     @contextmanager
     def invocation(self, context: Any) -> Iterator[None]:
-        """Nothing runs after a handler returns, so overlapped writes and metrics go out first."""
+        """Wrap one invocation, and flush writes and metrics before Lambda freezes the process."""
         asyncio.set_event_loop(self.loop)
         self.telemetry.begin(context)
         try:
             yield
         finally:
-            patience_s = min(FLUSH_S, seconds_left(context) - _ANSWER_S)
+            flush_timeout_s = min(FLUSH_S, seconds_left(context) - _ANSWER_S)
             with suppress(TimeoutError):
                 self.loop.run_until_complete(
-                    asyncio.wait_for(self.mesh.background.flush(), patience_s)
+                    asyncio.wait_for(self.mesh.background.flush(), flush_timeout_s)
                 )
             self.telemetry.flush()
 
@@ -58,7 +58,7 @@ class Host:
     def run_batch(
         self, event: Event, context: Any, handle: Callable[[Event], Awaitable[object]]
     ) -> Event:
-        """Handle SQS messages at once, and name those that SQS must deliver again.
+        """Handle SQS messages concurrently, and list those that SQS must deliver again.
 
         Powertools' batch utility would add 0.2 s to each cold start, and run a loop of its own.
         """

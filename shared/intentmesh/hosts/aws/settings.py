@@ -1,4 +1,4 @@
-"""Where a stack keeps things. Functions read it from the environment, and the CLI from outputs."""
+"""A stack's resources. Functions read them from the environment, and the CLI from its outputs."""
 
 import os
 from typing import NamedTuple, Self
@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 from intentmesh.hosts.secrets import HostSecrets
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import Clock, Telemetry
-from intentmesh.storage.aws import open_aws
+from intentmesh.storage.opening import AwsLocation, open_store
 
 
-class Settings(NamedTuple):
+class StackSettings(NamedTuple):
     stack: str
     table: str
     bucket: str
@@ -27,12 +27,6 @@ class Settings(NamedTuple):
 
     def open_mesh(self, telemetry: Telemetry | None = None) -> Mesh:
         clock = Clock()
-        store = open_aws(
-            table=self.table,
-            bucket=self.bucket,
-            queue_url=self.queue_url,
-            clock=clock,
-            shards=int(self.shards),
-        )
+        location = AwsLocation(self.table, self.bucket, self.queue_url, int(self.shards))
         secrets = HostSecrets(key_secret=self.key_secret)
-        return Mesh(store, secrets=secrets, telemetry=telemetry, clock=clock)
+        return Mesh(open_store(location, clock), secrets=secrets, telemetry=telemetry, clock=clock)

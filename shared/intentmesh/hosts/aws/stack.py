@@ -6,7 +6,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from pydantic.alias_generators import to_pascal
 
 from intentmesh.aws import clients
-from intentmesh.hosts.aws.settings import Settings
+from intentmesh.hosts.aws.settings import StackSettings
 from intentmesh.hosts.aws.stack_name import deploy_parameters
 from intentmesh.mesh import Mesh
 from intentmesh_core.model.errors import MeshError, not_found
@@ -15,11 +15,13 @@ from intentmesh_core.model.errors import MeshError, not_found
 def open_stack(name: str) -> Mesh:
     """The stack's mesh, run in this process on the stack's own store, or `MeshError`."""
     saved = deploy_parameters(Path.cwd())
-    if saved.get("stack_name") == name:  # go where `sam deploy` went
+    if saved.get("stack_name") == name:  # use the profile and region of `sam deploy`
         clients.choose(profile=saved.get("profile"), region=saved.get("region"))
     found = outputs(name) | {"Stack": name}
     try:
-        return Settings(*(found[to_pascal(field)] for field in Settings._fields)).open_mesh()
+        return StackSettings(
+            *(found[to_pascal(field)] for field in StackSettings._fields)
+        ).open_mesh()
     except KeyError:
         message = f"{name!r} is not an intentmesh stack, or is still being created. See --stack."
         raise not_found("no_such_stack", message) from None

@@ -19,7 +19,7 @@ class CloudTelemetry(Telemetry):
     def __init__(self, *, function: str, stack: str, event_bus: str) -> None:
         self._stack, self._event_bus = stack, event_bus
         self._logger = Logger(service=function, utc=True, use_rfc3339=True, location=None)
-        # One embedded-metrics document has one set of dimensions.
+        # Metrics are grouped by their dimensions, as one embedded-metrics document has one set.
         self._metrics: dict[tuple[tuple[str, str], ...], EphemeralMetrics] = {}
 
     def begin(self, context: Any) -> None:

@@ -1,4 +1,4 @@
-"""One SQS message of the job queue."""
+"""Runs the job of one SQS message."""
 
 import asyncio
 from contextlib import suppress
@@ -16,24 +16,26 @@ FIRST_RETRY_S = 5
 
 
 async def take_message(host: Host, context: Any, record: Event) -> None:
-    """Lambda requires the queue to hide a message for as long as a worker can run.
+    """Run the message's job, extending the message's visibility timeout by one lease at a time.
 
-    A killed worker's job would wait that long, so the message is hidden for one lease at a time.
-    If it shows while its job still runs, the next worker finds the lease held and sends nothing.
+    The queue's own timeout must cover a worker's longest run, and a killed worker's job would wait
+    that long. If the message reappears while its job runs, the lease stops a second send.
     """
     left_s = seconds_left(context)
     until = host.mesh.clock.now() + left_s - min(RECORD_S, left_s / 4)
     working = asyncio.create_task(work(host.mesh, record["body"], until=until))
     while not working.done():
-        await _hide(host, record, LEASE_S)
+        await _set_visibility_timeout(host, record, LEASE_S)
         await asyncio.wait([working], timeout=LEASE_S / 3)
     if error := working.exception():
         tries = int(record["attributes"]["ApproximateReceiveCount"])
-        await _hide(host, record, min(FIRST_RETRY_S * 2 ** (tries - 1), LONGEST_DELAY_S))
+        await _set_visibility_timeout(
+            host, record, min(FIRST_RETRY_S * 2 ** (tries - 1), LONGEST_DELAY_S)
+        )
         raise error
 
 
-async def _hide(host: Host, record: Event, seconds: int) -> None:
+async def _set_visibility_timeout(host: Host, record: Event, seconds: int) -> None:
     request = {
         "QueueUrl": host.settings.queue_url,
         "ReceiptHandle": record["receiptHandle"],

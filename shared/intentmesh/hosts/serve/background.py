@@ -1,10 +1,10 @@
-"""What AWS does for the stack, done inside `serve`: the queue's consumer and the schedules."""
+"""The background work of `serve`: queued jobs, config reloads and periodic upkeep."""
 
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
-from typing import cast
 
 from intentmesh.admin.configfile import load_config
 from intentmesh.admin.upkeep import upkeep
@@ -12,24 +12,28 @@ from intentmesh.components.registry.versions import file_json
 from intentmesh.delegation.jobs import work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import Inbox, Item, Key, Message
-from intentmesh.storage.sqlite import SqliteTable
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.model.errors import MeshError
 
 POLL_S = 0.05
-HIDE_S = 5  # a message that comes back while its job runs is harmless
-MOST_JOBS = 500
-_SERVED = Key("served")
+VISIBILITY_TIMEOUT_S = 5  # a message may reappear while its job runs; the lease stops a second send
+MAX_JOBS = 500
+_SERVED = Key("served")  # its version is the digest of the file that was last applied
+
+Work = Callable[[], Awaitable[object]]
 
 
 async def apply_if_changed(mesh: Mesh, file: MeshFile, actor: str) -> int:
-    """A file that is as it was when last served must not undo what was applied since."""
+    """Apply the file unless it is the one last served, and return the catalogue's version.
+
+    Applying an unchanged file again would undo what operators have applied since.
+    """
     table, digest = mesh.store.table, hashlib.sha256(file_json(file)).hexdigest()
     served = await table.get(_SERVED)
     if served and served.version == digest:
         # The index is still brought up to date, as a model may have been installed since.
         same = await mesh.registry.change(
-            lambda held: held, actor=actor, action="reindex", target="index"
+            lambda catalogue: catalogue, actor=actor, action="reindex", target="index"
         )
         return same.version
     applied = await mesh.registry.apply(file, actor=actor)
@@ -37,23 +41,27 @@ async def apply_if_changed(mesh: Mesh, file: MeshFile, actor: str) -> int:
     return applied.version
 
 
-class Chores:
+class BackgroundWorker:
+    """Does inside `serve` what the worker function and the schedule do on AWS."""
+
     def __init__(self, mesh: Mesh, config: Path | None, *, needs_callers: bool) -> None:
         self._mesh, self._config, self._needs_callers = mesh, config, needs_callers
-        self._inbox = cast(Inbox, mesh.store.queue)
         self._loops: list[asyncio.Task[None]] = []
-        self._jobs: set[asyncio.Task[None]] = set()
-        self._applied = self._seen = self._stamp()
+        self._jobs: set[asyncio.Task[bool]] = set()
+        self._applied = self._seen = self._config_mtime_and_size()
 
     def start(self) -> None:
-        schedule: list[tuple[float, Callable[[], Awaitable[object]]]] = [
-            (POLL_S, self._take_jobs),
-            (0.5, self._reload),
-            (1, self._catch_up),
-            (1, self._mesh.registry.refresh),
-            (5, cast(SqliteTable, self._mesh.store.table).sweep),
-            (60, lambda: upkeep(self._mesh)),
+        mesh, store = self._mesh, self._mesh.store
+        schedule: list[tuple[float, str, Work]] = [  # the interval in seconds, a name, the work
+            (0.5, "reload", self._reload),
+            (1, "catch_up", self._catch_up),
+            (1, "refresh", mesh.registry.refresh),
+            (60, "upkeep", partial(upkeep, mesh)),
         ]
+        if store.inbox:
+            schedule.append((POLL_S, "take_jobs", partial(self._take_jobs, store.inbox)))
+        if store.sweep:
+            schedule.append((5, "sweep", store.sweep))
         self._loops = [asyncio.create_task(self._every(*row)) for row in schedule]
 
     async def stop(self) -> None:
@@ -61,41 +69,43 @@ class Chores:
         for loop in self._loops:
             loop.cancel()
         await asyncio.gather(*self._loops, *self._jobs, return_exceptions=True)
-        await self._logged(self._catch_up)
+        await self._attempt("catch_up", self._catch_up)
 
-    async def _logged(self, chore: Callable[[], Awaitable[object]]) -> bool:
+    async def _attempt(self, name: str, action: Work) -> bool:
+        """Run `action`, log its failure if it raises, and return whether it succeeded."""
         try:
-            await chore()
+            await action()
         except Exception as error:
-            kind, name = type(error).__name__, chore.__name__.strip("_")
+            kind = type(error).__name__
             self._mesh.telemetry.log("chore_failed", level="error", chore=name, kind=kind)
             return False
         return True
 
-    async def _every(self, seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
+    async def _every(self, seconds: float, name: str, action: Work) -> None:
         await asyncio.sleep(min(seconds, 1))
         while True:
-            await asyncio.sleep(seconds if await self._logged(chore) else max(seconds, 2))
+            succeeded = await self._attempt(name, action)
+            await asyncio.sleep(seconds if succeeded else max(seconds, 2))
 
     async def _catch_up(self) -> None:
+        """Retry the writes that failed while the store was unavailable."""
         await self._mesh.budgets.meters.catch_up()
         await self._mesh.ledger.catch_up()
 
-    async def _take_jobs(self) -> None:
-        room = MOST_JOBS - len(self._jobs)
-        for message in await self._inbox.receive(limit=room, hide_s=HIDE_S) if room else ():
-            task = asyncio.create_task(self._work(message))
+    async def _take_jobs(self, inbox: Inbox) -> None:
+        room = MAX_JOBS - len(self._jobs)
+        if not room:
+            return
+        for message in await inbox.receive(limit=room, hide_s=VISIBILITY_TIMEOUT_S):
+            task = asyncio.create_task(self._attempt("job", partial(self._run_job, inbox, message)))
             self._jobs.add(task)
             task.add_done_callback(self._jobs.discard)
 
-    async def _work(self, message: Message) -> None:
-        async def job() -> None:
-            await work(self._mesh, message.body)
-            await self._inbox.acknowledge(message)
+    async def _run_job(self, inbox: Inbox, message: Message) -> None:
+        await work(self._mesh, message.body)
+        await inbox.acknowledge(message)
 
-        await self._logged(job)
-
-    def _stamp(self) -> tuple[int, int] | None:
+    def _config_mtime_and_size(self) -> tuple[int, int] | None:
         if not (self._config and self._config.is_file()):
             return None
         stat = self._config.stat()
@@ -103,7 +113,7 @@ class Chores:
 
     async def _reload(self) -> None:
         """Apply a changed file once it has stopped changing, so as never to read half of it."""
-        before, self._seen = self._seen, self._stamp()
+        before, self._seen = self._seen, self._config_mtime_and_size()
         if not self._config or self._seen in (None, self._applied) or self._seen != before:
             return
         try:

@@ -11,7 +11,8 @@ from intentmesh_core.model import limits
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.errors import MeshError, invalid
 
-# Closing on unread bytes resets the connection, and the client would never see the refusal.
+# After a refusal, input is discarded for this long before closing. Closing with unread bytes resets
+# the connection, and the client would never see the refusal.
 LINGER_S = 2.0
 
 
@@ -24,7 +25,7 @@ def _not_http() -> MeshError:
     return invalid("bad_http", "The request is not valid HTTP/1.1. Check the client.")
 
 
-class _Reply:
+class _ResponseTransport:
     """The transport as one reply sees it. Head and body share a packet; closing is graceful."""
 
     def __init__(self, http: "BoundedHttp") -> None:
@@ -87,7 +88,7 @@ class BoundedHttp(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             super().on_headers_complete()
             self._held, self._arriving = 0, True
-            self.cycle.transport = cast(asyncio.Transport, _Reply(self))
+            self.cycle.transport = cast(asyncio.Transport, _ResponseTransport(self))
 
     def on_body(self, body: bytes) -> None:
         self._held = 0

@@ -20,17 +20,18 @@ from intentmesh.api.access import is_loopback
 from intentmesh.api.app import create_app
 from intentmesh.api.endpoint import Endpoint, Incoming
 from intentmesh.hosts.secrets import HostSecrets
-from intentmesh.hosts.serve.background import Chores, apply_if_changed
+from intentmesh.hosts.serve.background import BackgroundWorker, apply_if_changed
 from intentmesh.hosts.serve.inbound import BoundedHttp
 from intentmesh.hosts.serve.telemetry import ServerTelemetry
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import Clock, Telemetry
-from intentmesh.storage.sqlite import open_sqlite
+from intentmesh.storage.opening import open_store
 from intentmesh_core.model.errors import invalid
 
 # Longer than the idle time of clients and load balancers, so that they close first.
 KEEP_ALIVE_S = 75
-GC_AFTER_OBJECTS = 20_000  # at the default of 700, calls in flight are scanned again and again
+# Collect garbage less often than by default, which rescans the calls in flight again and again.
+GC_AFTER_OBJECTS = 20_000
 
 
 class Running(NamedTuple):
@@ -41,12 +42,12 @@ class Running(NamedTuple):
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are the host's: jobs must be drained as well as requests."""
+        """Leave signals to `serve`, which drains jobs as well as requests."""
         yield
 
 
 def bound(host: str = "127.0.0.1", port: int = 0) -> socket.socket:
-    """Take an address, without yet accepting connections on it."""
+    """Bind a socket, without yet accepting connections on it."""
     sock = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -93,7 +94,7 @@ async def listening(app: ASGIApp, sock: socket.socket | None = None) -> AsyncIte
 def open_mesh(state: Path, telemetry: Telemetry | None = None) -> Mesh:
     clock = Clock()
     secrets = HostSecrets(key_file=state.with_name(f"{state.name}.key"))
-    return Mesh(open_sqlite(state, clock), secrets=secrets, telemetry=telemetry, clock=clock)
+    return Mesh(open_store(state, clock), secrets=secrets, telemetry=telemetry, clock=clock)
 
 
 def _metrics(telemetry: ServerTelemetry) -> Endpoint:
@@ -128,8 +129,8 @@ async def running(
             raise invalid("open_mesh", message)
         # A mesh that starts with callers never becomes open, whatever is applied later.
         app = create_app(mesh, [_metrics(telemetry)], may_open=not has_callers)
-        chores = Chores(mesh, config, needs_callers=has_callers)
-        with bound(host, port) as sock:  # first, so that a start that fails changes nothing
+        worker = BackgroundWorker(mesh, config, needs_callers=has_callers)
+        with bound(host, port) as sock:  # bind first, so that a failed start changes nothing
             if file:
                 await apply_if_changed(mesh, file, "serve")
             snapshot = await mesh.registry.current()
@@ -137,10 +138,10 @@ async def running(
                 await mesh.matcher.warm(snapshot.catalogue, snapshot.index)
             try:
                 async with listening(app, sock) as url:
-                    chores.start()
+                    worker.start()
                     yield Running(url, mesh)
             finally:
-                await chores.stop()
+                await worker.stop()
     finally:
         await mesh.close()
 
@@ -160,9 +161,9 @@ def _allow_many_sockets() -> None:
     if sys.platform != "win32":
         import resource
 
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         with suppress(ValueError):  # macOS reports a limit that it will not grant
-            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
 
 def serve(
@@ -178,7 +179,7 @@ def serve(
 
     async def main() -> None:
         async with running(config, state, host=host, port=port, log_level=log_level) as started:
-            gc.freeze()  # what start-up made lives for ever, and need not be scanned again
+            gc.freeze()  # never scan start-up's objects again, as they are never freed
             gc.set_threshold(GC_AFTER_OBJECTS)
             gc.enable()
             stopped = asyncio.create_task(until_signalled())
