@@ -16,11 +16,11 @@ import numpy as np
 
 from benchmarks import matching_sets as sets
 from intentmesh.encoders.onnx import OnnxEncoder
-from intentmesh_core.catalogue.matching_settings import Encoder
+from intentmesh_core.catalogue.matching_settings import EncoderSettings
 from intentmesh_core.matching.corpus import entries
-from intentmesh_core.matching.learned.embeddings import SURVEY, Space
+from intentmesh_core.matching.learned.embeddings import CALIBRATION_TEXTS, Calibration
 from intentmesh_core.matching.learned.index import Index, Rows
-from intentmesh_core.matching.learned.matcher import Learned
+from intentmesh_core.matching.learned.matcher import LearnedMatcher
 
 SKILLS = (1, 2, 5, 15, 50)
 EXAMPLES = ((0,), (1,), (2,), (10,), (0, 1, 2, 5, 10))
@@ -28,20 +28,24 @@ EXAMPLES = ((0,), (1,), (2,), (10,), (0, 1, 2, 5, 10))
 # covers more of what is asked. This sets where 0.5 falls between the two kinds of mistake.
 PRIORS = {"LEXICAL": (1.4, 0.135), "SEMANTIC": (1.0, 0.07)}
 
-encoder = OnnxEncoder(Encoder(), download=True)
+encoder = OnnxEncoder(EncoderSettings(), download=True)
 embed = cache(lambda text: encoder.encode_now([text])[0])
-space = Space.survey(encoder.encode_now(SURVEY))
+calibration = Calibration.measure(encoder.encode_now(CALIBRATION_TEXTS))
 
 
 def observations(task, semantic):
     """The inputs of each case's best skill, and whether the case is in scope."""
     skills = entries(sets.catalogue_of(task.skills))
     rows = Rows.of(skills)
-    embedded = (space, space.pack(np.array(list(map(embed, rows.texts))))) if semantic else None
-    learned = Learned(skills, Index.build(rows, embedded))
+    embedded = (
+        (calibration, calibration.quantise(np.array(list(map(embed, rows.texts)))))
+        if semantic
+        else None
+    )
+    learned = LearnedMatcher(skills, Index.build(rows, embedded))
     for case in task.cases:
         vector = embed(case["text"]) if semantic else None
-        found, relied = learned.weigh(learned.read(case["text"], None), vector)
+        found, relied = learned.score(learned.query(case["text"], None), vector)
         if not (found and found[0].grounded and relied == semantic):
             continue
         # A wrong skill for a request in scope is the ranking's mistake, not the confidence's.

@@ -74,7 +74,7 @@ def noise(text, width=128):
     return np.random.default_rng(zlib.crc32(text.encode())).standard_normal(width)
 
 
-def meaning(text):
+def embedding(text):
     """A bag of words that knows a few synonyms."""
     words = re.findall(r"\w+", text.lower()) or [""]
     return sum(noise(_SYNONYMS.get(word, word)) * len(word) ** 2 for word in words)
@@ -82,7 +82,7 @@ def meaning(text):
 
 class Embeddings:
     def __init__(self):
-        self.texts, self.vector, self.peer = [], meaning, None
+        self.texts, self.vector, self.peer = [], embedding, None
 
     def settings(self, **more):
         encoder = {"type": "openai", "url": f"{self.peer.url}v1", "model": "small"}

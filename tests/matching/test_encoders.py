@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from intentmesh.aws import clients
 from intentmesh.cli import app
 from intentmesh.encoders.model import PAUSE_S
-from tests.matching.helpers import SKILLS, meaning, noise, offering
+from tests.matching.helpers import SKILLS, embedding, noise, offering
 from tests.support.meshes import peer
 from tests.support.peers import HANG, RESET, status
 
@@ -50,7 +50,7 @@ async def test_only_changed_texts_are_encoded_again_on_any_instance(bench, new_b
 
 
 async def test_a_model_that_finds_all_texts_alike_still_refuses(bench, endpoint):
-    endpoint.vector = lambda text: meaning(text) / abs(meaning(text)).mean() + 3 * noise("bias")
+    endpoint.vector = lambda text: embedding(text) / abs(embedding(text)).mean() + 3 * noise("bias")
     await bench.apply(SKILLS, **endpoint.settings())
     assert await bench.intent(NO_WORD_IN_COMMON) == "weather"
     assert await bench.intent("purple elephants") is None
@@ -189,8 +189,8 @@ async def test_bedrock_models_are_called_in_their_own_shapes(
         assert unquote(seen.path) == f"/model/{model}/invoke"
         assert "/eu-west-1/bedrock/aws4_request" in seen.headers["Authorization"]
         if "titan" in model:
-            return {"embedding": meaning(seen.json["inputText"]).tolist()}
-        return {"embeddings": {"float": [meaning(text).tolist() for text in seen.json["texts"]]}}
+            return {"embedding": embedding(seen.json["inputText"]).tolist()}
+        return {"embeddings": {"float": [embedding(text).tolist() for text in seen.json["texts"]]}}
 
     bedrock = await start_peer(answer)
     monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", bedrock.url)

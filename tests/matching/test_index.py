@@ -62,6 +62,6 @@ def test_cosines_are_those_of_the_plain_definition(rows):
     assert lexicon.compare(request)[some] == pytest.approx(
         [cosine(asked, one) for one in vectors], **close
     )
-    assert lexicon.among(some) == pytest.approx(between, **close)
+    assert lexicon.pairwise(some) == pytest.approx(between, **close)
     assert lexicon.compare_row(rows - 1)[some] == pytest.approx(between[-1], **close)
-    assert lexicon.mass[-1] == pytest.approx(between[2:, 2:].sum(), **close)
+    assert lexicon.squared_norms[-1] == pytest.approx(between[2:, 2:].sum(), **close)

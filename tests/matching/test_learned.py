@@ -14,7 +14,7 @@ from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.matching.corpus import entries
 from intentmesh_core.matching.learned.index import Index, Rows
-from intentmesh_core.matching.learned.matcher import Learned
+from intentmesh_core.matching.learned.matcher import LearnedMatcher
 from intentmesh_core.matching.overlap import confusable
 from tests.matching.helpers import SKILLS, offering
 from tests.matching.tiny import TINY
@@ -207,8 +207,8 @@ async def test_a_catalogue_without_words_matches_nothing(bench, skills):
 def test_any_text_gives_confidences_in_order(examples, text):
     skills = [{"id": f"s{n}", "examples": [example]} for n, example in enumerate(examples)]
     known = entries(Catalogue.model_validate({"peers": [offering(skills)]}))
-    learned = Learned(known, Index.build(Rows.of(known)))
-    guesses = learned.guess([learned.read(text, None)], None)
+    learned = LearnedMatcher(known, Index.build(Rows.of(known)))
+    guesses = learned.guess([learned.query(text, None)], None)
     confidences = [guess.confidence for guess in guesses]
     assert confidences == sorted(confidences, reverse=True)
     assert all(0 <= confidence <= 1 for confidence in confidences)

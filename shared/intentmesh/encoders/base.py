@@ -1,4 +1,4 @@
-"""What every encoder is."""
+"""The interface that every encoder implements, and its error."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
@@ -11,12 +11,13 @@ NOT_INSTALLED = "The model needs the `semantic` extra, or on Lambda the model la
 
 
 class EncoderFailure(Exception):
-    """The message says the cause and the fix. Callers see it, so it holds no address or secret."""
+    """An encoder failed. Callers see the message: a cause and a fix, with no address or secret."""
 
     def __init__(self, message: str, *, outage: bool = True) -> None:
         super().__init__(message)
         self.message = message
-        # False when it refused only these texts, so that one caller cannot switch it off for all.
+        # An outage pauses the encoder for everyone. A refusal of only these texts is no outage, so
+        # that one caller cannot switch the encoder off.
         self.outage = outage
 
 
@@ -30,7 +31,7 @@ class Encoder(Protocol):
 
 
 def as_matrix(vectors: Any, count: int) -> "Array":
-    """What a model returned, if it is `count` vectors of one length."""
+    """Convert a model's reply to a matrix, or fail unless it is `count` vectors of one length."""
     import numpy as np
 
     try:

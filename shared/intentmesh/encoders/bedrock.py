@@ -9,18 +9,18 @@ from pydantic_core import from_json, to_json
 
 from intentmesh.aws import clients
 from intentmesh.encoders.base import EncoderFailure, as_matrix
-from intentmesh_core.catalogue import matching_settings
+from intentmesh_core.catalogue.matching_settings import EncoderSettings
 from intentmesh_core.matching.learned.arrays import Array
 
 
 class BedrockEncoder:
     batches_at_once = 4
 
-    def __init__(self, chosen: matching_settings.Encoder) -> None:
-        self._chosen = chosen
-        self._cohere = "cohere." in chosen.model
+    def __init__(self, settings: EncoderSettings) -> None:
+        self._settings = settings
+        self._cohere = "cohere." in settings.model
         self.batch_size = 64 if self._cohere else 1  # Titan takes one text a call
-        self.identity = f"bedrock {chosen.model}"
+        self.identity = f"bedrock {settings.model}"
 
     async def encode(self, texts: Sequence[str], timeout_s: float) -> Array:
         bodies: list[dict[str, Any]] = [{"inputText": text} for text in texts]
@@ -49,10 +49,10 @@ class BedrockEncoder:
         return as_matrix(vectors, len(texts))
 
     def _invoke(self, body: dict[str, Any], timeout_s: float) -> bytes:
-        region = self._chosen.region
+        region = self._settings.region
         reply = clients.client(
             "bedrock-runtime", read_timeout_s=timeout_s, region=region
         ).invoke_model(
-            modelId=self._chosen.model, body=to_json(body), contentType="application/json"
+            modelId=self._settings.model, body=to_json(body), contentType="application/json"
         )
         return bytes(reply["body"].read())

@@ -16,12 +16,13 @@ class ModelFiles(NamedTuple):
 
 
 def in_folder(model: str) -> bool:
+    """Whether the model is read from a local folder, and not from Hugging Face."""
     looks_like_one = Path(model).is_dir() or model.startswith((".", "/"))
     return bool(os.environ.get(FOLDER_VARIABLE)) or looks_like_one
 
 
 def locate(model: str, file: str, *, download: bool) -> ModelFiles:
-    """In the folder `model`, or under the models folder if one is set, or in the hub's cache."""
+    """Find the files in the folder `model`, in the models folder, or in the hub's cache."""
     root = os.environ.get(FOLDER_VARIABLE)
     if not in_folder(model):
         try:

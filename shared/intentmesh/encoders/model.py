@@ -1,4 +1,4 @@
-"""The configured model as the matcher uses it: opened once, and left alone while it is down."""
+"""The configured embedding model: opened once, batched, and paused after an outage."""
 
 import asyncio
 import hashlib
@@ -11,29 +11,29 @@ from intentmesh.encoders.base import NOT_INSTALLED, Encoder, EncoderFailure
 from intentmesh.encoders.files import in_folder, locate
 from intentmesh.net.client import HttpClient
 from intentmesh.ports.runtime import Clock, Secrets, Telemetry
-from intentmesh_core.catalogue import matching_settings
+from intentmesh_core.catalogue.matching_settings import EncoderSettings
 
 if TYPE_CHECKING:
     from intentmesh_core.matching.learned.arrays import Array
-    from intentmesh_core.matching.learned.embeddings import Meaning, Space
+    from intentmesh_core.matching.learned.embeddings import Calibration, EmbeddingIndex
 
 PAUSE_S = 10
-_PACKED_AT_ONCE = 1024
+_QUANTISED_AT_ONCE = 1024
 _BATCH_TIMEOUT_S = 20.0
-_BATCH_WAITS_S = (0.2, 1.0)  # before each further try of a batch
+_RETRY_WAITS_S = (0.2, 1.0)  # before each further try of a batch
 
 
-def missing_part(chosen: matching_settings.Encoder) -> str | None:
-    """What an ONNX model lacks that no download would bring."""
-    if chosen.type != "onnx":
+def missing_part(settings: EncoderSettings) -> str | None:
+    """Why an ONNX model cannot run here, if the cause is one that no download would fix."""
+    if settings.type != "onnx":
         return None
-    local = in_folder(chosen.model)
+    local = in_folder(settings.model)
     needed = ["onnxruntime", "tokenizers", *([] if local else ["huggingface_hub"])]
     if not all(map(find_spec, needed)):
         return NOT_INSTALLED
     try:
         if local:
-            locate(chosen.model, chosen.file, download=False)
+            locate(settings.model, settings.file, download=False)
     except EncoderFailure as failure:
         return failure.message
     return None
@@ -42,13 +42,13 @@ def missing_part(chosen: matching_settings.Encoder) -> str | None:
 class Model:
     def __init__(
         self,
-        chosen: matching_settings.Encoder,
+        settings: EncoderSettings,
         http: HttpClient,
         secrets: Secrets,
         telemetry: Telemetry,
         clock: Clock,
     ) -> None:
-        self._chosen, self._timeout_s = chosen, chosen.timeout_ms / 1000
+        self._settings, self._timeout_s = settings, settings.timeout_ms / 1000
         self._http, self._secrets, self._telemetry, self._clock = http, secrets, telemetry, clock
         self._encoder: Encoder | None = None
         self._tag = ""
@@ -62,44 +62,49 @@ class Model:
         return self._failure.message if self._failure else None
 
     async def tag(self, *, download: bool = False) -> str:
-        """A short name for the vectors that it makes."""
+        """A short hash of the model and its settings. Vectors with one tag can be compared."""
         await self._open(download)
         return self._tag
 
     async def encode(self, texts: Sequence[str], width: int) -> "Array":
-        """A request's texts, to be compared with vectors of `width` numbers."""
+        """Encode a request's texts, to be compared with vectors of `width` numbers."""
         encoder = await self._open(download=False)
         with self._unless_paused():
             return await self._encode(encoder, texts, self._timeout_s, width)
 
-    async def embed(self, texts: list[str], known: "Meaning | None") -> "tuple[Space, Array]":
-        """A catalogue's texts, packed. Only those that `known` lacks are encoded."""
+    async def embed(
+        self, texts: list[str], known: "EmbeddingIndex | None"
+    ) -> "tuple[Calibration, Array]":
+        """Encode and quantise a catalogue's texts, reusing the vectors that `known` has."""
         import numpy as np
 
-        from intentmesh_core.matching.learned.embeddings import SURVEY, Space
+        from intentmesh_core.matching.learned.embeddings import CALIBRATION_TEXTS, Calibration
 
         encoder = await self._open(download=False)
         with self._unless_paused():
             if known:
-                space = known.space
-                packed, missing = await asyncio.to_thread(known.reuse, texts)
+                calibration = known.calibration
+                quantised, missing = await asyncio.to_thread(known.reuse, texts)
             else:
-                space = Space.survey(await self._in_batches(encoder, SURVEY, None))
-                packed = np.empty((len(texts), len(space.centre)), np.int8)
-                missing = list(range(len(texts)))
-            for at in range(0, len(missing), _PACKED_AT_ONCE):
-                rows = missing[at : at + _PACKED_AT_ONCE]
-                wanted = [texts[row] for row in rows]
-                packed[rows] = space.pack(
-                    await self._in_batches(encoder, wanted, len(space.centre))
+                calibration = Calibration.measure(
+                    await self._in_batches(encoder, CALIBRATION_TEXTS, None)
                 )
-        return space, packed
+                quantised = np.empty((len(texts), len(calibration.centre)), np.int8)
+                missing = list(range(len(texts)))
+            for at in range(0, len(missing), _QUANTISED_AT_ONCE):
+                rows = missing[at : at + _QUANTISED_AT_ONCE]
+                wanted = [texts[row] for row in rows]
+                quantised[rows] = calibration.quantise(
+                    await self._in_batches(encoder, wanted, len(calibration.centre))
+                )
+        return calibration, quantised
 
     async def _in_batches(self, encoder: Encoder, texts: list[str], width: int | None) -> "Array":
         import numpy as np
 
         if width is None:
-            # Once, and with a request's patience: an endpoint that is down must not stall `apply`.
+            # Learn the width from one text, with a request's timeout and no retry, so that an
+            # endpoint that is down does not stall `apply`.
             width = (await self._encode(encoder, texts[:1], self._timeout_s, None)).shape[1]
         vectors = np.empty((len(texts), width), np.float32)
         size = encoder.batch_size
@@ -107,7 +112,7 @@ class Model:
 
         async def work() -> None:
             for batch in batches:
-                vectors[batch] = await self._patiently(encoder, texts[batch], width)
+                vectors[batch] = await self._encode_with_retries(encoder, texts[batch], width)
 
         try:
             async with asyncio.TaskGroup() as group:
@@ -117,9 +122,9 @@ class Model:
             raise failures.exceptions[0] from None
         return vectors
 
-    async def _patiently(self, encoder: Encoder, texts: list[str], width: int) -> "Array":
+    async def _encode_with_retries(self, encoder: Encoder, texts: list[str], width: int) -> "Array":
         timeout_s = min(_BATCH_TIMEOUT_S, len(texts) * self._timeout_s)
-        for wait_s in _BATCH_WAITS_S:
+        for wait_s in _RETRY_WAITS_S:
             try:
                 return await self._encode(encoder, texts, timeout_s, width)
             except EncoderFailure as failure:
@@ -131,7 +136,7 @@ class Model:
     async def _encode(
         self, encoder: Encoder, texts: Sequence[str], timeout_s: float, width: int | None
     ) -> "Array":
-        vectors = await encoder.encode([self._chosen.prefix + text for text in texts], timeout_s)
+        vectors = await encoder.encode([self._settings.prefix + text for text in texts], timeout_s)
         if width not in (None, vectors.shape[1]):
             raise EncoderFailure(
                 f"The encoder now gives vectors of {vectors.shape[1]} numbers, not {width}. "
@@ -148,7 +153,7 @@ class Model:
         async with self._opening:
             if self._encoder:
                 return self._encoder
-            # One try a process, at start or `apply`: a registration must not wait for the hub.
+            # Try to download only once in a process, so that later changes never wait for the hub.
             self._downloading = download and not self._tried_download
             self._tried_download |= download
             if self._downloading:
@@ -159,29 +164,29 @@ class Model:
             finally:
                 self._downloading = False
             self._failure = None
-            identity = f"{self._encoder.identity} {self._chosen.prefix}"
+            identity = f"{self._encoder.identity} {self._settings.prefix}"
             self._tag = hashlib.sha256(identity.encode()).hexdigest()[:12]
             return self._encoder
 
     def _build(self, download: bool) -> Encoder:
-        if self._chosen.type == "openai":
+        if self._settings.type == "openai":
             from intentmesh.encoders.openai import OpenAiEncoder
 
-            return OpenAiEncoder(self._chosen, self._http, self._secrets)
-        if self._chosen.type == "bedrock":
+            return OpenAiEncoder(self._settings, self._http, self._secrets)
+        if self._settings.type == "bedrock":
             from intentmesh.encoders.bedrock import BedrockEncoder
 
-            return BedrockEncoder(self._chosen)
+            return BedrockEncoder(self._settings)
         try:
             from intentmesh.encoders.onnx import OnnxEncoder
 
-            return OnnxEncoder(self._chosen, download=download)
+            return OnnxEncoder(self._settings, download=download)
         except ImportError as error:
             raise EncoderFailure(NOT_INSTALLED) from error
 
     @contextmanager
     def _unless_paused(self) -> Iterator[None]:
-        """Logs a failure within it. After an outage it fails at once, for `PAUSE_S`."""
+        """Log any failure of the block. For `PAUSE_S` after an outage, fail without running it."""
         if self._failure and self._clock.now() < self._paused_until:
             raise EncoderFailure(self._failure.message)
         try:

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, Truncation
 
 from intentmesh.encoders.base import EncoderFailure, as_matrix
 from intentmesh.encoders.files import locate
-from intentmesh_core.catalogue import matching_settings
+from intentmesh_core.catalogue.matching_settings import EncoderSettings
 from intentmesh_core.matching.learned.arrays import Array
 
 TOKENS = 128
@@ -19,18 +19,18 @@ _CONSTANTS = {
     "attention_mask": np.ones((1, TOKENS), np.int64),
     "token_type_ids": np.zeros((1, TOKENS), np.int64),
 }
-# Characters times the model's bytes. This much takes about a millisecond, to which a hop to
-# another thread would add a good part.
-_LITTLE_WORK = 2 * 10**9
+# A text is encoded on the event loop while its characters times the model's bytes stay below this.
+# That takes about a millisecond, so the switch to a thread would be a large share of the time.
+_INLINE_WORK_LIMIT = 2 * 10**9
 
 
 class OnnxEncoder:
     batch_size = 64
-    batches_at_once = 1  # an index is built beside live traffic, so it takes one core
+    batches_at_once = 1  # use one core, because an index is built beside live traffic
 
-    def __init__(self, chosen: matching_settings.Encoder, *, download: bool) -> None:
-        self._pooling = chosen.pooling
-        files = locate(chosen.model, chosen.file, download=download)
+    def __init__(self, settings: EncoderSettings, *, download: bool) -> None:
+        self._pooling = settings.pooling
+        files = locate(settings.model, settings.file, download=download)
         options = onnxruntime.SessionOptions()
         # One short text gains little from more threads, which spin between requests.
         options.intra_op_num_threads = 1
@@ -51,15 +51,15 @@ class OnnxEncoder:
         self._output = [self._session.get_outputs()[0].name]
         self._size = files.graph.stat().st_size
         self._truncation = Truncation(TOKENS)
-        self.identity = f"{digest} {chosen.pooling}"
+        self.identity = f"{digest} {settings.pooling}"
 
     async def encode(self, texts: Sequence[str], timeout_s: float) -> Array:
-        if len(texts) == 1 and len(texts[0]) * self._size < _LITTLE_WORK:
+        if len(texts) == 1 and len(texts[0]) * self._size < _INLINE_WORK_LIMIT:
             return self.encode_now(texts)
         return await asyncio.to_thread(self.encode_now, texts)
 
     def encode_now(self, texts: Sequence[str]) -> Array:
-        # One at a time: in a padded batch a quantised model gives slightly different vectors.
+        # Encode one text at a time, because padding slightly changes a quantised model's vectors.
         try:
             vectors = [self._encode(text) for text in texts]
         except Exception as error:
@@ -77,5 +77,5 @@ class OnnxEncoder:
         feed = {name: values[:, :size] for name, values in self._constants.items()}
         output: Array = self._session.run(self._output, feed | {"input_ids": ids})[0][0]
         if output.ndim == 2:  # a vector for each token
-            output = output[0] if self._pooling == "cls" else np.add.reduce(output) / size
+            output = output[0] if self._pooling == "cls" else output.mean(axis=0)
         return output

@@ -8,7 +8,7 @@ from intentmesh.encoders.base import EncoderFailure, as_matrix
 from intentmesh.net.client import HttpClient
 from intentmesh.net.exchange import HttpFailure
 from intentmesh.ports.runtime import SecretMissing, Secrets
-from intentmesh_core.catalogue import matching_settings
+from intentmesh_core.catalogue.matching_settings import EncoderSettings
 from intentmesh_core.matching.learned.arrays import Array
 
 _BAD_INPUT = (400, 413, 422)
@@ -18,20 +18,18 @@ class OpenAiEncoder:
     batch_size = 32
     batches_at_once = 4
 
-    def __init__(
-        self, chosen: matching_settings.Encoder, http: HttpClient, secrets: Secrets
-    ) -> None:
-        self._chosen, self._http, self._secrets = chosen, http, secrets
-        base, mark, query = (chosen.url or "").partition("?")
+    def __init__(self, settings: EncoderSettings, http: HttpClient, secrets: Secrets) -> None:
+        self._settings, self._http, self._secrets = settings, http, secrets
+        base, mark, query = (settings.url or "").partition("?")
         self._url = f"{base.rstrip('/').removesuffix('/embeddings')}/embeddings{mark}{query}"
-        self.identity = f"{self._url} {chosen.model}"
+        self.identity = f"{self._url} {settings.model}"
 
     async def encode(self, texts: Sequence[str], timeout_s: float) -> Array:
         headers = {"Content-Type": "application/json"}
-        body = to_json({"model": self._chosen.model, "input": texts})
+        body = to_json({"model": self._settings.model, "input": texts})
         try:
-            if self._chosen.places:
-                headers["Authorization"] = f"Bearer {await self._secrets.read(self._chosen)}"
+            if self._settings.places:
+                headers["Authorization"] = f"Bearer {await self._secrets.read(self._settings)}"
             reply = await self._http.request(
                 "POST", self._url, headers=headers, body=body, timeout_s=timeout_s, guard=None
             )

@@ -24,15 +24,15 @@ from intentmesh_core.model.validation import read_body
 
 
 class Peer(PeerSpec):
-    """A peer as the registry holds it."""
+    """A peer as the registry stores it."""
 
-    # True when an operator did not write `url`, which must then pass the address guard.
+    # True when an operator did not write `url`, which must then pass the private-address check.
     self_registered: bool = False
     # What the peer's protocol learned from it, such as a card's endpoint and version.
     discovered: dict[str, str] = {}
     # `card` stands for an agent card, a manifest or a tool list.
     skills_from: Literal["operator", "registration", "card"] = "operator"
-    # Its card has not been read at this address yet.
+    # True until its card has been read at this address.
     unread: bool = False
     # Why its card could not be read or accepted.
     problem: str | None = None
@@ -52,7 +52,7 @@ def _within_limits(peers: Sequence[PeerSpec]) -> Sequence[PeerSpec]:
 _PEER_COUNT = Field(max_length=limits.PEERS)
 
 
-class Settings(Section):
+class MeshSettings(Section):
     router: Router = Field(default_factory=Router)
     policy: Policy = Field(default_factory=Policy)
     matching: Matching = Field(default_factory=Matching)
@@ -63,7 +63,7 @@ class Settings(Section):
     ] = Field(default=[], description="With none, `serve` is open to local programs only.")
 
 
-class MeshFile(Settings):
+class MeshFile(MeshSettings):
     """The whole of mesh.yaml."""
 
     peers: Annotated[list[PeerSpec], _PEER_COUNT, unique("id"), AfterValidator(_within_limits)] = (
@@ -71,7 +71,7 @@ class MeshFile(Settings):
     )
 
 
-class Catalogue(Settings):
+class Catalogue(MeshSettings):
     """The file, with what has changed since it was applied."""
 
     peers: Annotated[list[Peer], _PEER_COUNT, unique("id"), AfterValidator(_within_limits)] = []
@@ -81,13 +81,13 @@ class Catalogue(Settings):
     departed: dict[str, Peer] = {}
 
     def replace(self, **changed: object) -> Self:
-        """A checked copy. `model_copy` would carry the cached lookups below into it."""
+        """A validated copy with `changed` fields. `model_copy` would keep stale cached lookups."""
         fields = {name: getattr(self, name) for name in type(self).model_fields}
         return read_body(type(self), fields | changed, code="bad_catalogue")
 
     def with_peer(self, peer: Peer) -> Self:
         peers = self.peer_by_id | {peer.id: peer}
-        departed = {name: gone for name, gone in self.departed.items() if name != peer.id}
+        departed = {name: other for name, other in self.departed.items() if name != peer.id}
         return self.replace(peers=list(peers.values()), departed=departed)
 
     @cached_property

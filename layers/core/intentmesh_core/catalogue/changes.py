@@ -28,40 +28,42 @@ class Change(BaseModel, defer_build=True):
 
 
 def diff(before: Catalogue, after: Catalogue) -> list[Change]:
-    return list(_between("", before, after))
+    return list(_diff_values("", before, after))
 
 
 def without_query(url: str) -> str:
-    """Some hosts take their key in the query, or in the path."""
+    """The URL with any credentials masked. Some hosts take a key in the query or the path."""
     address, mark, _ = without_keys(url).partition("?")
     return f"{address}?..." if mark else address
 
 
-def _between(path: str, before: Any, after: Any) -> Iterator[Change]:
+def _diff_values(path: str, before: Any, after: Any) -> Iterator[Change]:
     if before is after or before == after:
         return
     if isinstance(before, Section) and isinstance(after, Section):
         for name in type(after).model_fields:
             if name not in _BOOKKEEPING:
                 inner = f"{path}.{name}".removeprefix(".")
-                yield from _between(inner, getattr(before, name), getattr(after, name))
+                yield from _diff_values(inner, getattr(before, name), getattr(after, name))
     elif path.rpartition(".")[2] in ("peers", "callers", "skills"):
-        yield from _entries(path, before, after)
+        yield from _diff_lists(path, before, after)
     else:
-        yield Change(op="change", path=path, before=_shown(path, before), after=_shown(path, after))
+        yield Change(
+            op="change", path=path, before=_display(path, before), after=_display(path, after)
+        )
 
 
-def _entries(path: str, before: Sequence[Any], after: Sequence[Any]) -> Iterator[Change]:
-    left = {entry.id: entry for entry in before}
+def _diff_lists(path: str, before: Sequence[Any], after: Sequence[Any]) -> Iterator[Change]:
+    remaining = {entry.id: entry for entry in before}
     for entry in after:
-        if entry.id in left:
-            yield from _between(f"{path}.{entry.id}", left.pop(entry.id), entry)
+        if entry.id in remaining:
+            yield from _diff_values(f"{path}.{entry.id}", remaining.pop(entry.id), entry)
         else:
-            yield Change(op="add", path=f"{path}.{entry.id}", after=_shown(path, entry))
-    yield from (Change(op="remove", path=f"{path}.{name}") for name in left)
+            yield Change(op="add", path=f"{path}.{entry.id}", after=_display(path, entry))
+    yield from (Change(op="remove", path=f"{path}.{name}") for name in remaining)
 
 
-def _shown(path: str, value: Any) -> str:
+def _display(path: str, value: Any) -> str:
     name = path.rpartition(".")[2]
     if value is None:
         return "none"

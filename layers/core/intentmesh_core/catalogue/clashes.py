@@ -20,11 +20,11 @@ from intentmesh_core.model import limits
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.values import TRUST_SCORE
 from intentmesh_core.text.filler import is_filler
+from intentmesh_core.text.stems import stem
 from intentmesh_core.text.words import terms
 
 Likeness = Literal["same", "unclear", "different"]
 
-_STEM = 5
 _SHARED = 0.2  # of the shorter description's words
 _OF_ANY_SKILL = frozenset(
     ("agent", "based", "provi", "reque", "retur", "servi", "skill", "tool", "use", "user", "using")
@@ -33,7 +33,7 @@ _OF_ANY_SKILL = frozenset(
 
 def _stems(text: str) -> set[str]:
     words = (word for word in terms(text) if word.isalpha() and not is_filler(word))
-    return {word.removesuffix("s")[:_STEM] for word in words} - _OF_ANY_SKILL
+    return {stem(word.removesuffix("s")) for word in words} - _OF_ANY_SKILL
 
 
 def _subject(skill: Skill) -> set[str]:

@@ -51,7 +51,7 @@ class Vocabulary(Section):
     )
 
 
-class Encoder(SecretRef):
+class EncoderSettings(SecretRef):
     """The embedding model that `semantic` uses."""
 
     type: Annotated[EncoderType, BeforeValidator(any_spelling(EncoderType))] = Field(
@@ -91,7 +91,7 @@ class Matching(Section):
     """How a request's text finds its skill."""
 
     semantic: bool = Field(default=False, description="Use an embedding model as well as words.")
-    encoder: Encoder = Field(default_factory=Encoder)
+    encoder: EncoderSettings = Field(default_factory=EncoderSettings)
     fallback_mode: Annotated[FallbackMode, BeforeValidator(any_spelling(FallbackMode))] = Field(
         default="on_no_embedding", description="When matching does without the model."
     )

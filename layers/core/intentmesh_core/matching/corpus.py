@@ -1,4 +1,4 @@
-"""What matching may know of each skill: the words of the peers that are allowed a say."""
+"""The corpus: the texts that matching uses for each skill, taken from the peers that count."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -13,11 +13,11 @@ from intentmesh_core.text.words import spell_out
 
 # Only the start of a longer description or example reaches the learned matcher.
 LEARNED_CHARS = 2_000
-# Raise it with any change to how texts become an index, so that stored ones are built again.
+# Raise this with any change to how texts become an index, so that stored indexes are rebuilt.
 INDEX_FORMAT = 1
 
 
-class Entry(NamedTuple):
+class SkillTexts(NamedTuple):
     """One skill id, merged over the peers that offer it."""
 
     id: str
@@ -30,48 +30,48 @@ class Entry(NamedTuple):
 
 
 def distinct(texts: Iterable[str]) -> list[str]:
-    """Without blanks, and without repeats that differ only in letter case or spacing."""
+    """Drop blank texts, and repeats that differ only in letter case or spacing."""
     kept: dict[str, str] = {}
     for text in texts:
-        if tidy := " ".join(text[:LEARNED_CHARS].split()):
-            kept.setdefault(tidy.casefold(), tidy)
+        if cleaned := " ".join(text[:LEARNED_CHARS].split()):
+            kept.setdefault(cleaned.casefold(), cleaned)
     return list(kept.values())
 
 
-def heard(catalogue: Catalogue, offers: list[Offer]) -> list[Skill]:
-    """The offers of one skill whose words count.
+def matchable_offers(catalogue: Catalogue, offers: list[Offer]) -> list[Skill]:
+    """The offers of one skill whose texts are used for matching: those of trusted peers.
 
-    A skill that only an untrusted peer of the operator's offers still matches, so that a route can
-    say why the peer is excluded.
+    If there are none, untrusted peers that an operator added are used. The skill then still
+    matches, so that a route can say why its peer is excluded.
     """
     floor = TRUST_SCORE[catalogue.policy.min_trust]
     trusted = [skill for peer, skill in offers if TRUST_SCORE[peer.trust] >= floor]
     return trusted or [skill for peer, skill in offers if not peer.self_registered]
 
 
-def entries(catalogue: Catalogue) -> list[Entry]:
+def entries(catalogue: Catalogue) -> list[SkillTexts]:
     """The skills that text can match, in the order in which the peers that count list them."""
-    voices = {name: heard(catalogue, offers) for name, offers in catalogue.offers.items()}
+    used = {name: matchable_offers(catalogue, offers) for name, offers in catalogue.offers.items()}
     order = dict.fromkeys(
         skill.id
         for peer in catalogue.peers
         for skill in peer.skills
-        if any(skill is voice for voice in voices[skill.id])
+        if any(skill is offered for offered in used[skill.id])
     )
-    return [_merge(name, voices[name], catalogue.learned.get(name, [])) for name in order]
+    return [_merge(name, used[name], catalogue.learned.get(name, [])) for name in order]
 
 
-def fingerprint(skills: Sequence[Entry]) -> str:
-    """Equal for two catalogues that can share an index."""
-    read = [INDEX_FORMAT, [(skill.texts, skill.examples) for skill in skills]]
-    return hashlib.sha256(to_json(read)).hexdigest()[:24]
+def fingerprint(skills: Sequence[SkillTexts]) -> str:
+    """A hash of the indexed texts. Two catalogues with the same one can share an index."""
+    indexed = [INDEX_FORMAT, [(skill.texts, skill.examples) for skill in skills]]
+    return hashlib.sha256(to_json(indexed)).hexdigest()[:24]
 
 
-def _merge(name: str, skills: list[Skill], learned: list[str]) -> Entry:
+def _merge(name: str, skills: list[Skill], learned: list[str]) -> SkillTexts:
     examples = distinct([*(text for skill in skills for text in skill.examples), *learned])
     keywords = distinct(word for skill in skills for word in skill.keywords)
     labels = [*(skill.description for skill in skills), spell_out(name), *keywords]
-    return Entry(
+    return SkillTexts(
         name,
         distinct([*examples, *labels]) or [repr(name)],
         len(examples),

@@ -1,18 +1,21 @@
 """From a name that a caller gave as `intent` to a skill id."""
 
 from intentmesh_core.catalogue.catalogue import Catalogue
-from intentmesh_core.matching.corpus import heard
+from intentmesh_core.matching.corpus import matchable_offers
 from intentmesh_core.text.words import fold
 
 
 def resolve_intent(catalogue: Catalogue, name: str) -> str | None:
-    """The exact id; else the one skill with that id in another letter case, or that keyword."""
+    """The skill id that `name` stands for, or None if there is none or it is ambiguous.
+
+    An exact id comes first, then an id in another letter case, then a keyword.
+    """
     if name in catalogue.offers:
         return name
     wanted = fold(name).split()
     by_id, by_keyword = [], []
     for skill_id, offers in catalogue.offers.items():
-        skills = heard(catalogue, offers)
+        skills = matchable_offers(catalogue, offers)
         if skills and fold(skill_id).split() == wanted:
             by_id.append(skill_id)
         if any(fold(word).split() == wanted for skill in skills for word in skill.keywords):

@@ -7,8 +7,8 @@ from intentmesh_core.matching.corpus import entries
 from intentmesh_core.matching.learned.lexicon import Lexicon
 from intentmesh_core.text.words import spell_out
 
-_ALIKE = 0.85
-_MOST_PAIRS = 100
+_CONFUSABLE_COSINE = 0.85
+_MAX_PAIRS = 100
 
 
 def confusable(catalogue: Catalogue) -> list[tuple[str, str]]:
@@ -23,8 +23,8 @@ def confusable(catalogue: Catalogue) -> list[tuple[str, str]]:
     lexicon = Lexicon.build(merged, np.arange(len(merged) + 1))
     pairs = []
     for at, skill in enumerate(skills):
-        for earlier in np.flatnonzero(lexicon.compare_row(at)[:at] > _ALIKE)[:1]:
+        for earlier in np.flatnonzero(lexicon.compare_row(at)[:at] > _CONFUSABLE_COSINE)[:1]:
             pairs.append((skills[earlier].id, skill.id))
-        if len(pairs) == _MOST_PAIRS:
+        if len(pairs) == _MAX_PAIRS:
             break
     return pairs

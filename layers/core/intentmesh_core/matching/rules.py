@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from intentmesh_core.catalogue.matching_settings import Matching
 from intentmesh_core.matching import vocabulary
-from intentmesh_core.matching.corpus import Entry
+from intentmesh_core.matching.corpus import SkillTexts
 from intentmesh_core.text.words import tokens
 
 Phrase = tuple[str, ...]
 
-_WORDS_A_TAG = 40  # a long text holds some tag by chance
+# Tags decide only with one tag for this many words, because a long text has some tag by chance.
+_WORDS_PER_TAG = 40
 
 
 class Hit(NamedTuple):
@@ -22,21 +23,25 @@ class Hit(NamedTuple):
 
 
 class Findings(NamedTuple):
+    """What the rules found in one request."""
+
     override: str | None
     hits: dict[str, Hit]
     by_tags: set[str]  # the skills whose tags are enough to deliver on
-    barred: bool = False  # the override names a skill that the request may not use
+    override_forbidden: bool = False  # the override names a skill that the request may not use
     accepted: Sequence[str] = ()  # the skills that an operator accepted this very text for
 
 
 class _Phrases:
+    """A set of phrases that can be searched for in a list of tokens."""
+
     def __init__(self, phrases: Iterable[Phrase]) -> None:
         self.known = set(phrases) - {()}
         self._lengths: dict[str, set[int]] = defaultdict(set)
         for phrase in self.known:
             self._lengths[phrase[0]].add(len(phrase))
 
-    def within(self, words: Sequence[str]) -> set[Phrase]:
+    def find_in(self, words: Sequence[str]) -> set[Phrase]:
         return {
             phrase
             for at, word in enumerate(words)
@@ -49,32 +54,35 @@ def _phrase(text: str) -> Phrase:
     return tuple(tokens(text))
 
 
-def _owners(declared: Iterable[tuple[str, list[str]]]) -> dict[Phrase, list[str]]:
-    owners = defaultdict(list)
+def _skills_by_phrase(declared: Iterable[tuple[str, list[str]]]) -> dict[Phrase, list[str]]:
+    """Map each phrase to the skills that declare it."""
+    skills_by_phrase = defaultdict(list)
     for skill, texts in declared:
         for phrase in {_phrase(text) for text in texts}:
-            owners[phrase].append(skill)
-    return dict(owners)
+            skills_by_phrase[phrase].append(skill)
+    return dict(skills_by_phrase)
 
 
 class Rules:
+    """The rules of one catalogue, compiled for searching."""
+
     def __init__(
-        self, entries: Sequence[Entry], settings: Matching, accepted: Mapping[str, list[str]]
+        self, skills: Sequence[SkillTexts], settings: Matching, accepted: Mapping[str, list[str]]
     ) -> None:
-        self._accepted = _owners(accepted.items())
+        self._accepted = _skills_by_phrase(accepted.items())
         self._weights = settings.weights
-        offered = {entry.id for entry in entries}
+        offered = {skill.id for skill in skills}
         self._overrides = [
             (_phrase(rule.phrase), rule.intent)
             for rule in settings.overrides
             if rule.intent in offered
         ]
-        tagged = entries if settings.enable_tag_matching and settings.weights.tag else []
-        typed = entries if settings.enable_input_type_matching and settings.weights.type else []
-        worded = entries if settings.weights.keyword else []
-        self._keywords = _owners((entry.id, entry.keywords) for entry in worded)
-        self._tags = _owners((entry.id, entry.tags) for entry in tagged)
-        self._types = _owners((entry.id, entry.input_types) for entry in typed)
+        tagged = skills if settings.enable_tag_matching and settings.weights.tag else []
+        typed = skills if settings.enable_input_type_matching and settings.weights.type else []
+        with_keywords = skills if settings.weights.keyword else []
+        self._keywords = _skills_by_phrase((skill.id, skill.keywords) for skill in with_keywords)
+        self._tags = _skills_by_phrase((skill.id, skill.tags) for skill in tagged)
+        self._types = _skills_by_phrase((skill.id, skill.input_types) for skill in typed)
 
         extra = settings.vocabulary
         self._known_tags = {_phrase(tag) for tag in [*vocabulary.TAGS.split(), *extra.tags]}
@@ -95,30 +103,33 @@ class Rules:
         )
 
     def apply(self, text: str, allowed: Collection[str] | None) -> Findings:
+        """Run every rule on `text`. Only skills in `allowed` count; None allows all."""
         words = tokens(text) if self._phrases.known or self._accepted else []
-        found = self._phrases.within(words)
+        found = self._phrases.find_in(words)
         accepted = self._accepted.get(tuple(words), ())
         if not found:
             return Findings(None, {}, set(), accepted=accepted)
         override = next((intent for phrase, intent in self._overrides if phrase in found), None)
         if override and allowed is not None and override not in allowed:
-            return Findings(None, {}, set(), barred=True)
+            return Findings(None, {}, set(), override_forbidden=True)
 
-        def count(owners: dict[Phrase, list[str]], phrases: Iterable[Phrase]) -> Counter[str]:
-            skills = (skill for phrase in phrases for skill in owners.get(phrase, ()))
+        def count(
+            skills_by_phrase: dict[Phrase, list[str]], phrases: Iterable[Phrase]
+        ) -> Counter[str]:
+            skills = (skill for phrase in phrases for skill in skills_by_phrase.get(phrase, ()))
             return Counter(skill for skill in skills if allowed is None or skill in allowed)
 
         tags = [tag for tag in found if tag in self._known_tags or count(self._tags, [tag])]
         types = {kind for phrase in found for kind in self._type_words.get(phrase, ())}
         tagged = count(self._tags, tags)
-        by_tags = {skill for skill, times in tagged.items() if times * _WORDS_A_TAG >= len(words)}
+        by_tags = {skill for skill, times in tagged.items() if times * _WORDS_PER_TAG >= len(words)}
         hits: dict[str, Hit] = {}
-        for method, worth, counts in [
+        for method, weight, counts in [
             ("keyword", self._weights.keyword, count(self._keywords, found)),
             ("tag", self._weights.tag / (len(tags) or 1), tagged),
             ("type", self._weights.type / (len(types) or 1), count(self._types, types)),
         ]:
             for skill, times in counts.items():
                 score, methods = hits.get(skill, Hit(0, []))
-                hits[skill] = Hit(round(score + worth * times, 9), [*methods, method])
+                hits[skill] = Hit(round(score + weight * times, 9), [*methods, method])
         return Findings(override, hits, by_tags, accepted=accepted)

@@ -10,8 +10,9 @@ from intentmesh_core.model.answer import Match, Matched
 
 CONFIDENT = 0.5
 MATCHES_SHOWN = 5
+# Gaps between scores, as in `Guess.gap`.
 _TIE, _CLEAR_LEAD = 1e-6, 0.35
-_MOST_TIED = 20  # each costs a read of its peers' health
+_MAX_TIED = 20  # a limit, because breaking a tie reads the health of each skill's peers
 
 
 class Guess(NamedTuple):
@@ -20,39 +21,41 @@ class Guess(NamedTuple):
     skill: str
     confidence: float
     method: str
-    behind: float  # how far its score is below the best guess's, as a share of that
+    gap: float  # how far its score is below the best guess's, as a share of that
     near: bool  # it fits about as well as the best guess
 
 
 class Verdict(NamedTuple):
+    """The outcome of matching, before any tie is broken."""
+
     matches: list[Match]  # the most confident first
     # The skills that the deciding stage cannot tell apart, in order. Empty when nothing fits.
     winners: list[str]
-    rival: str | None = None
-    barred: bool = False
+    runner_up: str | None = None  # a skill that fits almost as well as the winner
+    override_forbidden: bool = False
 
-    def settle(self, success_rates: Mapping[str, float]) -> Matched:
-        """A tie goes to the higher success rate, then to the skill listed first."""
+    def break_tie(self, success_rates: Mapping[str, float]) -> Matched:
+        """Pick the winner with the highest success rate, or else the one listed first."""
         if not self.winners:
             return Matched(
-                intent=None, matches=self.matches[:MATCHES_SHOWN], reason=self._why_not()
+                intent=None, matches=self.matches[:MATCHES_SHOWN], reason=self._no_match_reason()
             )
-        winner, rival = self.winners[0], self.rival
+        winner, runner_up = self.winners[0], self.runner_up
         if len(self.winners) > 1:
             winner = max(self.winners, key=lambda skill: success_rates.get(skill, 1.0))
-            rival = next(skill for skill in self.winners if skill != winner)
+            runner_up = next(skill for skill in self.winners if skill != winner)
         matches = self.matches
         if matches[0].intent != winner:
             matches = sorted(matches, key=lambda match: match.intent != winner)
             for match in matches:
                 match.confidence = min(match.confidence, matches[0].confidence)
-        reason = rival and (
-            f"{winner!r} and {rival!r} fit almost equally well. Send `intent` to choose."
+        reason = runner_up and (
+            f"{winner!r} and {runner_up!r} fit almost equally well. Send `intent` to choose."
         )
         return Matched(intent=winner, matches=matches[:MATCHES_SHOWN], reason=reason)
 
-    def _why_not(self) -> str:
-        if self.barred:
+    def _no_match_reason(self) -> str:
+        if self.override_forbidden:
             return (
                 "An operator's override reserves this text for a skill that policy or `recipient` "
                 "keeps from this request. Ask an operator, or send `intent`."
@@ -74,23 +77,24 @@ def decide(
     position: Mapping[str, int],
 ) -> Verdict:
     """Weigh what the rules found against the learned matcher's guesses, which come best first."""
-    override, hits, by_tags, barred, accepted = findings
-    if barred:
-        return Verdict([], [], barred=True)
+    override, hits, by_tags, override_forbidden, accepted = findings
+    if override_forbidden:
+        return Verdict([], [], override_forbidden=True)
     learned = {guess.skill: guess for guess in guesses}
     deciding = hits if rules_decide else {}
-    # What was corrected is often a keyword's doing, or another skill's example.
+    # An accepted correction comes before keywords and the learned matcher, because it is often
+    # their mistake that was corrected.
     winners = [override] if override else [skill for skill in accepted if skill in learned]
     if not winners and deciding:
-        worded = {skill: hit for skill, hit in hits.items() if "keyword" in hit.methods}
-        winners = _best_of(worded, guesses, threshold, position)
-    rival = None
+        with_keywords = {skill: hit for skill, hit in hits.items() if "keyword" in hit.methods}
+        winners = _best_of(with_keywords, guesses, threshold, position)
+    runner_up = None
     if not winners and guesses and guesses[0].confidence >= threshold:
         for guess in guesses:
-            if guess.behind < _TIE:
+            if guess.gap < _TIE:
                 winners.append(guess.skill)
-            elif guess.near and not rival:
-                rival = guess.skill
+            elif guess.near and not runner_up:
+                runner_up = guess.skill
     if not winners and deciding:
         winners = _best_of({skill: hits[skill] for skill in by_tags}, guesses, threshold, position)
 
@@ -105,24 +109,24 @@ def decide(
         if skill == override:
             confidence, methods = 1.0, ["override", *methods]
         if found := learned.get(skill):
-            confidence = found.confidence if found.confidence > confidence else confidence
+            confidence = max(confidence, found.confidence)
             if found.confidence >= threshold or not methods:
                 methods.append(found.method)
-        confidence = round(confidence * 1e4) / 1e4  # several times as fast as round(x, 4)
+        confidence = round(confidence, 4)
         if confidence or skill in winners:
             matches.append(Match(intent=skill, confidence=confidence, methods=methods))
     matches.sort(key=attrgetter("confidence"), reverse=True)
-    return Verdict(matches, winners, rival)
+    return Verdict(matches, winners, runner_up)
 
 
 def _best_of(
     hits: Mapping[str, Hit], guesses: Sequence[Guess], threshold: float, position: Mapping[str, int]
 ) -> list[str]:
-    """Those with the top score; of them, any that the learned matcher clearly prefers."""
+    """The skills with the top rule score, narrowed to any that the learned matcher prefers."""
     top = max((hit.score for hit in hits.values()), default=0)
     tied = sorted((s for s, hit in hits.items() if hit.score == top), key=position.__getitem__)
-    close = {g.skill for g in guesses if g.behind < _CLEAR_LEAD and g.confidence >= threshold}
-    return [skill for skill in tied if skill in close] or tied[:_MOST_TIED]
+    close = {g.skill for g in guesses if g.gap < _CLEAR_LEAD and g.confidence >= threshold}
+    return [skill for skill in tied if skill in close] or tied[:_MAX_TIED]
 
 
 def _rule_confidence(hit: Hit) -> float:

@@ -1,6 +1,6 @@
-"""Words that say nothing of what is wanted: grammar, greetings and politeness.
+"""Filler (stop words): grammar, greetings and politeness, which do not help choose a skill.
 
-A large catalogue learns these from its own texts. One of three skills cannot, so they are listed.
+A large catalogue learns these from its own texts. A small one cannot, so they are listed.
 A word that means something in another listed language ("war", "ten", "come") is left out.
 """
 
@@ -89,6 +89,7 @@ GENERAL = """
     various way work
 """
 
+# English filler that is also a word in another language, and so is no sign of English.
 _SHARED = "a also am an as d do he her i in is m me my no of on or s so t to was we will"
 _WORDS = " ".join(BY_LANGUAGE.values())
 _THAI = BY_LANGUAGE["th"].split()  # unspaced, so a term can straddle two of them
@@ -105,11 +106,11 @@ def is_filler(term: str) -> bool:
 
 
 def looks_english(text: str) -> bool:
-    """By its filler words; or, if it is too short to need any, by its letters."""
+    """Guess whether a text is English from its filler words, or its letters if it has none."""
     words = terms(text)
     english = [word for word in words if word in _ENGLISH]
     foreign = sum(map(is_filler, words)) - len(english)
-    telling = sum(word not in _NOT_ONLY_ENGLISH for word in english)
-    if telling > foreign and len(english) >= 0.12 * len(words):
+    only_english = sum(word not in _NOT_ONLY_ENGLISH for word in english)
+    if only_english > foreign and len(english) >= 0.12 * len(words):
         return True
     return not foreign and len(words) < 12 and text.isascii()

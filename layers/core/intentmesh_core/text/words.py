@@ -20,7 +20,7 @@ _VOWELS_BEFORE = "\u0e40-\u0e44\u0ec0-\u0ec4"  # Thai and Lao write these ahead 
 _VOWELS_AFTER = "\u0e30\u0e32\u0eb0\u0eb2"
 _SYMBOLS = "\u2600-\u27bf\U0001f300-\U0001faff"
 
-# After `_Spacing`, whatever is neither a letter, a digit, a symbol nor one of " .+#" is a mark.
+# After `_Separators`, whatever is neither a letter, a digit, a symbol nor one of " .+#" is a mark.
 _MARK = rf"[^\w .+#{_SYMBOLS}]"
 _TOKEN = re.compile(
     rf"(?:(?<![^ ])\.(?=[a-z]))?[^ .+#{_UNSPACED}{_KATAKANA}{_SYMBOLS}]+"
@@ -32,20 +32,25 @@ _IS_UNSPACED = re.compile(f"[{_UNSPACED}]")
 _IS_HAN = re.compile("[\u3400-\u9fff\U00020000-\U0003ffff]")
 _ACCENT = re.compile("[\u0300-\u036f\u064b-\u0655]")
 _IS_SYMBOL = re.compile(f"[.+#{_SYMBOLS}]")
-# Normalising sorts each run of marks in quadratic time. Unicode's own limit for a run is 30.
-_PILED = r"(?:[^\w\s\x00-\x7f]|[\uff9e\uff9f])"
-_PILED_MARKS = re.compile(f"({_PILED}{{30}}){_PILED}+")
-_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-# Case-folding leaves a dot above from the Turkish capital I. The rest only change how text looks.
-_SILENT = "\u0307\u00ad\u0640\u200c\u200d\ufe0e\ufe0f"
+# A run of combining marks is cut to 30, Unicode's own limit, because normalising sorts each run in
+# quadratic time.
+_MAYBE_MARK = r"(?:[^\w\s\x00-\x7f]|[\uff9e\uff9f])"
+_LONG_MARK_RUN = re.compile(f"({_MAYBE_MARK}{{30}}){_MAYBE_MARK}+")
+_CAMEL_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+# These characters are dropped. The first is the dot that case-folding leaves from the Turkish
+# capital I. The rest only change how text looks.
+_IGNORED = "\u0307\u00ad\u0640\u200c\u200d\ufe0e\ufe0f"
 
 
-class _Spacing(dict[int, str]):
-    """A `str.translate` table that turns separators into spaces. `re` cannot name marks."""
+class _Separators(dict[int, str]):
+    """A `str.translate` table that turns separators into spaces.
+
+    A regular expression cannot do this, because `re` has no class for combining marks.
+    """
 
     def __missing__(self, point: int) -> str:
         char = chr(point)
-        if char in _SILENT:
+        if char in _IGNORED:
             char = ""
         elif unicodedata.category(char)[0] not in "LMN" and not _IS_SYMBOL.match(char):
             char = " "
@@ -54,21 +59,23 @@ class _Spacing(dict[int, str]):
         return char
 
 
-_SPACING = _Spacing()
+_SEPARATORS = _Separators()
 
 
 def fold(text: str) -> str:
+    """Normalise to NFKC and case-fold, so that variants of one text compare equal."""
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", _PILED_MARKS.sub(r"\1", text))
+        text = unicodedata.normalize("NFKC", _LONG_MARK_RUN.sub(r"\1", text))
     return text.casefold()
 
 
 def tokens(text: str) -> list[str]:
     """Case-folded words. `.net`, `c++` and `c#` keep their signs, and letters their marks."""
-    return _TOKEN.findall(fold(text)[:_FOLDED_CHARS].translate(_SPACING))
+    return _TOKEN.findall(fold(text)[:_FOLDED_CHARS].translate(_SEPARATORS))
 
 
 def is_unspaced(token: str) -> bool:
+    """Whether the token is in a script that puts no space between words."""
     return _IS_UNSPACED.match(token) is not None
 
 
@@ -76,7 +83,7 @@ def terms(text: str) -> list[str]:
     """The units that the learned matcher counts: words without accents, which people often drop.
 
     Where words are not marked, each pair of neighbours stands for one. A single character counts
-    as well if it is Han, and so has a meaning, or if it stands alone.
+    as well if it is Han, and so is a word in itself, or if it stands alone.
     """
     if text.isascii():
         return tokens(text)
@@ -101,4 +108,4 @@ def _unaccented(word: str) -> str:
 
 def spell_out(name: str) -> str:
     """An id as words: `getWeather` and `get_weather` both give "get weather"."""
-    return " ".join(re.split(r"[\s._:/-]+", _CAMEL_HUMP.sub(" ", name))).strip().lower()
+    return " ".join(re.split(r"[\s._:/-]+", _CAMEL_BOUNDARY.sub(" ", name))).strip().lower()

@@ -36,7 +36,7 @@ async def record(
     target: str,
     detail: Mapping[str, Any] | None = None,
 ) -> None:
-    """Add an entry. `detail` is small JSON with no secret in it."""
+    """Add an entry. `detail` must be small JSON with no secret in it."""
     now = clock.now()
     entry = AuditEntry(
         at=datetime.fromtimestamp(now, UTC),

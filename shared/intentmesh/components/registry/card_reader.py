@@ -1,4 +1,4 @@
-"""Reading peers' cards, manifests and tool lists, and deciding whose turn it is."""
+"""Reading peers' cards, manifests and tool lists, and scheduling when each is read again."""
 
 import asyncio
 import json
@@ -17,11 +17,13 @@ Discover = Callable[[Peer, Catalogue], Awaitable[Discovery]]
 
 REFRESH_S = 300
 RETRY_S = (1, 2, 2, 2, 5, 5, 5, 10, 10, 30)  # while a card has never been read
-_AT_ONCE = 128
-_TURN_KEPT_S = DAY_S
+_MAX_CONCURRENT = 128
+_SCHEDULE_TTL_S = DAY_S
 
 
 class Reading(NamedTuple):
+    """The result of one attempt to read a peer's card."""
+
     peer: Peer  # as it was when it was asked
     card: Discovery | MeshError
 
@@ -31,6 +33,8 @@ def _source(peer: Peer) -> tuple[object, ...]:
 
 
 def with_readings(catalogue: Catalogue, readings: Mapping[str, Reading]) -> Catalogue:
+    """Apply the results to the catalogue, except for peers whose address changed meanwhile."""
+
     def updated(peer: Peer) -> Peer:
         reading = readings.get(peer.id)
         if reading is None or _source(reading.peer) != _source(peer):
@@ -57,7 +61,7 @@ class CardReader:
     async def read(
         self, peers: Sequence[Peer], catalogue: Catalogue, *, within_s: float
     ) -> dict[str, Reading]:
-        slots = asyncio.Semaphore(_AT_ONCE)
+        slots = asyncio.Semaphore(_MAX_CONCURRENT)
 
         async def read_one(peer: Peer) -> Reading:
             try:
@@ -72,7 +76,10 @@ class CardReader:
         return {found.peer.id: found for found in await asyncio.gather(*map(read_one, peers))}
 
     async def take_due(self, catalogue: Catalogue) -> list[Peer]:
-        """The peers to read now. Turns are kept in the table, so instances share the work."""
+        """Claim the peers that are due to be read.
+
+        Each peer's next due time is kept in the table, so that only one instance reads its card.
+        """
         now = self._clock.now()
         peers = {
             Key("card-unread" if peer.unread else "card-read", peer.id): peer
@@ -81,19 +88,21 @@ class CardReader:
         }
         self._due = {key: due for key, due in self._due.items() if key in peers and due > now}
         keys = [key for key in peers if key not in self._due]
-        turns = await self._table.get_many(keys) if keys else {}
-        waits = {key: json.loads(turns[key].data) if key in turns else [0, 0] for key in keys}
+        schedules = await self._table.get_many(keys) if keys else {}
+        due_and_tries = {
+            key: json.loads(schedules[key].data) if key in schedules else [0, 0] for key in keys
+        }
         taken = []
-        for key in sorted(keys, key=waits.__getitem__):  # the longest overdue first
-            peer, turn, (due, tries) = peers[key], turns.get(key), waits[key]
+        for key in sorted(keys, key=due_and_tries.__getitem__):  # the longest overdue first
+            peer, schedule, (due, tries) = peers[key], schedules.get(key), due_and_tries[key]
             if due <= now:
                 due = now + (RETRY_S[min(tries, len(RETRY_S) - 1)] if peer.unread else REFRESH_S)
                 data = json.dumps([due, tries + 1]).encode()
-                item = Item(key, data, new_token(), expires_at=due + _TURN_KEPT_S)
-                version = turn.version if turn else None
+                item = Item(key, data, new_token(), expires_at=due + _SCHEDULE_TTL_S)
+                version = schedule.version if schedule else None
                 if (await self._table.put(item, if_version=version, sync=False)).applied:
                     taken.append(peer)
             self._due[key] = due
-            if len(taken) == _AT_ONCE:
+            if len(taken) == _MAX_CONCURRENT:
                 break
         return taken

@@ -7,10 +7,11 @@ from typing import NamedTuple, Protocol
 
 from intentmesh.components.registry import audit
 from intentmesh.components.registry.card_reader import CardReader, Discover, Reading, with_readings
-from intentmesh.components.registry.versions import GRACE_S, Version, Versions, file_json
+from intentmesh.components.registry.versions import GRACE_S, POINTER, Version, Versions, file_json
 from intentmesh.components.registry.versions import Snapshot as Snapshot
 from intentmesh.ports.runtime import Clock, Telemetry
-from intentmesh.ports.storage import Store, StoreUnavailable
+from intentmesh.ports.storage import Item, Store, StoreUnavailable
+from intentmesh.ports.update import WriteContention, update
 from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile, Peer
 from intentmesh_core.catalogue.changes import Change, diff
 from intentmesh_core.catalogue.clashes import separate
@@ -22,7 +23,6 @@ _STALE_AFTER_S = 1.0  # how long a request waits on a slow store before it uses 
 _APPLY_READ_S = 3.0
 _REFRESH_READ_S = 15.0
 _SWEEP_S = 60
-_TRIES = 100
 _AUDITED_CHANGES = 50
 
 
@@ -44,24 +44,25 @@ class Registry:
         self._matcher, self._telemetry = matcher, telemetry
         self._versions = Versions(store, clock)
         self._cards = CardReader(store.table, clock, discover)
-        # Told of each catalogue that this instance takes up.
+        # Called with each catalogue that this instance starts to use.
         self.watchers: list[Callable[[Catalogue], None]] = []
-        self._held: Version | None = None
+        self._cached: Version | None = None
         self._checked_at = self._swept_at = -math.inf
-        self._reading: asyncio.Task[Version] | None = None
-        self._writing = asyncio.Lock()
+        self._read_task: asyncio.Task[Version] | None = None
+        self._write_lock = asyncio.Lock()
 
     async def current(self) -> Snapshot:
-        if self._held and 0 <= self._clock.now() - self._checked_at < CACHE_S:
-            return self._held.snapshot
-        if self._reading is None or self._reading.done():
-            self._reading = asyncio.create_task(self._check())
-        if self._held is None:
-            return (await asyncio.shield(self._reading)).snapshot
-        done, _ = await asyncio.wait([self._reading], timeout=_STALE_AFTER_S)
+        """The catalogue, cached for `CACHE_S`. If the store is slow or down, the last one read."""
+        if self._cached and 0 <= self._clock.now() - self._checked_at < CACHE_S:
+            return self._cached.snapshot
+        if self._read_task is None or self._read_task.done():
+            self._read_task = asyncio.create_task(self._read_or_cached())
+        if self._cached is None:
+            return (await asyncio.shield(self._read_task)).snapshot
+        done, _ = await asyncio.wait([self._read_task], timeout=_STALE_AFTER_S)
         if not done:
             self._checked_at = self._clock.now()
-        return self._held.snapshot
+        return self._cached.snapshot
 
     async def latest(self) -> Snapshot:
         """The catalogue as stored now, for a change that depends on what is there."""
@@ -70,6 +71,7 @@ class Registry:
     async def apply(
         self, file: MeshFile, *, actor: str, dry_run: bool = False, if_version: int | None = None
     ) -> Applied:
+        """Merge `file` into the catalogue. With `if_version`, only if it is at that version."""
         encoded = file_json(file)
         start = await self._read()
         readings = {}
@@ -78,17 +80,18 @@ class Registry:
             unread = [peer for peer in draft.peers if peer.unread and peer.trust != "denied"]
             readings = await self._cards.read(unread, draft, within_s=_APPLY_READ_S)
 
-        def edit(held: Version) -> Catalogue:
-            if held.file_json == encoded:
-                return held.snapshot.catalogue
-            # Merging onto another's file would take out whatever that file added.
-            if held.file_json != start.file_json or if_version not in (None, held.snapshot.version):
+        def edit(stored: Version) -> Catalogue:
+            if stored.file_json == encoded:
+                return stored.snapshot.catalogue
+            version = stored.snapshot.version
+            # Refuse if another file was applied meanwhile: merging would remove what it added.
+            if stored.file_json != start.file_json or if_version not in (None, version):
                 raise wrong_state(
                     "catalogue_changed",
-                    f"The catalogue changed meanwhile, and is at version {held.snapshot.version}. "
+                    f"The catalogue changed meanwhile, and is at version {version}. "
                     "Nothing was applied. Look at the new diff, then apply again.",
                 )
-            return with_readings(merge(held.file, file, held.snapshot.catalogue), readings)
+            return with_readings(merge(stored.file, file, stored.snapshot.catalogue), readings)
 
         if dry_run:
             before = start.snapshot.catalogue
@@ -100,9 +103,9 @@ class Registry:
     async def change(
         self, edit: Callable[[Catalogue], Catalogue], *, actor: str, action: str, target: str
     ) -> Snapshot:
-        """`edit` runs again whenever another writer gets in first. It may raise `MeshError`."""
+        """Store `edit(catalogue)`. `edit` may run several times, and may raise `MeshError`."""
         snapshot, _ = await self._commit(
-            lambda held: edit(held.snapshot.catalogue), None, actor, action, target
+            lambda stored: edit(stored.snapshot.catalogue), None, actor, action, target
         )
         return snapshot
 
@@ -119,7 +122,7 @@ class Registry:
                     self._telemetry.log("card_unread", level="warning", peer=name, code=card.code)
             try:
                 await self.change(
-                    lambda held: with_readings(held, readings),
+                    lambda stored: with_readings(stored, readings),
                     actor="mesh",
                     action="peer.refresh",
                     target=peers[0].id if len(peers) == 1 else "peers",
@@ -129,36 +132,44 @@ class Registry:
         if self._clock.now() - self._swept_at >= _SWEEP_S:
             self._swept_at = self._clock.now()
             await self._versions.sweep()
-            if catalogue.matching.semantic:  # its index may have been built with the encoder down
-                await self.change(lambda held: held, actor="mesh", action="reindex", target="index")
+            # An empty change rebuilds an index that was built while the encoder was down.
+            if catalogue.matching.semantic:
+                await self.change(
+                    lambda stored: stored, actor="mesh", action="reindex", target="index"
+                )
 
     async def _read(self) -> Version:
-        held, asked_at = self._held, self._clock.now()
-        found = await self._versions.read(held)
-        # This instance may have stored a later version while the read was under way.
-        if self._held is held or found.snapshot.version > self._version:
-            self._hold(found)
+        cached, asked_at = self._cached, self._clock.now()
+        found = await self._versions.read(cached)
+        # Cache what was read, unless this instance stored a later version during the read.
+        if self._cached is cached or found.snapshot.version > self._version:
+            self._cache(found)
             self._checked_at = asked_at
-        return self._held or found
+        return self._cached or found
 
-    def _hold(self, version: Version) -> None:
-        self._held = version
+    def _cache(self, version: Version) -> None:
+        self._cached = version
         for watcher in self.watchers:
             watcher(version.snapshot.catalogue)
 
+    def _cache_if_newer(self, version: Version) -> None:
+        if version.snapshot.version > self._version:
+            self._cache(version)
+
     @property
     def _version(self) -> int:
-        return self._held.snapshot.version if self._held else 0
+        return self._cached.snapshot.version if self._cached else 0
 
-    async def _check(self) -> Version:
+    async def _read_or_cached(self) -> Version:
+        """Read the current version, falling back to the cached one if the store is down."""
         try:
             return await self._read()
         except StoreUnavailable as error:
-            if self._held is None:
+            if self._cached is None:
                 raise
             self._telemetry.log("catalogue_stale", level="warning", cause=str(error))
             self._checked_at = self._clock.now()
-            return self._held
+            return self._cached
 
     async def _commit(
         self,
@@ -168,7 +179,7 @@ class Registry:
         action: str,
         target: str,
     ) -> tuple[Snapshot, list[Change]]:
-        async with self._writing:
+        async with self._write_lock:
             before, after = await self._swap(edit, applied)
         if after.version == before.version:
             return after, []
@@ -183,29 +194,39 @@ class Registry:
     async def _swap(
         self, edit: Callable[[Version], Catalogue], applied: bytes | None
     ) -> tuple[Snapshot, Snapshot]:
-        built, built_at = None, -math.inf
-        for _ in range(_TRIES):
-            held = await self._read()
-            before = held.snapshot
-            catalogue = separate(before.catalogue, edit(held))
-            # An index from a lost try is used again, unless a sweep could be about to remove it.
-            same = catalogue == before.catalogue
+        """Store the edited catalogue by compare-and-swap. Returns it as it was and as it is."""
+        before = after = await self._read()
+        built: str | None = None
+        built_at = -math.inf
+
+        async def next_pointer(pointer: Item | None) -> Item | None:
+            nonlocal before, after, built, built_at
+            before = after = await self._versions.load(pointer, before)
+            self._cache_if_newer(before)
+            old = before.snapshot
+            catalogue = separate(old.catalogue, edit(before))
+            same = catalogue == old.catalogue
+            # Reuse the index from a try that lost the race, unless a sweep may soon remove it.
             reusable = built if not same and self._clock.now() - built_at < GRACE_S / 2 else None
-            index = await self._matcher.prepare(catalogue, reusable or before.index or None)
-            if index not in (before.index, built):
+            index = await self._matcher.prepare(catalogue, reusable or old.index or None)
+            if index not in (old.index, built):
                 built, built_at = index, self._clock.now()
-                await self._versions.note(index)
-            file = applied or held.file_json
-            if same and (index, file) == (before.index, held.file_json):
-                return before, before
-            if written := await self._versions.write(held, catalogue, file, index):
-                if written.snapshot.version > self._version:
-                    self._hold(written)
-                return before, written.snapshot
-        raise wrong_state(
-            "catalogue_changed",
-            "The catalogue is changing too often. Nothing was stored; try again.",
-        )
+                await self._versions.track(index)
+            file = applied or before.file_json
+            if same and (index, file) == (old.index, before.file_json):
+                return None
+            after = await self._versions.stage(before, catalogue, file, index)
+            return after.pointer
+
+        try:
+            await update(self._table, POINTER, next_pointer, current=before.pointer)
+        except WriteContention:
+            raise wrong_state(
+                "catalogue_changed",
+                "The catalogue is changing too often. Nothing was stored; try again.",
+            ) from None
+        self._cache_if_newer(after)
+        return before.snapshot, after.snapshot
 
     async def _audit(
         self, version: int, changes: list[Change], actor: str, action: str, target: str
@@ -217,5 +238,5 @@ class Registry:
                 self._table, self._clock, actor=actor, action=action, target=target, detail=detail
             )
         except StoreUnavailable:
-            # The change is stored, so the caller must hear that it was made.
+            # Log and go on: the change is stored, so the caller must be told that it succeeded.
             self._telemetry.log("audit_lost", level="error", actor=actor, action=action, **detail)

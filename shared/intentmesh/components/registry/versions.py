@@ -1,8 +1,8 @@
 """The catalogue's versions in the store: immutable blobs, and one small pointer to the current.
 
-Every blob is noted in the table. `sweep` marks a noted blob when it first finds it out of use, and
-removes it `GRACE_S` later. That outlasts both a request that still holds the old version and a
-writer that has stored its blobs and not yet moved the pointer.
+Every blob is tracked by an item in the table. `sweep` marks a blob when it first finds it unused,
+and removes it `GRACE_S` later. The delay protects both a request that still uses the old version
+and a writer that has stored its blobs and not yet moved the pointer.
 """
 
 import json
@@ -21,8 +21,8 @@ from intentmesh_core.model import limits
 from intentmesh_core.model.errors import too_large
 
 GRACE_S = 300
-_POINTER = Key("catalogue")
-_NOTES = "catalogue-blobs"
+POINTER = Key("catalogue")
+_TRACKED_BLOBS = "catalogue-blobs"
 
 
 class Snapshot(NamedTuple):
@@ -35,7 +35,7 @@ class Snapshot(NamedTuple):
 class Version:
     snapshot: Snapshot
     file_json: bytes = b"{}"  # the last applied file, with only the keys that it wrote
-    token: str | None = None  # the pointer's version; None before anything is stored
+    pointer: Item | None = None  # None before anything is stored
 
     @cached_property
     def file(self) -> MeshFile:
@@ -51,17 +51,20 @@ class Versions:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._table, self._blobs, self._clock = store.table, store.blobs, clock
 
-    async def read(self, held: Version | None) -> Version:
-        """The current version. While it is still `held`, that costs one small read."""
-        pointer = await self._table.get(_POINTER)
+    async def read(self, cached: Version | None) -> Version:
+        """The current version. While that is still `cached`, this costs one small read."""
+        return await self.load(await self._table.get(POINTER), cached)
+
+    async def load(self, pointer: Item | None, cached: Version | None) -> Version:
+        """The version that `pointer` names."""
         if pointer is None:
             return Version(Snapshot(0, Catalogue(), ""))
-        if held and held.token == pointer.version:
-            return held
-        place = json.loads(pointer.data)
-        blob = await self._blobs.get(place["blob"])
+        if cached and cached.pointer and cached.pointer.version == pointer.version:
+            return cached
+        target = json.loads(pointer.data)
+        blob = await self._blobs.get(target["blob"])
         if blob is None:
-            raise StoreUnavailable(f"The catalogue's blob {place['blob']} is missing.")
+            raise StoreUnavailable(f"The catalogue's blob {target['blob']} is missing.")
         catalogue_json, _, applied = zlib.decompress(blob).partition(b"\n")
         try:
             catalogue = Catalogue.model_validate_json(catalogue_json)
@@ -69,13 +72,13 @@ class Versions:
             raise StoreUnavailable(
                 "The stored catalogue was written by a later intentmesh. Upgrade this one."
             ) from None
-        snapshot = Snapshot(place["version"], catalogue, place["index"])
-        return Version(snapshot, applied, pointer.version)
+        snapshot = Snapshot(target["version"], catalogue, target["index"])
+        return Version(snapshot, applied, pointer)
 
-    async def write(
+    async def stage(
         self, after: Version, catalogue: Catalogue, applied: bytes, index: str
-    ) -> Version | None:
-        """Store the version that follows `after`. None if another writer got there first."""
+    ) -> Version:
+        """Store the blob of the version that follows `after`. The caller writes its pointer."""
         encoded = to_json(catalogue.model_dump(exclude_defaults=True))
         if len(encoded) > limits.CONFIG_BYTES:
             raise too_large(
@@ -84,30 +87,27 @@ class Versions:
             )
         number, token = after.snapshot.version + 1, new_token()
         name = f"catalogue/{number}-{token}"
-        await self.note(name)
+        await self.track(name)
         await self._blobs.put(name, zlib.compress(encoded + b"\n" + applied, 1))
-        place = json.dumps({"version": number, "blob": name, "index": index}).encode()
-        written = await self._table.put(Item(_POINTER, place, token), if_version=after.token)
-        if not written.applied:
-            return None
-        return Version(Snapshot(number, catalogue, index), applied, token)
+        target = json.dumps({"version": number, "blob": name, "index": index}).encode()
+        return Version(Snapshot(number, catalogue, index), applied, Item(POINTER, target, token))
 
-    async def note(self, name: str) -> None:
-        """Put a new blob in the care of `sweep`. No name is ever used for a second blob."""
-        note = Item(Key(_NOTES, name), version=new_token())
-        await self._table.put(note, if_version=None, sync=False)
+    async def track(self, name: str) -> None:
+        """Record a new blob, so that `sweep` removes it once unused. No name is used twice."""
+        item = Item(Key(_TRACKED_BLOBS, name), version=new_token())
+        await self._table.put(item, if_version=None, sync=False)
 
     async def sweep(self) -> None:
-        notes = await self._table.query(_NOTES)
-        pointer = await self._table.get(_POINTER)
+        tracked = await self._table.query(_TRACKED_BLOBS)
+        pointer = await self._table.get(POINTER)
         in_use = json.loads(pointer.data).values() if pointer else ()
         now = self._clock.now()
-        for note in notes:
-            unused = note.key.sk not in in_use
-            if unused != bool(note.data):
+        for item in tracked:
+            unused = item.key.sk not in in_use
+            if unused != bool(item.data):
                 mark = str(now).encode() if unused else b""
-                marked = replace(note, data=mark, version=new_token())
-                await self._table.put(marked, if_version=note.version, sync=False)
-            elif unused and now - float(note.data) >= GRACE_S:
-                await self._blobs.delete(note.key.sk)
-                await self._table.delete(note.key, if_version=note.version)
+                marked = replace(item, data=mark, version=new_token())
+                await self._table.put(marked, if_version=item.version, sync=False)
+            elif unused and now - float(item.data) >= GRACE_S:
+                await self._blobs.delete(item.key.sk)
+                await self._table.delete(item.key, if_version=item.version)

@@ -1,4 +1,7 @@
-"""Runs of different lengths, end to end in one array. `starts` says where each begins."""
+"""Ragged arrays: runs of different lengths, stored end to end in one array.
+
+As in a CSR sparse matrix, a second array, `starts`, gives the offset of each run.
+"""
 
 from typing import Any
 
@@ -10,16 +13,16 @@ Array = NDArray[Any]
 
 def starts_of(counts: ArrayLike) -> Array:
     """Where each run starts, and then where the last one ends."""
-    return np.append(0, np.cumsum(counts, dtype=np.int64))
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
-def owners(starts: Array) -> Array:
+def run_numbers(starts: Array) -> Array:
     """For each position, the number of its run."""
     return np.arange(len(starts) - 1, dtype=np.int32).repeat(np.diff(starts))
 
 
 def spans(starts: Array, runs: Array) -> tuple[Array, Array]:
-    """The positions in each of `runs` in turn, and how many each has."""
+    """The positions of all elements of `runs`, and the length of each run."""
     first, last = starts[runs], starts[1:][runs]
     counts = last - first
     positions = (last - counts.cumsum()).repeat(counts)
@@ -28,7 +31,7 @@ def spans(starts: Array, runs: Array) -> tuple[Array, Array]:
 
 
 def joined(values: Array, runs: list[slice]) -> Array:
-    """A few runs end to end, read-only. It is about twice as fast as `np.concatenate`."""
+    """Concatenate a few runs into a read-only array, about twice as fast as `np.concatenate`."""
     view = values.data
     return np.frombuffer(b"".join([view[run] for run in runs]), values.dtype)
 

@@ -7,40 +7,36 @@ benchmarks/matching_fit.py, and must be fitted again whenever the features or th
 """
 
 import math
-from functools import lru_cache
-from operator import mul
 from typing import NamedTuple
 
-# The model was fitted on catalogues up to these sizes, and is not stretched past them.
-_MOST_TEXTS = 32
-_MOST_SKILLS = 200
+# Larger counts are capped at these, the largest that the model was fitted on.
+_MAX_TEXTS = 32
+_MAX_SKILLS = 200
 
 
-class Evidence(NamedTuple):
+class ConfidenceInputs(NamedTuple):
     centroid: float  # the request's cosine with the mean of the skill's texts
     nearest: float  # and with the closest of them
     background: float  # its mean cosine with the other skills, the runner-up aside
     cohesion: float  # the mean cosine between the skill's own texts
-    # With the model, the centroid by it alone. Without, log(1 + the content words in common).
+    # With embeddings, the centroid cosine by embeddings alone. Without, log(1 + word overlap).
     support: float
     texts: int
     skills: int
 
     def inputs(self) -> tuple[float, ...]:
-        return self[:5] + _size_inputs(self.texts, self.skills)
-
-
-@lru_cache(1024)
-def _size_inputs(texts: int, skills: int) -> tuple[float, ...]:
-    by_texts, by_skills = math.log(min(texts, _MOST_TEXTS)), math.log(min(skills, _MOST_SKILLS))
-    return by_texts, by_skills, by_texts * by_skills, 1.0
+        """The logistic model's inputs, in the order of its weights. The last is the intercept."""
+        similarity = self.centroid, self.nearest, self.background, self.cohesion, self.support
+        texts = math.log(min(self.texts, _MAX_TEXTS))
+        skills = math.log(min(self.skills, _MAX_SKILLS))
+        return *similarity, texts, skills, texts * skills, 1.0
 
 
 LEXICAL = (9.501, 4.023, -7.26, -1.487, 2.025, -0.956, -0.71, 0.176, -0.723)
 SEMANTIC = (5.731, 5.063, -9.112, -2.772, 5.4, -0.455, -0.371, 0.071, -3.045)
 
 
-def confidence(evidence: Evidence, *, semantic: bool) -> float:
+def confidence(evidence: ConfidenceInputs, *, semantic: bool) -> float:
     weights = SEMANTIC if semantic else LEXICAL
-    odds = sum(map(mul, weights, evidence.inputs()))
-    return 1 / (1 + math.exp(-odds))
+    log_odds = sum(w * value for w, value in zip(weights, evidence.inputs(), strict=True))
+    return 1 / (1 + math.exp(-log_odds))

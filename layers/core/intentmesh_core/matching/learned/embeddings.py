@@ -1,4 +1,4 @@
-"""The semantic half of the index: every row's embedding, and what is known of the model."""
+"""The semantic half of the index: every row's embedding, and the model's calibration."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ import numpy as np
 from intentmesh_core.matching.learned.arrays import Array
 from intentmesh_core.text.filler import BY_LANGUAGE, looks_english
 
-# Some models give any two texts a cosine of 0.8. Taking away part of the mean of these unrelated
-# texts puts every model on one scale, where they have a cosine of `_USUAL_COSINE` at most.
+# Part of the mean vector of these unrelated texts is subtracted from every vector, until their
+# usual cosine is `_USUAL_COSINE` at most. Without that, some models give any two texts 0.8.
 _UNRELATED = """The kettle whistled twice|Granite is an igneous rock|Who painted that ceiling?|
     Her cousin keeps bees|Fold the paper along the line|Owls hunt after dark|It was a close vote|
     Why do violins have four strings?|Tighten the left bolt first|The tide went out early|
@@ -22,22 +22,22 @@ _UNRELATED = """The kettle whistled twice|Granite is an igneous rock|Who painted
     Moss grows on the north side|The lecture ran late|How deep is the canyon?|lantern|
     copper wire|gentle slope|borrowed ladder|rehearse|sharpen pencils|old lighthouse|velvet"""
 _USUAL_COSINE = 0.12
-_PROBES_A_LANGUAGE = 4
-_SAME_MEANING = 0.6
-_STRANGE = 0.27  # the cosine with a probe above which a text is gibberish to the model
+_PROBES_PER_LANGUAGE = 4
+_MULTILINGUAL_COSINE = 0.6  # the cosine between translations above which a model is multilingual
+_UNSUPPORTED_COSINE = 0.27  # the cosine with a probe above which a text is gibberish to the model
 _BLOCK = 4096
 
 
-def _gibberish(words: str) -> list[str]:
+def _probe_texts(words: str) -> list[str]:
     listed = words.split()
-    return [" ".join(listed[at::_PROBES_A_LANGUAGE][:7]) for at in range(_PROBES_A_LANGUAGE)]
+    return [" ".join(listed[at::_PROBES_PER_LANGUAGE][:7]) for at in range(_PROBES_PER_LANGUAGE)]
 
 
 _BACKGROUND = [text.strip() for text in _UNRELATED.split("|")]
 # Filler words of each language but English. A model that cannot read a language puts all of its
 # sentences close to these; one that can does not.
 _PROBES = [
-    text for code, words in BY_LANGUAGE.items() if code != "en" for text in _gibberish(words)
+    text for code, words in BY_LANGUAGE.items() if code != "en" for text in _probe_texts(words)
 ]
 # One sentence in five languages. A model that brings them together needs no probes.
 _TRANSLATIONS = [
@@ -47,10 +47,11 @@ _TRANSLATIONS = [
     "Дети плавают в озере",
     "孩子们在湖里游泳",
 ]
-SURVEY = _BACKGROUND + _TRANSLATIONS + _PROBES
+CALIBRATION_TEXTS = _BACKGROUND + _TRANSLATIONS + _PROBES
 
 
 def unit(vectors: Array) -> Array:
+    """Scale each vector to length 1."""
     scaled: Array = vectors / (np.sqrt(np.vecdot(vectors, vectors))[..., None] + 1e-9)
     return scaled.astype(np.float32, copy=False)
 
@@ -62,14 +63,15 @@ def digests(texts: Sequence[str]) -> Array:
     return np.frombuffer(joined, np.uint64)
 
 
-class Space(NamedTuple):
-    """What one model makes of `SURVEY`."""
+class Calibration(NamedTuple):
+    """What is measured of a model from `CALIBRATION_TEXTS`, to put all models on one scale."""
 
-    centre: Array
-    probes: Array
+    centre: Array  # subtracted from every vector
+    probes: Array  # one for each language that the model may not support
 
     @classmethod
-    def survey(cls, vectors: Array) -> Self:
+    def measure(cls, vectors: Array) -> Self:
+        """Calibrate from the model's vectors for `CALIBRATION_TEXTS`."""
         cuts = np.cumsum([len(_BACKGROUND), len(_TRANSLATIONS)])
         background, translations, probes = np.split(unit(vectors), cuts)
         mean, size = background.mean(axis=0), len(background)
@@ -77,70 +79,86 @@ class Space(NamedTuple):
         kept = max(0.0, _USUAL_COSINE * (1 - usual) / (usual * (1 - _USUAL_COSINE))) ** 0.5
         centre = (1 - kept) * mean
         english, *others = unit(translations - centre)
-        if np.mean(np.array(others) @ english) > _SAME_MEANING:
+        if np.mean(np.array(others) @ english) > _MULTILINGUAL_COSINE:
             return cls(centre, np.zeros((1, len(centre)), np.float32))
-        by_language = (probes - centre).reshape(-1, _PROBES_A_LANGUAGE, len(centre))
+        by_language = (probes - centre).reshape(-1, _PROBES_PER_LANGUAGE, len(centre))
         return cls(centre, unit(by_language.mean(axis=1)))
 
-    def place(self, vectors: Array) -> Array:
+    def normalise(self, vectors: Array) -> Array:
+        """Centre raw vectors, and scale them to length 1."""
         return unit(unit(vectors) - self.centre)
 
-    def pack(self, vectors: Array) -> Array:
-        """Placed, at one byte a number."""
-        placed = self.place(vectors)
-        peak = np.abs(placed).max(axis=1, keepdims=True) + 1e-9
-        packed: Array = np.rint(placed * (127 / peak)).astype(np.int8)
-        return packed
+    def quantise(self, vectors: Array) -> Array:
+        """Normalise raw vectors, and store each number in one byte."""
+        normalised = self.normalise(vectors)
+        peak = np.abs(normalised).max(axis=1, keepdims=True) + 1e-9
+        quantised: Array = np.rint(normalised * (127 / peak)).astype(np.int8)
+        return quantised
 
 
 @dataclass(frozen=True)
-class Meaning:
+class EmbeddingIndex:
+    """The quantised embedding of every row, with sums for each skill."""
+
     centre: Array
     probes: Array
     digests: Array  # of each row's text, so that the next index can reuse its vector
-    packed: Array
-    scales: Array  # give each packed row length 1
+    quantised: Array
+    scales: Array  # give each quantised row length 1
     sums: Array  # of each skill's rows
-    mass: Array  # the squared length of each sum
-    unread: Array  # for each skill, whether its language is gibberish to the model
+    squared_norms: Array  # the squared length of each sum
+    unsupported: Array  # for each skill, whether the model does not support its language
 
     @classmethod
-    def build(cls, space: Space, texts: list[str], packed: Array, skill_starts: Array) -> Self:
+    def build(
+        cls, calibration: Calibration, texts: list[str], quantised: Array, skill_starts: Array
+    ) -> Self:
         scales = np.empty(len(texts), np.float32)
-        strange = np.empty(len(texts), np.float32)
+        probe_cosines = np.empty(len(texts), np.float32)
         for at in range(0, len(texts), _BLOCK):
-            block = packed[at : at + _BLOCK].astype(np.float32)
+            block = quantised[at : at + _BLOCK].astype(np.float32)
             scales[at : at + _BLOCK] = 1 / (np.linalg.norm(block, axis=1) + 1e-9)
-            strange[at : at + _BLOCK] = (block @ space.probes.T).max(axis=1)
-        strange *= scales
-        sums, unread = [], []
+            probe_cosines[at : at + _BLOCK] = (block @ calibration.probes.T).max(axis=1)
+        probe_cosines *= scales
+        sums, unsupported = [], []
         for start, end in pairwise(skill_starts):
-            sums.append(scales[start:end] @ packed[start:end])
+            sums.append(scales[start:end] @ quantised[start:end])
             own = texts[start:end]
-            strangeness = np.average(strange[start:end], weights=[len(text) for text in own])
-            # English about languages comes close to the probes too.
-            unread.append(strangeness > _STRANGE and not looks_english(" ".join(own)))
-        if 2 * sum(unread) > len(unread):  # the others are most likely too short to tell
-            unread = [True] * len(unread)
-        mass = np.square(sums).sum(axis=1)
-        return cls(*space, digests(texts), packed, scales, np.array(sums), mass, np.array(unread))
+            probe_cosine = np.average(probe_cosines[start:end], weights=[len(text) for text in own])
+            # English is exempt, because English text about languages is near the probes too.
+            unsupported.append(
+                probe_cosine > _UNSUPPORTED_COSINE and not looks_english(" ".join(own))
+            )
+        # If most skills are unsupported, all are: the rest are most likely too short to tell.
+        if 2 * sum(unsupported) > len(unsupported):
+            unsupported = [True] * len(unsupported)
+        squared_norms = np.square(sums).sum(axis=1)
+        return cls(
+            *calibration,
+            digests(texts),
+            quantised,
+            scales,
+            np.array(sums),
+            squared_norms,
+            np.array(unsupported),
+        )
 
     @property
-    def space(self) -> Space:
-        return Space(self.centre, self.probes)
+    def calibration(self) -> Calibration:
+        return Calibration(self.centre, self.probes)
 
     def reuse(self, texts: list[str]) -> tuple[Array, list[int]]:
-        """Packed vectors for `texts`, and the rows among them that still have to be encoded."""
+        """Quantised vectors for `texts`, and the rows among them that still have to be encoded."""
         wanted, order = digests(texts), self.digests.argsort()
         found = order[self.digests[order].searchsorted(wanted) % len(order)]
-        return self.packed[found], np.flatnonzero(self.digests[found] != wanted).tolist()
+        return self.quantised[found], np.flatnonzero(self.digests[found] != wanted).tolist()
 
     def compare(self, rows: Array, vector: Array) -> Array:
-        """The cosine of a placed vector with each of `rows`."""
-        cosines: Array = self.packed.take(rows, axis=0).astype(np.float32) @ vector
+        """The cosine of a normalised vector with each of `rows`."""
+        cosines: Array = self.quantised.take(rows, axis=0).astype(np.float32) @ vector
         return cosines * self.scales[rows]
 
     def vectors(self, rows: Array | slice) -> Array:
-        vectors = self.packed[rows].astype(np.float32)
+        vectors = self.quantised[rows].astype(np.float32)
         vectors *= self.scales[rows, None]
         return vectors

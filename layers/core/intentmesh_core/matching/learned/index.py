@@ -8,9 +8,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from intentmesh_core.matching.corpus import Entry
+from intentmesh_core.matching.corpus import SkillTexts
 from intentmesh_core.matching.learned.arrays import Array, starts_of
-from intentmesh_core.matching.learned.embeddings import Meaning, Space
+from intentmesh_core.matching.learned.embeddings import Calibration, EmbeddingIndex
 from intentmesh_core.matching.learned.lexicon import Lexicon
 
 # The embedding's share of the kernel: where the model reads the language, where it does not, and
@@ -20,44 +20,52 @@ _TRIALS = 192
 _DEVIATIONS = 1.5
 _BLOCK = 8192
 DAMAGED = (BadZipFile, EOFError, KeyError, ValueError)
+# The fields whose arrays have another name in a stored index.
+_STORED_AS = {
+    "idf": "rarity",
+    "squared_norms": "mass",
+    "quantised": "packed",
+    "unsupported": "unread",
+}
 
 
 class Rows(NamedTuple):
-    """Every text that the learned matcher knows, skill after skill."""
+    """Every text that the learned matcher knows, grouped by skill. One text is one row."""
 
     texts: list[str]
     skill_starts: Array
     examples: Array  # the rows that are requests
 
     @classmethod
-    def of(cls, entries: Sequence[Entry]) -> Self:
-        starts = starts_of([len(entry.texts) for entry in entries])
-        is_example = [at < entry.examples for entry in entries for at in range(len(entry.texts))]
+    def of(cls, skills: Sequence[SkillTexts]) -> Self:
+        starts = starts_of([len(skill.texts) for skill in skills])
+        is_example = [at < skill.examples for skill in skills for at in range(len(skill.texts))]
         return cls(
-            [text for entry in entries for text in entry.texts], starts, np.flatnonzero(is_example)
+            [text for skill in skills for text in skill.texts], starts, np.flatnonzero(is_example)
         )
 
 
 class Index(NamedTuple):
     skill_starts: Array
     lexicon: Lexicon
-    meaning: Meaning | None
-    blend: float  # the most that this catalogue's examples allow
+    embeddings: EmbeddingIndex | None
+    blend: float  # the embeddings' largest share that does no harm on this catalogue's examples
 
     @classmethod
-    def build(cls, rows: Rows, embedded: tuple[Space, Array] | None = None) -> Self:
+    def build(cls, rows: Rows, embedded: tuple[Calibration, Array] | None = None) -> Self:
         lexicon = Lexicon.build(rows.texts, rows.skill_starts)
         if not embedded:
             return cls(rows.skill_starts, lexicon, None, 0.0)
-        space, packed = embedded
-        meaning = Meaning.build(space, rows.texts, packed, rows.skill_starts)
-        return cls(rows.skill_starts, lexicon, meaning, _choose_blend(rows, lexicon, meaning))
+        calibration, quantised = embedded
+        embeddings = EmbeddingIndex.build(calibration, rows.texts, quantised, rows.skill_starts)
+        return cls(rows.skill_starts, lexicon, embeddings, _choose_blend(rows, lexicon, embeddings))
 
     def dump(self) -> bytes:
         arrays = {"skill_starts": self.skill_starts, "blend": np.array(self.blend)}
-        for name, part in {"lexicon": self.lexicon, "meaning": self.meaning}.items():
+        for part in (self.lexicon, self.embeddings):
             if part:
-                arrays |= {f"{name}.{one.name}": getattr(part, one.name) for one in fields(part)}
+                names = _stored_names(type(part))
+                arrays |= {stored: getattr(part, field) for field, stored in names.items()}
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()
@@ -66,30 +74,39 @@ class Index(NamedTuple):
     def load(cls, data: bytes) -> Self:
         """Raises one of `DAMAGED` for anything that `dump` did not write."""
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-            lexicon = Lexicon(*(arrays[f"lexicon.{one.name}"] for one in fields(Lexicon)))
-            meaning = None
-            if "meaning.packed" in arrays:
-                meaning = Meaning(*(arrays[f"meaning.{one.name}"] for one in fields(Meaning)))
-            return cls(arrays["skill_starts"], lexicon, meaning, float(arrays["blend"]))
+            lexicon = Lexicon(*(arrays[name] for name in _stored_names(Lexicon).values()))
+            embeddings = None
+            names = _stored_names(EmbeddingIndex)
+            if names["quantised"] in arrays:
+                embeddings = EmbeddingIndex(*(arrays[name] for name in names.values()))
+            return cls(arrays["skill_starts"], lexicon, embeddings, float(arrays["blend"]))
 
 
-def _choose_blend(rows: Rows, lexicon: Lexicon, meaning: Meaning) -> float:
+def _stored_names(part: type[Lexicon | EmbeddingIndex]) -> dict[str, str]:
+    """Map each field of `part` to the name of its array in a stored index."""
+    prefix = "lexicon" if part is Lexicon else "meaning"
+    return {f.name: f"{prefix}.{_STORED_AS.get(f.name, f.name)}" for f in fields(part)}
+
+
+def _choose_blend(rows: Rows, lexicon: Lexicon, embeddings: EmbeddingIndex) -> float:
     """The largest blend that does not do clearly worse than none on the catalogue's examples.
 
     An example counts as right when the nearest other row belongs to its own skill.
     """
     starts = rows.skill_starts
     trials = rows.examples[:: len(rows.examples) // _TRIALS + 1]
-    asked = meaning.vectors(trials)
+    trial_vectors = embeddings.vectors(trials)
     blocks = range(0, len(rows.texts), _BLOCK)
-    alike = np.hstack([asked @ meaning.vectors(slice(at, at + _BLOCK)).T for at in blocks])
+    embedding_cosines = np.hstack(
+        [trial_vectors @ embeddings.vectors(slice(at, at + _BLOCK)).T for at in blocks]
+    )
     blends = np.array(BLENDS)[:, None]
     right = np.zeros((len(trials), len(BLENDS)), int)
     for at, row in enumerate(trials):
-        cosines = (1 - blends) * lexicon.compare_row(row) + blends * alike[at]
+        cosines = (1 - blends) * lexicon.compare_row(row) + blends * embedding_cosines[at]
         cosines[:, row] = -1
-        owners = starts.searchsorted([row, *cosines.argmax(axis=1)], "right")
-        right[at] = owners[1:] == owners[0]
+        skills = starts.searchsorted([row, *cosines.argmax(axis=1)], "right")
+        right[at] = skills[1:] == skills[0]
     # A sign test, so that a few examples cannot overturn the model by chance.
     gains = right - right[:, -1:]
     harmless = gains.sum(axis=0) >= -_DEVIATIONS * np.sqrt(np.abs(gains).sum(axis=0))

@@ -1,4 +1,7 @@
-"""The lexical half of the index: a sparse matrix of rows by features, held both ways round."""
+"""The lexical half of the index: a sparse TF-IDF matrix of rows (texts) by features.
+
+It is stored both by row and by feature, so that either can be looked up quickly.
+"""
 
 import array
 from dataclasses import dataclass
@@ -7,7 +10,14 @@ from typing import Self
 
 import numpy as np
 
-from intentmesh_core.matching.learned.arrays import Array, changes, joined, owners, spans, starts_of
+from intentmesh_core.matching.learned.arrays import (
+    Array,
+    changes,
+    joined,
+    run_numbers,
+    spans,
+    starts_of,
+)
 from intentmesh_core.matching.learned.features import PART_SHARES, features, filler_weight
 from intentmesh_core.text.words import terms
 
@@ -21,7 +31,7 @@ _BLOCK = 1024  # rows weighted at a time, which bounds the memory that it takes
 @dataclass(frozen=True)
 class Lexicon:
     keys: Array  # every feature, sorted, then `_UNKNOWN`
-    rarity: Array
+    idf: Array  # the inverse document frequency of each feature
     # By row.
     row_starts: Array
     row_features: Array
@@ -31,44 +41,46 @@ class Lexicon:
     feature_rows: Array
     feature_weights: Array
     # For each skill, the squared length of the sum of its rows.
-    mass: Array
+    squared_norms: Array
 
     @classmethod
     def build(cls, texts: list[str], skill_starts: Array) -> Self:
-        row_starts, row_features, row_weights = _read(texts)
-        order = _sorting(row_features)
+        row_starts, row_features, row_weights = _extract_features(texts)
+        order = _argsort(row_features)
         keys, feature_starts = _distinct(row_features[order])
-        row_features[order] = owners(feature_starts)  # each hash becomes its place in `keys`
+        row_features[order] = run_numbers(feature_starts)  # each hash becomes its place in `keys`
         row_features = _narrow(row_features, len(keys))
-        feature_rows = _narrow(owners(row_starts), len(texts))[order]
+        feature_rows = _narrow(run_numbers(row_starts), len(texts))[order]
 
         # A group is one skill's rows that have one feature.
-        group_starts, group_skills = _groups(owners(skill_starts)[feature_rows], feature_starts)
+        group_starts, group_skills = _groups(
+            run_numbers(skill_starts)[feature_rows], feature_starts
+        )
         skills, skills_with = len(skill_starts) - 1, group_starts.searchsorted(feature_starts)
-        # Counted over skills, not rows: a word that one skill keeps repeating is its mark.
-        rarity = (1 + np.log((1 + skills) / (1 + np.diff(skills_with)))).astype(np.float32)
+        # Count skills, not rows, so that a word which only one skill repeats keeps a high weight.
+        idf = (1 + np.log((1 + skills) / (1 + np.diff(skills_with)))).astype(np.float32)
         for at in range(0, len(texts), _BLOCK):
             starts = row_starts[at : at + _BLOCK + 1]
             block = slice(starts[0], starts[-1])
             numbers, weights = row_features[block], row_weights[block]
-            weights *= rarity[numbers]
-            _scale(weights, 2 * owners(starts) + (keys[numbers] & 1), len(starts) - 1)
+            weights *= idf[numbers]
+            _scale(weights, 2 * run_numbers(starts) + (keys[numbers] & 1), len(starts) - 1)
         feature_weights = row_weights[order]
         del order
         sums = np.add.reduceat(feature_weights, group_starts)
-        mass = np.zeros(skills)
-        np.add.at(mass, group_skills, np.square(sums, dtype=float))
+        squared_norms = np.zeros(skills)
+        np.add.at(squared_norms, group_skills, np.square(sums, dtype=float))
         by_row = row_starts, row_features, row_weights
-        return cls(keys, rarity, *by_row, feature_starts, feature_rows, feature_weights, mass)
+        return cls(keys, idf, *by_row, feature_starts, feature_rows, feature_weights, squared_norms)
 
     def compare(self, words: list[str]) -> Array:
-        """The cosine of a request with every row. Words that no row has count against it."""
+        """The cosine of a request with every row. Words that no row has lower it."""
         found = features(words, filler_weight(len(self.row_starts) - 1))
         hashes = np.fromiter(found, np.int64, len(found))
         numbers = self.keys.searchsorted(hashes)
         numbers[self.keys[numbers] != hashes] = len(self.keys) - 1
         weights = np.fromiter(found.values(), float, len(found))
-        weights *= self.rarity[numbers]
+        weights *= self.idf[numbers]
         _scale(weights, hashes & 1, 1)
         return self._dot(numbers, weights.astype(np.float32))
 
@@ -77,6 +89,7 @@ class Lexicon:
         return self._dot(self.row_features[own], self.row_weights[own])
 
     def _dot(self, numbers: Array, weights: Array) -> Array:
+        """The dot product of a sparse vector with every row."""
         cosines = np.zeros(len(self.row_starts) - 1, np.float32)
         if columns := self._common_columns:
             common = np.array([number in columns for number in numbers.tolist()], bool)
@@ -92,6 +105,7 @@ class Lexicon:
 
     @cached_property
     def _common_columns(self) -> dict[int, Array]:
+        """Dense columns for the features that many rows have."""
         rows, columns = len(self.row_starts) - 1, {}
         common = np.diff(self.feature_starts) > max(_COMMON_SHARE * rows, _COMMON_ROWS)
         for number in np.flatnonzero(common).tolist():
@@ -100,11 +114,12 @@ class Lexicon:
             columns[number][self.feature_rows[own]] = self.feature_weights[own]
         return columns
 
-    def among(self, rows: Array) -> Array:
+    def pairwise(self, rows: Array) -> Array:
         """The cosines between a few rows."""
         at, counts = spans(self.row_starts, rows)
         numbers, order = self.row_features.take(at).astype(np.intp), np.arange(len(at))
-        # Give each feature that occurs a column, without sorting: of its writes, one wins.
+        # Give each feature that occurs a column. Every occurrence writes its position, and the one
+        # whose write remains stands for the feature. This avoids the sort in `np.unique`.
         column = np.empty(len(self.keys), np.intp)
         column[numbers] = order
         distinct = numbers[column.take(numbers) == order]
@@ -118,8 +133,8 @@ class Lexicon:
         return cosines
 
 
-def _read(texts: list[str]) -> tuple[Array, Array, Array]:
-    """Where each text starts among the hashes and the weights of all their features; and those."""
+def _extract_features(texts: list[str]) -> tuple[Array, Array, Array]:
+    """Extract the features of all texts, as the start of each row, the hashes and the weights."""
     hashes, weights, counts = array.array("I"), array.array("f"), []
     filler = filler_weight(len(texts))
     for text in texts:
@@ -130,8 +145,8 @@ def _read(texts: list[str]) -> tuple[Array, Array, Array]:
     return starts_of(counts), np.frombuffer(hashes, np.uint32), np.frombuffer(weights, np.float32)
 
 
-def _sorting(hashes: Array) -> Array:
-    """A stable argsort. Sorting each hash together with its position is several times as fast."""
+def _argsort(hashes: Array) -> Array:
+    """A stable argsort, several times as fast by sorting each hash joined with its position."""
     both = hashes.astype(np.uint64)
     both <<= 32
     both |= np.arange(len(hashes), dtype=np.uint32)
@@ -140,12 +155,14 @@ def _sorting(hashes: Array) -> Array:
 
 
 def _distinct(hashes: Array) -> tuple[Array, Array]:
-    """`keys` and `feature_starts`, from sorted hashes."""
+    """Compute `keys` and `feature_starts` from sorted hashes."""
     starts = np.flatnonzero(changes(hashes))
-    return np.append(hashes[starts], _UNKNOWN), np.append(starts, [len(hashes)] * 2)
+    keys = np.concatenate([hashes[starts], [_UNKNOWN]], dtype=np.int64)
+    return keys, np.concatenate([starts, [len(hashes)] * 2])
 
 
 def _narrow(numbers: Array, most: int) -> Array:
+    """Convert to the smallest integer type that can store `most`."""
     return numbers.astype(np.min_scalar_type(most), copy=False)
 
 

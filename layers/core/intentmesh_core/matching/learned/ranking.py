@@ -1,7 +1,7 @@
 """Which skills' texts are closest to a request.
 
 One kernel blends lexical and embedding cosines. Each skill is scored by its centroid and its
-nearest row. Only when several come close does a ridge regression over their rows part them.
+nearest row. When several score about the same, a ridge regression over their rows separates them.
 """
 
 import math
@@ -14,120 +14,124 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from intentmesh_core.matching.learned.arrays import Array, spans
-from intentmesh_core.matching.learned.embeddings import Meaning
+from intentmesh_core.matching.learned.embeddings import EmbeddingIndex
 from intentmesh_core.matching.learned.index import BLENDS, Index
 
 _SHORTLIST = 12
-_CONTENDERS = 6
-_NEAREST_WEIGHT = 0.75  # beside the centroid's 1
-_CLOSE = 0.75  # of the best score
+_MAX_RANKED = 6
+_NEAREST_WEIGHT = 0.75  # the centroid's weight is 1
+_CLOSE = 0.75  # skills above this share of the best score go to the ridge regression
 _RIDGE = 0.1
 _RIDGE_ROWS = 24  # of each skill, the closest to the request
 _EXACT = 0.999
 _EXACT_SCORE = 2.0  # no number of loose examples beats an exact one
-_IDENTITY = np.eye(_CONTENDERS)
 
 
 class Cosines(NamedTuple):
-    """A request beside the catalogue."""
+    """The cosines of a request with every row and every skill."""
 
     rows: Array
     # For each skill.
     centroid: Array
     nearest: Array
-    mass: Array
-    closeness: Array  # for a skill out of the running, 0 by words and -inf with the model
+    squared_norms: Array
+    closeness: Array  # for a skill that is ruled out, 0 by words and -inf with the model
 
 
-class Ranked(NamedTuple):
-    """The cosines are the blend's where the model is relied on, and otherwise lexical."""
+class RankedSkill(NamedTuple):
+    """One skill's scores. Cosines are blended if the model is relied on, and otherwise lexical."""
 
     skill: int
     score: float  # comparable only within one request
-    # Like `score`, but before the ridge, which makes much of a small difference. Infinite for a
-    # skill that has the request as a text.
+    # The score before the ridge regression, which magnifies small differences. It is infinite if
+    # the request is one of the skill's texts.
     closeness: float
     centroid: float
     nearest: float
     lexical_nearest: float
     embedded_centroid: float  # by the model alone
-    mass: float
+    squared_norm: float
 
 
-class Ranking(NamedTuple):
-    best: list[Ranked]  # in order
+class SkillRanking(NamedTuple):
+    best: list[RankedSkill]  # in order
     # The mean centroid of the other skills. The runner-up is left out, so that two skills that
     # both fit do not count against each other.
     background: float
     semantic: bool  # whether the model could be relied on
 
 
-class _Mass(NamedTuple):
-    value: Array  # for each skill, the squared length of the sum of its rows
-    root: Array
+class _Norms(NamedTuple):
+    squared: Array  # for each skill, the squared length of the sum of its rows
+    length: Array
 
     @classmethod
-    def of(cls, value: Array) -> Self:
-        return cls(value, np.sqrt(value + 1e-9))
+    def of(cls, squared: Array) -> Self:
+        return cls(squared, np.sqrt(squared + 1e-9))
 
 
 class Ranker:
     def __init__(self, index: Index) -> None:
         self._index, self._lexicon, self._starts = index, index.lexicon, index.skill_starts
-        self._lexical_mass = _Mass.of(index.lexicon.mass)
-        self._masses = {
-            blend: _Mass.of((1 - blend) * index.lexicon.mass + blend * meaning.mass)
+        self._lexical_norms = _Norms.of(index.lexicon.squared_norms)
+        self._norms = {
+            blend: _Norms.of(
+                (1 - blend) * index.lexicon.squared_norms + blend * embeddings.squared_norms
+            )
             for blend in (*BLENDS, 1.0)
-            if (meaning := index.meaning)
+            if (embeddings := index.embeddings)
         }
-        # The same few skills come close to each other again and again.
-        self._unmixing = lru_cache(512)(partial(_unmixing, index))
+        # Cache the regressions, because the same few skills are often close to each other.
+        self._ridge = lru_cache(512)(partial(_ridge, index))
 
-    def compare(self, words: list[str], barred: Array | None) -> Cosines:
-        """By the words alone."""
+    def compare(self, words: list[str], excluded: Array | None) -> Cosines:
+        """Compare a request with the catalogue by its words alone."""
         rows, starts = self._lexicon.compare(words), self._starts[:-1]
-        centroid = np.add.reduceat(rows, starts) / self._lexical_mass.root
-        # Floats that are not negative are in the order of their bits, which compare faster.
+        centroid = np.add.reduceat(rows, starts) / self._lexical_norms.length
+        # Take the maximum as integers, which is faster. Non-negative floats sort as their bits do.
         nearest = np.maximum.reduceat(rows.view(np.int32), starts).view(np.float32)
-        closeness = _closeness(centroid, nearest, barred)
-        return Cosines(rows, centroid, nearest, self._lexical_mass.value, closeness)
+        closeness = _closeness(centroid, nearest, excluded)
+        return Cosines(rows, centroid, nearest, self._lexical_norms.squared, closeness)
 
-    def rank(self, lexical: Cosines, vector: Array | None, barred: Array | None) -> Ranking:
+    def rank(self, lexical: Cosines, vector: Array | None, excluded: Array | None) -> SkillRanking:
+        """Rank the closest skills. `vector` is the request's raw embedding, if there is one."""
         found, blend, embedded = lexical, 0.0, None
-        if (meaning := self._index.meaning) and vector is not None:
-            vector = meaning.space.place(vector)
-            pulls = meaning.sums @ vector
-            embedded = pulls / self._masses[1].root
-            blend = min(self._index.blend, BLENDS[meaning.unread.item(embedded.argmax())])
+        if (embeddings := self._index.embeddings) and vector is not None:
+            vector = embeddings.calibration.normalise(vector)
+            dot_products = embeddings.sums @ vector
+            embedded = dot_products / self._norms[1].length
+            blend = min(self._index.blend, BLENDS[embeddings.unsupported.item(embedded.argmax())])
             if blend:
-                found = self._blended(lexical, meaning, blend, vector, pulls, barred)
+                found = self._blended(lexical, embeddings, blend, vector, dot_products, excluded)
         semantic = blend == BLENDS[0]
-        shown, best = found if semantic else lexical, []
+        reported, best = found if semantic else lexical, []
         for skill, score in self._scores(found, lexical, blend).items():
-            centroid, nearest = shown.centroid.item(skill), shown.nearest.item(skill)
-            by_words, mass = lexical.nearest.item(skill), shown.mass.item(skill)
+            centroid, nearest = reported.centroid.item(skill), reported.nearest.item(skill)
+            by_words, squared_norm = lexical.nearest.item(skill), reported.squared_norms.item(skill)
             by_model = 0.0 if embedded is None else embedded.item(skill)
             near = math.inf if by_words > _EXACT else centroid + _NEAREST_WEIGHT * nearest
-            best.append(Ranked(skill, score, near, centroid, nearest, by_words, by_model, mass))
-        others = float(np.add.reduce(shown.centroid)) - sum([one.centroid for one in best[:2]])
-        skills = len(shown.centroid)
+            best.append(
+                RankedSkill(skill, score, near, centroid, nearest, by_words, by_model, squared_norm)
+            )
+        others = float(reported.centroid.sum()) - sum(one.centroid for one in best[:2])
+        skills = len(reported.centroid)
         best.sort(key=attrgetter("score"), reverse=True)
-        return Ranking(best, others / (skills - 1) if skills > 2 else 0.0, semantic)
+        return SkillRanking(best, others / (skills - 1) if skills > 2 else 0.0, semantic)
 
     def _blended(
         self,
         lexical: Cosines,
-        meaning: Meaning,
+        embeddings: EmbeddingIndex,
         blend: float,
         vector: Array,
-        pulls: Array,
-        barred: Array | None,
+        dot_products: Array,
+        excluded: Array | None,
     ) -> Cosines:
-        """With the model's share, which only the rows of a shortlist of skills are given."""
-        mass = self._masses[blend]
-        sums = self._lexical_mass.root * lexical.centroid
-        centroid = ((1 - blend) * sums + blend * pulls) / mass.root
-        first = _closeness(centroid, lexical.nearest, barred)
+        """Blend embedding cosines into the lexical ones, for the rows of a shortlist of skills."""
+        norms = self._norms[blend]
+        sums = self._lexical_norms.length * lexical.centroid
+        centroid = ((1 - blend) * sums + blend * dot_products) / norms.length
+        first = _closeness(centroid, lexical.nearest, excluded)
         skills = _largest(first)
         skills = skills[first[skills] > 0]
         own, counts = spans(self._starts, skills)
@@ -136,13 +140,13 @@ class Ranker:
             np.zeros(len(first)),
             np.full(len(first), -np.inf),
         )
-        rows[own] = mixed = (1 - blend) * rows[own] + blend * meaning.compare(own, vector)
+        rows[own] = mixed = (1 - blend) * rows[own] + blend * embeddings.compare(own, vector)
         nearest[skills] = own_nearest = np.maximum.reduceat(mixed, counts.cumsum() - counts)
         closeness[skills] = _closeness(centroid[skills], own_nearest, None)
-        return Cosines(rows, centroid, nearest, mass.value, closeness)
+        return Cosines(rows, centroid, nearest, norms.squared, closeness)
 
     def _scores(self, found: Cosines, lexical: Cosines, blend: float) -> dict[int, float]:
-        """The contenders, the closest first."""
+        """Score the closest few skills, the closest first."""
         skills = _largest(found.closeness)
         closeness, nearest = found.closeness[skills].tolist(), lexical.nearest[skills].tolist()
         floor = -math.inf if blend else 0
@@ -152,48 +156,49 @@ class Ranker:
             if near > floor
         ]
         listed.sort()
-        scores = {skill: -score for score, skill in listed[:_CONTENDERS]}
+        scores = {skill: -score for score, skill in listed[:_MAX_RANKED]}
         if len(listed) < 2 or (top := -listed[0][0]) == _EXACT_SCORE:
             return scores
-        close = sorted([skill for skill, score in scores.items() if score > _CLOSE * top])
+        close = sorted(skill for skill, score in scores.items() if score > _CLOSE * top)
         if len(close) < 2:
             return scores
-        rows, unmixing = self._unmixing(tuple([self._closest(s, found.rows) for s in close]), blend)
-        parted = ((unmixing @ found.rows[rows] + found.centroid.take(close)) / 2).tolist()
-        ceiling = min(*parted, _CLOSE * max(parted))
+        rows, ridge = self._ridge(tuple(self._closest(s, found.rows) for s in close), blend)
+        separated = ((ridge @ found.rows[rows] + found.centroid.take(close)) / 2).tolist()
+        ceiling = min(*separated, _CLOSE * max(separated))
         capped = {skill: min(score, ceiling) for skill, score in scores.items()}
-        return capped | dict(zip(close, parted, strict=True))
+        return capped | dict(zip(close, separated, strict=True))
 
     def _closest(self, skill: int, cosines: Array) -> Sequence[int]:
+        """The skill's rows that are closest to the request."""
         start, end = self._starts.item(skill), self._starts.item(skill + 1)
         if end - start <= _RIDGE_ROWS:
             return range(start, end)
         return tuple((start + (-cosines[start:end]).argsort()[:_RIDGE_ROWS]).tolist())
 
 
-def _unmixing(index: Index, groups: tuple[Sequence[int], ...], blend: float) -> tuple[Array, Array]:
-    """The groups' rows, and the ridge regression over them.
+def _ridge(index: Index, groups: tuple[Sequence[int], ...], blend: float) -> tuple[Array, Array]:
+    """The groups' rows, and the ridge regression over them as a matrix.
 
-    It is a matrix. Times a request's cosines with the rows, it gives each group's share when the
-    request is written as a mix of those rows.
+    The matrix times a request's cosines with the rows gives each group's share when the request is
+    written as a mix of those rows.
     """
     rows = np.fromiter(chain(*groups), np.intp)
-    kernel = index.lexicon.among(rows)
-    if index.meaning and blend:
-        vectors = index.meaning.vectors(rows)
+    kernel = index.lexicon.pairwise(rows)
+    if index.embeddings and blend:
+        vectors = index.embeddings.vectors(rows)
         kernel = (1 - blend) * kernel + blend * (vectors @ vectors.T)
-    kernel.ravel()[:: len(rows) + 1] += _RIDGE
-    members = _IDENTITY[: len(groups), : len(groups)].repeat(list(map(len, groups)), axis=0)
+    np.fill_diagonal(kernel, kernel.diagonal() + _RIDGE)
+    members = np.eye(len(groups)).repeat(list(map(len, groups)), axis=0)
     return rows, np.linalg.solve(kernel, members).T
 
 
-def _closeness(centroid: Array, nearest: Array, barred: Array | None) -> Array:
+def _closeness(centroid: Array, nearest: Array, excluded: Array | None) -> Array:
     closeness = centroid + _NEAREST_WEIGHT * nearest
-    if barred is not None:
-        closeness[barred] = 0
+    if excluded is not None:
+        closeness[excluded] = 0
     return closeness
 
 
 def _largest(values: Array) -> Array:
-    """Where the shortlist is, in no order."""
+    """The positions of the largest values, in no order."""
     return (-values).argpartition(min(_SHORTLIST, len(values) - 1))[:_SHORTLIST]
