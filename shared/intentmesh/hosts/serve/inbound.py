@@ -26,38 +26,29 @@ def _not_http() -> MeshError:
 
 
 class _ResponseTransport:
-    """The transport as one reply sees it. Head and body share a packet; closing is graceful."""
+    """What uvicorn writes one response to. It is the socket's transport, but closes gracefully."""
 
     def __init__(self, http: "BoundedHttp") -> None:
-        self._http, self.is_closing = http, http.transport.is_closing
-        self._held: list[bytes] = []
+        self._transport = http.transport
+        self.is_closing = http.transport.is_closing
+        self.close = http.close_gracefully
 
     def write(self, data: bytes) -> None:
-        self._held.append(data)
-        if len(self._held) > 1:
-            self.flush()
-        else:
-            self._http.loop.call_soon(self.flush)  # in case nothing follows at once
-
-    def flush(self) -> None:
-        if self._held and not self.is_closing():
-            self._http.transport.writelines(self._held)
-        self._held = []
-
-    def close(self) -> None:
-        self.flush()
-        self._http.hang_up()
+        if not self.is_closing():  # uvloop raises on a write to a closed transport
+            self._transport.write(data)
 
 
 class BoundedHttp(HttpToolsProtocol):
-    _held = 0  # bytes read since the parser last finished a head or passed on some body
-    _arriving = False  # a request has begun and is not whole yet
+    """One connection. It refuses a request whose head is too large, or that arrives too slowly."""
+
+    _buffered = 0  # bytes read since the parser last finished a head or passed on some body
+    _receiving = False  # a request has begun and is not whole yet
     _refused = _declining = False
     _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._await_rest()
+        self._start_timer()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timer()
@@ -66,7 +57,7 @@ class BoundedHttp(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         if self._refused:
             return
-        self._held += len(data)
+        self._buffered += len(data)
         self._unset_keepalive_if_required()
         try:
             self.parser.feed_data(data)
@@ -74,34 +65,35 @@ class BoundedHttp(HttpToolsProtocol):
             self._refuse(_not_http())
         except httptools.HttpParserUpgrade as upgrade:
             self._decline_upgrade(data[upgrade.args[0] :])
-        if self._held > limits.HEAD_BYTES:
+        if self._buffered > limits.HEAD_BYTES:
             self._refuse(_head_too_large())
-        elif self._held or self._arriving:
-            self._await_rest()
+        elif self._buffered or self._receiving:
+            self._start_timer()
 
     def on_headers_complete(self) -> None:
-        if self._held > limits.HEAD_BYTES:  # the same read may have brought some of the body
+        if self._buffered > limits.HEAD_BYTES:  # the same read may have brought some of the body
             size = len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)
             if size > limits.HEAD_BYTES:
                 self._refuse(_head_too_large())
                 raise OverflowError  # stops the parser
         if not self.parser.should_upgrade():
             super().on_headers_complete()
-            self._held, self._arriving = 0, True
+            self._buffered, self._receiving = 0, True
             self.cycle.transport = cast(asyncio.Transport, _ResponseTransport(self))
 
     def on_body(self, body: bytes) -> None:
-        self._held = 0
+        self._buffered = 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        if self._arriving:
-            self._held, self._arriving = 0, False
+        if self._receiving:
+            self._buffered, self._receiving = 0, False
             self._stop_timer()
             super().on_message_complete()
 
-    def hang_up(self) -> None:
-        if self._arriving:
+    def close_gracefully(self) -> None:
+        """Close the connection, lingering first if the client is still sending its request."""
+        if self._receiving:
             self._linger()
         else:
             self.transport.close()
@@ -116,24 +108,24 @@ class BoundedHttp(HttpToolsProtocol):
             self._refuse(_not_http())
             return
         line = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
-        self.parser, self._held, self._declining = httptools.HttpRequestParser(self), 0, True
+        self.parser, self._buffered, self._declining = httptools.HttpRequestParser(self), 0, True
         self.data_received(b"".join([line, *kept, b"\r\n", rest]))
         self._declining = False
 
-    def _await_rest(self) -> None:
+    def _start_timer(self) -> None:
         if self._timer is None:
-            self._timer = self.loop.call_later(limits.ARRIVAL_S, self._overdue)
+            self._timer = self.loop.call_later(limits.ARRIVAL_S, self._on_timeout)
 
     def _stop_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
 
-    def _overdue(self) -> None:
+    def _on_timeout(self) -> None:
         self._timer = None
-        if self.pipeline or (not self._arriving and self._answering()):
-            self._await_rest()  # it waits behind an earlier request, which must not be cut off
-        elif self._held or self._arriving:
+        if self.pipeline or (not self._receiving and self._answering()):
+            self._start_timer()  # wait again, so as not to cut off an earlier request
+        elif self._buffered or self._receiving:
             message = (
                 f"The request did not arrive within the limit of {limits.ARRIVAL_S:g} s. "
                 "Send it again."
@@ -148,7 +140,7 @@ class BoundedHttp(HttpToolsProtocol):
     def _refuse(self, error: MeshError) -> None:
         if self._refused or self.transport.is_closing():
             return
-        if not (self._arriving and self.cycle.response_started):
+        if not (self._receiving and self.cycle.response_started):
             body = Answer.refusal(error).model_dump_json().encode()
             head = b"content-type: application/json\r\nconnection: close\r\ncontent-length: %d"
             self.transport.write(STATUS_LINE[error.http] + head % len(body) + b"\r\n\r\n" + body)
