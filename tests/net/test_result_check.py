@@ -161,7 +161,7 @@ def test_only_a_small_plain_check_runs_inline():
 
 
 async def test_a_queued_check_ends_with_the_deadline(start_mesh, start_peer, monkeypatch):
-    monkeypatch.setattr(result_check, "PATIENCE_S", 3600)
+    monkeypatch.setattr(result_check, "TIMEOUT_S", 3600)
     mesh = await start_mesh(peers=[peer("a", await start_peer())])
     schema = {"json_schema": {"pattern": "a+"}}
     assert (await mesh.delegate(payload="a", response_schema=schema)).json()["status"] == "ok"

@@ -26,7 +26,7 @@ async def apply_config(
         file, actor=actor, dry_run=dry_run, if_version=if_version
     )
     as_written = merge(MeshFile(), file, Catalogue())
-    # What was added since, by registration or from a card, contradicts nothing in the file.
+    # Leave out what a registration or a card has added, which contradicts nothing in the file.
     kept = [
         change
         for change in diff(as_written, catalogue)

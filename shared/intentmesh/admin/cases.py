@@ -20,7 +20,7 @@ _SKILL_NAMES = ("skill", "intent", "expected", "label", "category")
 _OUT_OF_SCOPE = ("", "null", "none", "oos", "out of scope", "no match")
 _HEADER_WITHIN = 20  # rows, for a title or notes above it
 _LONGEST_SHOWN = 60
-# A title in brackets, or a line of a quoted cell, does not make a table JSON.
+# Recognises JSON, without matching a CSV title in brackets or a line of a quoted cell.
 _JSON = re.compile(r'\A\s*(\{|\[\s*[{\[\]"])|^\{"(?!")|^\[\s*\{\s*"(?!")', re.MULTILINE)
 _FENCE = re.compile(r"\A\s*```.*|^```\s*\Z", re.MULTILINE)  # around text copied from Markdown
 _RULE = re.compile(r"[\s:]*---[\s:-]*")  # under the header of a Markdown table
@@ -31,7 +31,7 @@ class Case(NamedTuple):
     skill: str | None  # None: no skill should match
 
 
-class _Fault(Exception):
+class _CaseError(Exception):
     def __init__(self, at: int | str, message: str) -> None:
         self.at, self.message = at, message  # a line, or a case's place in an array
 
@@ -47,19 +47,19 @@ def read_cases(raw: bytes, name: str, catalogue: Catalogue) -> list[Case]:
     rows = _json_rows if _JSON.search(content[:4096]) else _csv_rows
     try:
         cases = [_case(at, text, skill, catalogue) for at, text, skill in rows(content)]
-    except _Fault as fault:
-        raise invalid("bad_cases", f"{name}:{fault.at}: {fault.message}") from None
+    except _CaseError as error:
+        raise invalid("bad_cases", f"{name}:{error.at}: {error.message}") from None
     if not cases:
         raise invalid("bad_cases", f"{name}: there are no cases in it. Add some.")
     return cases
 
 
-def _plain(name: str) -> str:
+def _normalise(name: str) -> str:
     return " ".join(re.split(r"[\s_-]+", name.casefold())).strip()
 
 
 def _columns(names: Sequence[str]) -> tuple[int, int] | None:
-    plain = [_plain(name) for name in names]
+    plain = [_normalise(name) for name in names]
     text, skill = ([plain.index(n) for n in ns if n in plain] for ns in (_TEXT_NAMES, _SKILL_NAMES))
     return (text[0], skill[0]) if text and skill else None
 
@@ -69,11 +69,11 @@ def _json_rows(content: str) -> Iterator[tuple[int | str, Any, Any]]:
         columns = _columns(list(entry)) if isinstance(entry, dict) else None
         if not columns:
             shape = '{"text": "...", "skill": "..."}'
-            raise _Fault(at, f'a case must be {shape}, with "skill": null if none fits.')
+            raise _CaseError(at, f'a case must be {shape}, with "skill": null if none fits.')
         values = list(entry.values())
         text, skill = values[columns[0]], values[columns[1]]
         if isinstance(skill, float):  # 1.10 and 1.1 are two ids, and one number
-            raise _Fault(at, "the skill is a number. Put it in quotes.")
+            raise _CaseError(at, "the skill is a number. Put it in quotes.")
         yield at, text, skill
 
 
@@ -94,7 +94,7 @@ def _read(text: str, first_line: int) -> Any:
         within = re.search(r"line ([0-9]+) (?=column)", error.message)
         line = first_line + (int(within[1]) - 1 if within else 0)
         cause = error.message.replace(within[0], "") if within else error.message
-        raise _Fault(line, f"{cause} Write one JSON object a line, or one array.") from None
+        raise _CaseError(line, f"{cause} Write one JSON object a line, or one array.") from None
 
 
 def _csv_rows(content: str) -> Iterator[tuple[int, str, str]]:
@@ -112,14 +112,16 @@ def _csv_rows(content: str) -> Iterator[tuple[int, str, str]]:
         if columns := _columns(header):
             break
     else:
-        raise _Fault(1, "no header names the columns. Start the file with the row `text,skill`.")
+        raise _CaseError(
+            1, "no header names the columns. Start the file with the row `text,skill`."
+        )
     line = reader.line_num + 1
     try:
         for cells in reader:
             joined = "".join(cells)
             if joined.strip() and cells != header and not _RULE.fullmatch(joined):
                 if len(cells) <= max(columns) or "".join(cells[len(header) :]).strip():
-                    raise _Fault(
+                    raise _CaseError(
                         line,
                         f"the header has {len(header)} cells and this row has {len(cells)}. "
                         f"Put a text that holds {delimiter!r} in double quotes, and leave the "
@@ -128,19 +130,19 @@ def _csv_rows(content: str) -> Iterator[tuple[int, str, str]]:
                 yield line, cells[columns[0]], cells[columns[1]]
             line = reader.line_num + 1
     except csv.Error as error:
-        raise _Fault(line, f"not CSV ({error}). Check this row's double quotes.") from None
+        raise _CaseError(line, f"not CSV ({error}). Check this row's double quotes.") from None
 
 
 def _case(at: int | str, text: Any, skill: Any, catalogue: Catalogue) -> Case:
     if not isinstance(text, str) or not text.strip():
-        raise _Fault(at, "the case has no text. Write one, or remove the case.")
+        raise _CaseError(at, "the case has no text. Write one, or remove the case.")
     if len(text) > limits.TEXT_CHARS:
-        raise _Fault(at, f"the text is over the limit of {limits.TEXT_CHARS:,} characters.")
+        raise _CaseError(at, f"the text is over the limit of {limits.TEXT_CHARS:,} characters.")
     label = "" if skill is None else str(skill).strip()
-    if label not in catalogue.offers and _plain(label) in _OUT_OF_SCOPE:
+    if label not in catalogue.offers and _normalise(label) in _OUT_OF_SCOPE:
         return Case(text.strip(), None)
     if known := resolve_intent(catalogue, label):
         return Case(text.strip(), known)
     close = nearest(label, list(catalogue.offers))
     fix = f"Did you mean {close!r}?" if close else "Add the skill, or leave it empty if none fits."
-    raise _Fault(at, f"no peer in the config lists the skill {label[:_LONGEST_SHOWN]!r}. {fix}")
+    raise _CaseError(at, f"no peer in the config lists the skill {label[:_LONGEST_SHOWN]!r}. {fix}")

@@ -1,4 +1,4 @@
-"""What is broken? Each peer's condition in a word or two, for the console and the command line."""
+"""Each peer's condition in a word or two, for the console and the command line."""
 
 import re
 from typing import Literal, get_args
@@ -38,12 +38,14 @@ def _latest(series: PeerSeries | None) -> tuple[int, int]:
     return failed, calls
 
 
-def _judged(peer: Peer, status: PeerStatus, series: PeerSeries | None, floor: float) -> Condition:
-    barred, (failed, calls) = TRUST_SCORE[peer.trust] < floor, _latest(series)
+def _condition(
+    peer: Peer, status: PeerStatus, series: PeerSeries | None, floor: float
+) -> Condition:
+    untrusted, (failed, calls) = TRUST_SCORE[peer.trust] < floor, _latest(series)
     rules: tuple[tuple[object, Group, str], ...] = (
         (peer.drained, "idle", "Drained"),
-        (barred and peer.trust == "unverified", "new", "Awaiting approval"),
-        (barred, "idle", "Not trusted"),
+        (untrusted and peer.trust == "unverified", "new", "Awaiting approval"),
+        (untrusted, "idle", "Not trusted"),
         (status.state == "down", "broken", "Down"),
         (status.circuit == "open", "broken", "Breaker open"),
         (status.circuit == "half_open", "broken", "Breaker half open"),
@@ -60,7 +62,7 @@ def _judged(peer: Peer, status: PeerStatus, series: PeerSeries | None, floor: fl
 
 
 def _rank(peer: Condition) -> tuple[int, float, str]:
-    """How much still works counts in tenths, so that small changes move no row."""
+    """Sort by group, success rate, then name. The rate is rounded, so that rows seldom move."""
     working = 0.0
     if peer.group == "broken" and peer.state != "down" and peer.circuit == "closed":
         working = round(min(peer.health, 1 - peer.failed / (peer.attempts or 1)), 1)
@@ -72,8 +74,8 @@ async def conditions(mesh: Mesh, catalogue: Catalogue, caller: Caller) -> Condit
     statuses = await mesh.health.status(list(catalogue.peer_by_id), catalogue.router)
     used = (await usage(mesh, catalogue, "15m")).peers if caller.is_operator else []
     series, floor = {one.peer: one.series for one in used}, TRUST_SCORE[catalogue.policy.min_trust]
-    judged = [
-        _judged(catalogue.peer_by_id[status.peer], status, series.get(status.peer), floor)
+    found = [
+        _condition(catalogue.peer_by_id[status.peer], status, series.get(status.peer), floor)
         for status in statuses
     ]
-    return Conditions(peers=sorted(judged, key=_rank))
+    return Conditions(peers=sorted(found, key=_rank))

@@ -9,7 +9,7 @@ from intentmesh.admin.yamltext import Document, YamlError
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.model import limits
 from intentmesh_core.model.errors import MeshError
-from intentmesh_core.model.validation import FAULTS_SHOWN, faults, without_nulls
+from intentmesh_core.model.validation import FAULTS_SHOWN, faults, shown_key, without_nulls
 
 
 class ConfigError(MeshError):
@@ -43,17 +43,30 @@ def read_config_file(path: Path | str) -> Config:
     return parse_located(raw, str(path))
 
 
+def _value_problem(key: str, text: str, is_null: bool) -> str | None:
+    """Find the slips that show only in how a value is written, which the schema cannot see."""
+    if key.endswith("url") and "${" in text:
+        return (
+            f"`{shown_key(key)}`: ${{...}} is not expanded. Write the address out, and name a "
+            "secret under `auth`."
+        )
+    if key == "allow" and is_null and not text:
+        # Its entries were commented out. Reading that as absent would allow every intent.
+        return "`allow` is empty. Write [] for no intent, or remove it for all."
+    return None
+
+
 def parse_located(raw: bytes, name: str) -> Config:
     """Read YAML or JSON. `name` is what errors call it."""
     if len(raw) > limits.CONFIG_BYTES:
         raise ConfigError(f"{name}: larger than the limit of {limits.CONFIG_BYTES >> 20} MiB.")
-    # An editor that saves in place empties the file first. Applying that would remove every peer.
+    # Refuse an empty file, which would remove every peer. Some editors empty a file as they save.
     if not raw.strip():
         raise ConfigError(
             f"{name}: the file is empty. For a mesh with no peers, write `peers: []`."
         )
     try:
-        document = Document(raw)
+        document = Document(raw, text_keys=("id", "intent"), check=_value_problem)
     except YamlError as error:
         raise ConfigError(f"{name}:{error.line}: {error}") from None
     data = {} if document.data is None else document.data

@@ -23,16 +23,16 @@ class MemoryBlobs:
     """Holds the last index, so that a matcher can run with no store."""
 
     def __init__(self) -> None:
-        self._held: dict[str, bytes] = {}
+        self._blobs: dict[str, bytes] = {}
 
     async def put(self, name: str, data: bytes, *, expires_at: float | None = None) -> None:
-        self._held = {name: data}
+        self._blobs = {name: data}
 
     async def get(self, name: str) -> bytes | None:
-        return self._held.get(name)
+        return self._blobs.get(name)
 
     async def delete(self, name: str) -> None:
-        self._held.pop(name, None)
+        self._blobs.pop(name, None)
 
 
 class Score(BaseModel, defer_build=True):
@@ -82,7 +82,7 @@ async def evaluate(
 async def cross_validate(matcher: Matcher, catalogue: Catalogue, progress: Progress) -> Report:
     """Match each example against a catalogue that lacks it.
 
-    Each is also tried with its own skill barred, where it stands for a request that no skill fits.
+    Each is also tried with its own skill excluded, to simulate a request that no skill fits.
     """
     skills = entries(catalogue)
     examples = [Case(text, one.id) for one in skills for text in one.texts[: one.examples]]
@@ -123,10 +123,13 @@ def _thresholds(catalogue: Catalogue) -> list[float]:
 async def _try(
     matcher: Matcher, catalogue: Catalogue, index: str, case: Case, allowed: set[str] | None
 ) -> _Trial:
-    bars = _thresholds(catalogue)
-    verdicts, degraded = await matcher.judge(catalogue, index, case.text, allowed, bars)
-    chosen = {bar: next(iter(one.winners), None) for bar, one in zip(bars, verdicts, strict=True)}
-    best = chosen[bars[0]] or next((match.intent for match in verdicts[0].matches), None)
+    thresholds = _thresholds(catalogue)
+    verdicts, degraded = await matcher.judge(catalogue, index, case.text, allowed, thresholds)
+    chosen = {
+        threshold: next(iter(one.winners), None)
+        for threshold, one in zip(thresholds, verdicts, strict=True)
+    }
+    best = chosen[thresholds[0]] or next((match.intent for match in verdicts[0].matches), None)
     return _Trial(case, best, chosen, degraded)
 
 
@@ -138,25 +141,27 @@ def _report(catalogue: Catalogue, trials: list[_Trial], *, cross_validated: bool
     inside = [trial for trial in trials if trial.case.skill]
     outside = [trial for trial in trials if not trial.case.skill]
     scores = {
-        bar: Score(
-            threshold=bar,
-            accuracy=_share([one.chosen[bar] == one.case.skill for one in inside]),
-            wrong_skill=_share([one.chosen[bar] not in (None, one.case.skill) for one in inside]),
-            out_of_scope_recall=_share([one.chosen[bar] is None for one in outside]),
+        threshold: Score(
+            threshold=threshold,
+            accuracy=_share([one.chosen[threshold] == one.case.skill for one in inside]),
+            wrong_skill=_share(
+                [one.chosen[threshold] not in (None, one.case.skill) for one in inside]
+            ),
+            out_of_scope_recall=_share([one.chosen[threshold] is None for one in outside]),
         )
-        for bar in _thresholds(catalogue)
+        for threshold in _thresholds(catalogue)
     }
-    bar = catalogue.matching.threshold
+    threshold = catalogue.matching.threshold
     pairs: Counter[tuple[str | None, str | None]] = Counter()
     examples = {}
     for case, _, chosen, _ in inside if cross_validated else trials:
-        if chosen[bar] != case.skill:
-            pairs[case.skill, chosen[bar]] += 1
-            examples[case.skill, chosen[bar]] = case.text[:200]
+        if chosen[threshold] != case.skill:
+            pairs[case.skill, chosen[threshold]] += 1
+            examples[case.skill, chosen[threshold]] = case.text[:200]
     # Work sent to the wrong agent is worse than work refused, so it is listed first.
     worst = sorted(pairs, key=lambda pair: (pair[1] is None, -pairs[pair]))[:PAIRS_SHOWN]
     return Report(
-        **scores[bar].model_dump(),
+        **scores[threshold].model_dump(),
         cross_validated=cross_validated,
         in_scope=len(inside),
         out_of_scope=len(outside),

@@ -19,7 +19,7 @@ from intentmesh_core.model.errors import Status, not_found
 from intentmesh_core.model.values import Usd, to_usd
 
 _ID = r"^[0-9]{13}-[0-9a-f]{32}$"
-_MOST_READS = 10  # for one page; past it the page is cut short, with its cursor
+_MAX_READS = 10  # for one page; past it the page is cut short, with its cursor
 
 
 class Search(BaseModel, defer_build=True, extra="forbid"):
@@ -99,7 +99,7 @@ class Detail(BaseModel, defer_build=True):
     result: str | None = Field(default=None, description="The start of its JSON.")
 
 
-def _moment(at: float) -> datetime:
+def _datetime(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
 
 
@@ -116,7 +116,7 @@ def _summary(row: Row, now: float) -> Summary:
     labels = row.labels
     return Summary(
         id=_id(row.position),
-        at=_moment(row.at),
+        at=_datetime(row.at),
         request_id=labels["request_id"],
         trace_id=labels["trace"],
         root=labels["root"],
@@ -140,7 +140,7 @@ async def _read(mesh: Mesh, search: Search, after: str | None, limit: int) -> Pa
     where: dict[str, Sequence[str]] = {name: [value] for name, value in exact.items() if value}
     for peer in filter(None, (search.peer, search.failed_at)):
         where[f"@{peer}"] = ["1"]
-    if search.status in ("unknown", "timeout"):  # what a call without an outcome may read as
+    if search.status in ("unknown", "timeout"):  # a running call shows so once it is overdue
         where["status"] = [search.status, "in_progress", "accepted"]
     table = mesh.store.table
     if not search.request_id:
@@ -157,8 +157,8 @@ async def _read(mesh: Mesh, search: Search, after: str | None, limit: int) -> Pa
     return Page(rows, rows[-1].position if len(rows) == limit else None)
 
 
-def _fits(row: Row, search: Search, now: float) -> bool:
-    """The part of a search that the index cannot do."""
+def _matches(row: Row, search: Search, now: float) -> bool:
+    """Apply the filters of a search that the index cannot apply."""
     if search.failed_at and not any(
         peer == search.failed_at and outcome not in ("ok", "accepted")
         for peer, outcome, _, _ in row.attempts()
@@ -171,9 +171,9 @@ async def page(mesh: Mesh, search: Search, settings: History) -> HistoryPage:
     now, found = mesh.clock.now(), list[Row]()
     after = search.after and search.after.replace("-", "#")
     limit = search.limit + 1
-    for _ in range(_MOST_READS):
+    for _ in range(_MAX_READS):
         rows, after = await _read(mesh, search, after, limit)
-        found += [row for row in rows if _fits(row, search, now)]
+        found += [row for row in rows if _matches(row, search, now)]
         if len(found) > search.limit:
             after = found[search.limit - 1].position
             break
@@ -188,7 +188,7 @@ async def page(mesh: Mesh, search: Search, settings: History) -> HistoryPage:
 
 
 def _ids(record: Record) -> list[str]:
-    """A call that ends late moves in the index. Its first id goes on working."""
+    """The record's first and current ids. They differ if it ended late and moved in the index."""
     times = (record.created_at, record.filed_at or record.created_at)
     return [f"{time_position(at)}-{record.id}" for at in times]
 
@@ -231,14 +231,14 @@ async def detail(mesh: Mesh, entry: StoredDelegation, settings: History) -> Deta
         status=answer.status,
         error=answer.error,
         cost_usd=answer.cost_usd,
-        started_at=_moment(record.created_at),
-        finished_at=_moment(record.finished_at) if record.finished_at else None,
-        deadline=_moment(record.deadline),
+        started_at=_datetime(record.created_at),
+        finished_at=_datetime(record.finished_at) if record.finished_at else None,
+        deadline=_datetime(record.deadline),
         attempts=answer.attempts,
         decision=record.decision,
         peer_key=record.peer_key,
         repeatable=record.repeatable,
-        # A callback's path and query may hold a secret.
+        # Show only a callback's origin, as its path and query may hold a secret.
         callback=callback
         and CallbackState(origin=origin(callback.url), state=callback.state, tries=callback.tries),
         settled_by=record.settled_by,

@@ -1,4 +1,4 @@
-"""Registering, changing, removing and showing peers: one flow each, for every front door."""
+"""Registering, changing, removing and showing peers: shared by the native and Hercules APIs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -62,7 +62,7 @@ def view(peer: Peer, catalogue: Catalogue, caller: Caller) -> PeerView:
     return PeerView.model_construct(**fields)
 
 
-def _own_entry(caller: Caller, peer_id: str) -> None:
+def _require_own_entry(caller: Caller, peer_id: str) -> None:
     if not caller.is_operator and caller.id != peer_id:
         raise forbidden(
             "not_your_entry",
@@ -70,17 +70,17 @@ def _own_entry(caller: Caller, peer_id: str) -> None:
         )
 
 
-def _operator(caller: Caller) -> None:
+def _require_operator(caller: Caller) -> None:
     if not caller.is_operator:
         raise forbidden("operator_only", "Only an operator can do this. Use an operator's token.")
 
 
 async def _count_registration(mesh: Mesh, caller: Caller) -> None:
-    now, most = mesh.clock.now(), limits.REGISTRATIONS_PER_MINUTE
+    now, limit = mesh.clock.now(), limits.REGISTRATIONS_PER_MINUTE
     meter = f"register#{caller.id}#{int(now // 60)}"
-    if not await mesh.budgets.meters.take(meter, 1, most, now + 120, money=False):
+    if not await mesh.budgets.meters.take(meter, 1, limit, now + 120, money=False):
         message = (
-            f"{caller.id!r} is past the limit of {most} registrations a minute. "
+            f"{caller.id!r} is past the limit of {limit} registrations a minute. "
             "Wait for Retry-After."
         )
         raise rate_limited(message, now)
@@ -88,28 +88,28 @@ async def _count_registration(mesh: Mesh, caller: Caller) -> None:
 
 async def register(mesh: Mesh, caller: Caller, peer_id: str, data: Any) -> PeerView:
     """Add or replace a peer from `data`, an entry as mesh.yaml has it."""
-    _own_entry(caller, peer_id)
+    _require_own_entry(caller, peer_id)
     spec = registration.read_spec(peer_id, data)
     rule = registration.by_operator if caller.is_operator else registration.by_itself
     return await _store(
-        mesh, caller, lambda held: rule(_with_keys(spec, held), held), "peer.register"
+        mesh, caller, lambda current: rule(_with_keys(spec, current), current), "peer.register"
     )
 
 
 def _with_keys(spec: PeerSpec, catalogue: Catalogue) -> PeerSpec:
-    """An address that is sent back as `view` showed it stands for the whole one."""
-    held = catalogue.peer_by_id.get(spec.id)
-    whole = {name: url for name in _ADDRESSES if (url := getattr(held, name, None))}
+    """Restore the keys that `view` hid in an address, if that address is sent back unchanged."""
+    stored = catalogue.peer_by_id.get(spec.id)
+    whole = {name: url for name in _ADDRESSES if (url := getattr(stored, name, None))}
     shown = {name: url for name, url in whole.items() if without_keys(url) == getattr(spec, name)}
     return spec.model_copy(update=shown)
 
 
 async def reread(mesh: Mesh, caller: Caller, peer_id: str) -> PeerView:
     """Read a peer's card now. An operator asks, so the card may name a new origin."""
-    _operator(caller)
+    _require_operator(caller)
 
-    def forget_card(held: Catalogue) -> Peer:
-        peer = registration.find_peer(held, peer_id)
+    def forget_card(current: Catalogue) -> Peer:
+        peer = registration.find_peer(current, peer_id)
         if not has_card(peer):
             raise invalid("no_card", f"{peer_id}'s skills are written, so there is none to read.")
         return peer.model_copy(update={"discovered": {}, "unread": True})
@@ -127,7 +127,7 @@ async def _store(
 ) -> PeerView:
     catalogue = (await mesh.registry.latest()).catalogue
     draft = entry(catalogue)
-    # Replicas that all say the same at their start change nothing, and are not counted.
+    # Count only a registration that changes something, as replicas all send the same one at start.
     if not caller.is_operator and draft != catalogue.peer_by_id.get(draft.id):
         await _count_registration(mesh, caller)
     readings: dict[str, Reading] = {}
@@ -139,8 +139,8 @@ async def _store(
         elif must_answer or draft.skills_from == "card":
             raise card
 
-    def edit(held: Catalogue) -> Catalogue:
-        return with_readings(held.with_peer(entry(held)), readings)
+    def edit(current: Catalogue) -> Catalogue:
+        return with_readings(current.with_peer(entry(current)), readings)
 
     _, stored, _ = await mesh.registry.change(edit, actor=caller.id, action=action, target=draft.id)
     shown = view(stored.peer_by_id[draft.id], stored, caller)
@@ -149,7 +149,7 @@ async def _store(
 
 
 def _renames_for(caller: Caller, before: Catalogue, after: Catalogue, peer_id: str) -> list[str]:
-    """A peer may not see every other's skills. What it causes is in the audit trail."""
+    """Notes on renamed skills, for operators only: a peer may not see every other's skills."""
     return renames(before, after, changed=peer_id) if caller.is_operator else []
 
 
@@ -164,10 +164,10 @@ async def approve(mesh: Mesh, caller: Caller, peer_id: str) -> PeerView:
 async def _adjust(
     mesh: Mesh, caller: Caller, peer_id: str, rule: Callable[[Peer, Catalogue], Peer]
 ) -> PeerView:
-    _operator(caller)
+    _require_operator(caller)
 
-    def edit(held: Catalogue) -> Catalogue:
-        return held.with_peer(rule(registration.find_peer(held, peer_id), held))
+    def edit(current: Catalogue) -> Catalogue:
+        return current.with_peer(rule(registration.find_peer(current, peer_id), current))
 
     _, stored, _ = await mesh.registry.change(
         edit, actor=caller.id, action="peer.change", target=peer_id
@@ -176,11 +176,11 @@ async def _adjust(
 
 
 async def remove(mesh: Mesh, caller: Caller, peer_id: str) -> list[str]:
-    """Returns notes on the skill ids that this changed."""
-    _own_entry(caller, peer_id)
+    """Remove a peer, and return notes on the skill ids that this changed."""
+    _require_own_entry(caller, peer_id)
     before = (await mesh.registry.latest()).catalogue
     _, stored, _ = await mesh.registry.change(
-        lambda held: registration.without_peer(held, peer_id, by_operator=caller.is_operator),
+        lambda current: registration.without_peer(current, peer_id, by_operator=caller.is_operator),
         actor=caller.id,
         action="peer.remove",
         target=peer_id,

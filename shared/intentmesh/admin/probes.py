@@ -11,8 +11,8 @@ from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 
 TIMEOUT_S = 5.0
 TRIES = 2  # one lost packet must not take a peer out for a minute
-AT_ONCE = 50
-ROUND_S = 25.0
+CONCURRENCY = 50
+ROUND_TIMEOUT_S = 25.0
 
 
 async def probe_peers(mesh: Mesh) -> int:
@@ -39,14 +39,17 @@ async def probe_peers(mesh: Mesh) -> int:
 
     queue = iter(due)
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(ROUND_S), asyncio.TaskGroup() as group:
-            for _ in due[:AT_ONCE]:
+        async with asyncio.timeout(ROUND_TIMEOUT_S), asyncio.TaskGroup() as group:
+            for _ in due[:CONCURRENCY]:
                 group.create_task(check_each(queue))
     return checked
 
 
 async def _check(mesh: Mesh, catalogue: Catalogue, peer: Peer, url: str) -> State | None:
-    """No credential is sent, so a 401 is a sign of life. None if the address is barred."""
+    """Return the peer's state, or None if the address guard refuses its URL.
+
+    Any status below 500 counts as up. No credential is sent, so a healthy peer may answer 401.
+    """
     guard = catalogue.policy.allow_origins if peer.self_registered else None
     for _ in range(TRIES):
         try:

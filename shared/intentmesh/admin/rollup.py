@@ -1,8 +1,8 @@
 """Totals of calls and money by time bucket, added up from the ledger's index.
 
 One item, the head, holds how far the index has been read and the newest bucket of each length.
-It changes by compare-and-swap, so a call is counted once however many instances roll up. A bucket
-is stored for good before the head that leaves it behind.
+It changes by compare-and-swap, so a call is counted once however many instances roll up. A finished
+bucket is stored before the head moves past it.
 
 A call is filed at most `LATE_S` before its outcome is written, so an older part of the index
 gains no more outcomes.
@@ -30,7 +30,8 @@ from intentmesh_core.model.limits import DAY_S
 SETTLED_S = LATE_S + 15  # the rest allows for a slow write, a lagging index and skewed clocks
 KEPT_S = {60: 1800, 300: 7200, 3600: 2 * DAY_S, DAY_S: 32 * DAY_S}  # by a bucket's length
 PAGE = 200  # rows: summing them holds the loop for a millisecond or two
-LONGEST_REST_S = 0.02  # other calls' work is timed too, and must not stall the sum
+# The longest pause between pages. It is capped because a page's CPU time includes other calls'.
+MAX_PAUSE_S = 0.02
 _HEAD = Key("usage")
 
 # By name: calls, failures, nano-dollars, and the milliseconds of the calls that did not fail.
@@ -38,8 +39,8 @@ Totals = dict[str, list[int]]
 
 
 def _count(totals: Totals, name: str, figures: list[int]) -> None:
-    held = totals.get(name)
-    totals[name] = list(map(add, held, figures)) if held else figures
+    so_far = totals.get(name)
+    totals[name] = list(map(add, so_far, figures)) if so_far else figures
 
 
 @dataclass(slots=True)
@@ -77,17 +78,17 @@ def by_minute(rows: Iterable[Row]) -> Iterable[Bucket]:
 
 
 async def _store(
-    mesh: Mesh, key: Key, value: object, until: float, held: Item | None
+    mesh: Mesh, key: Key, value: object, until: float, previous: Item | None
 ) -> Item | None:
-    """Replace `held`. None if another instance wrote first."""
+    """Replace `previous` with `value`, in a blob if large. Return None if another writer won."""
     data, version, labels = zlib.compress(to_json(value), 1), new_token(), {}
     if len(data) > ITEM_BYTES:
         labels["blob"] = f"results/usage-{version}"
         await mesh.store.blobs.put(labels["blob"], data, expires_at=until)
     item = Item(key, b"" if labels else data, version, until, labels)
-    expected = held.version if held else None
+    expected = previous.version if previous else None
     applied, _ = await mesh.store.table.put(item, if_version=expected, sync=False)
-    unused = held if applied else item
+    unused = previous if applied else item
     if unused and unused.labels:
         await mesh.store.blobs.delete(unused.labels["blob"])
     return item if applied else None
@@ -124,7 +125,7 @@ async def _advance(mesh: Mesh, head: Head, rows: Sequence[Row], now: float) -> N
     head.through = rows[-1].position
 
 
-async def _watch(mesh: Mesh, row: Row) -> None:
+async def _schedule_deadline_check(mesh: Mesh, row: Row) -> None:
     """Have a worker look at a running call at its deadline, in case its instance has died."""
     if entry := await mesh.ledger.load(row.record_id):
         await schedule(mesh, entry.record)
@@ -145,14 +146,14 @@ async def roll_up(mesh: Mesh, *, share: float = 0.75) -> tuple[Head, list[Row]]:
         if settled:
             for row in settled:
                 if row.labels["status"] == "in_progress":
-                    await _watch(mesh, row)
+                    await _schedule_deadline_check(mesh, row)
             await _advance(mesh, head, settled, now)
             item = await _store(mesh, _HEAD, head, now + KEPT_S[DAY_S], item)
         if len(settled) < PAGE:
             return head, rows[len(settled) :]
         if item is None:
             head, item = await _load_head(mesh)
-        await asyncio.sleep(min(LONGEST_REST_S, (time.thread_time() - began) * (1 / share - 1)))
+        await asyncio.sleep(min(MAX_PAUSE_S, (time.thread_time() - began) * (1 / share - 1)))
 
 
 async def buckets(mesh: Mesh, length: int, since: int) -> dict[int, Bucket]:

@@ -8,15 +8,15 @@ from intentmesh.mesh import Mesh
 
 
 async def upkeep(mesh: Mesh) -> None:
-    """Each chore runs whatever becomes of the others."""
-    chores = {
+    """Run the periodic tasks side by side. One that fails is logged, and stops no other."""
+    tasks = {
         "probes": probe_peers(mesh),
         "refresh": mesh.registry.refresh(),
         "usage": roll_up(mesh, share=0.15),
     }
-    results = await asyncio.gather(*chores.values(), return_exceptions=True)
-    for chore, result in zip(chores, results, strict=True):
+    results = await asyncio.gather(*tasks.values(), return_exceptions=True)
+    for name, result in zip(tasks, results, strict=True):
         if isinstance(result, BaseException):
             mesh.telemetry.log(
-                "upkeep_failed", level="error", chore=chore, kind=type(result).__name__
+                "upkeep_failed", level="error", chore=name, kind=type(result).__name__
             )

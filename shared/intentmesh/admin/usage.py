@@ -22,7 +22,7 @@ STEPS: dict[Window, tuple[int, int]] = {
     "7d": (DAY_S, 7),
     "30d": (DAY_S, 30),
 }
-_NOTHING = [0, 0, 0, 0]
+_ZEROS = [0, 0, 0, 0]
 
 
 class CallerUsage(BaseModel, defer_build=True):
@@ -71,7 +71,7 @@ class Usage(BaseModel, defer_build=True):
 
 
 def _sums(figures: Sequence[Sequence[int]]) -> list[int]:
-    return list(map(sum, zip(_NOTHING, *figures, strict=True)))
+    return list(map(sum, zip(_ZEROS, *figures, strict=True)))
 
 
 def _mean_ms(calls: int, failed: int, ms: int) -> int | None:
@@ -82,7 +82,7 @@ def _peers(steps: Sequence[Totals]) -> list[PeerUsage]:
     attempts = sum(figures[0] for step in steps for figures in step.values())
     peers = []
     for name in set().union(*steps):
-        calls, failed, nanos, ms = zip(*[step.get(name, _NOTHING) for step in steps], strict=True)
+        calls, failed, nanos, ms = zip(*[step.get(name, _ZEROS) for step in steps], strict=True)
         peers.append(
             PeerUsage(
                 peer=name,

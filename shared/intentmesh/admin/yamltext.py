@@ -7,6 +7,7 @@ that depth and size are refused as they are met.
 
 import json
 import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,21 +16,22 @@ import yaml
 from intentmesh_core.model import limits
 from intentmesh_core.model.validation import Location, shown_key
 
-VALUES = 1_000_000  # after aliases are expanded
-COLLECTIONS = 250_000  # mappings and lists
+MAX_VALUES = 1_000_000  # after aliases are expanded
+MAX_COLLECTIONS = 250_000  # mappings and lists
 
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _MERGE = "<<"
 _TOO_DEEP = f"The file is nested deeper than the limit of {limits.NESTING} levels."
-_TOO_MANY = f"The file is past the limit of {COLLECTIONS:,} mappings and lists. Make it smaller."
-_NOT_EXPANDED = "${...} is not expanded. Write the address out, and name a secret under `auth`."
+_TOO_MANY = (
+    f"The file is past the limit of {MAX_COLLECTIONS:,} mappings and lists. Make it smaller."
+)
 _NO_COLON = (
     "A key inside { } has no value. Quote text that holds a comma, write a number as in 0.25, "
     "and put a space after each colon."
 )
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 _JSON_OBJECT = re.compile(_JSON_START.pattern + rb'\s*"')  # and not YAML's own { }
-# JSON holds these as they are. YAML refuses them, or takes them for line breaks.
+# Characters that JSON allows unescaped, but that YAML refuses or takes for line breaks.
 _RAW_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbf[\xbe\xbf]")
 _JSON_ESCAPE = re.compile(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 # The usual causes of a syntax error, by what is on its line or one of the two before.
@@ -46,6 +48,9 @@ _CAUSES = {
     rb"^[^{#]*: [^\"'{#]*: ": "Quote text that holds ': '",
 }
 
+# Takes a key, its value's text, and whether YAML reads that as null. Returns a problem, or None.
+ValueCheck = Callable[[str, str, bool], str | None]
+
 
 class YamlError(Exception):
     def __init__(self, line: int, message: str) -> None:
@@ -54,7 +59,7 @@ class YamlError(Exception):
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenCollection:
     """A mapping or list that has not ended yet."""
 
     value: Any
@@ -68,8 +73,18 @@ class _Open:
 
 
 class Document:
-    def __init__(self, raw: bytes) -> None:
-        self._lines: dict[int, _Open] = {}
+    """A parsed file: its `data`, and the line of each value. Raises `YamlError`.
+
+    Args:
+        text_keys: Keys under which the bare word `null` is text, as it is in a key or a list.
+        check: Called for each scalar value of a mapping.
+    """
+
+    def __init__(
+        self, raw: bytes, *, text_keys: Collection[str] = (), check: ValueCheck | None = None
+    ) -> None:
+        self._text_keys, self._check = text_keys, check
+        self._lines: dict[int, _OpenCollection] = {}
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = self._chars = 0
         self._is_json = bool(_JSON_OBJECT.match(raw))
@@ -85,14 +100,14 @@ class Document:
         """The line of the value at `at`, or of the nearest one around it."""
         value, line = self.data, 1
         for step in at:
-            held = self._lines.get(id(value))
-            if held is None or step not in held.lines:
+            collection = self._lines.get(id(value))
+            if collection is None or step not in collection.lines:
                 break
-            value, line = value[step], held.lines[step]
+            value, line = value[step], collection.lines[step]
         return line
 
     def _build(self, raw: bytes) -> Any:
-        documents = _Open([], None, 1, 0, 0)
+        documents = _OpenCollection([], None, 1, 0, 0)
         stack = [documents]
         event: Any
         for event in iter(yaml.CBaseLoader(raw).get_event, None):
@@ -103,10 +118,10 @@ class Document:
                 _refuse_tag(event.tag, line)
                 if len(stack) > limits.NESTING:
                     raise YamlError(line, _TOO_DEEP)
-                if len(self._lines) >= COLLECTIONS:
+                if len(self._lines) >= MAX_COLLECTIONS:
                     raise YamlError(line, _TOO_MANY)
                 empty: Any = {} if kind is yaml.MappingStartEvent else []
-                stack.append(_Open(empty, event.anchor, line, self._values, self._chars))
+                stack.append(_OpenCollection(empty, event.anchor, line, self._values, self._chars))
                 continue
             elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
                 ended = stack.pop()
@@ -116,37 +131,36 @@ class Document:
             else:
                 continue
             self._values += 1
-            if self._values > VALUES or self._chars > limits.CONFIG_BYTES:
+            if self._values > MAX_VALUES or self._chars > limits.CONFIG_BYTES:
                 raise YamlError(
                     line,
-                    f"With its aliases expanded, the file is past the limit of {VALUES:,} values "
-                    f"or {limits.CONFIG_BYTES // limits.MIB} MiB. Make it smaller.",
+                    f"With its aliases expanded, the file is past the limit of {MAX_VALUES:,} "
+                    f"values or {limits.CONFIG_BYTES // limits.MIB} MiB. Make it smaller.",
                 )
             _place(stack[-1], value, line)
         if len(documents.value) > 1:
             raise YamlError(documents.lines[1], "A second document starts here. Remove the `---`.")
         return documents.value[0] if documents.value else None
 
-    def _scalar(self, event: Any, parent: _Open, line: int) -> str | None:
+    def _scalar(self, event: Any, parent: _OpenCollection, line: int) -> str | None:
         text: str = event.value
         if event.tag:
             _refuse_tag(event.tag, line)
         self._chars += len(text)
         if event.anchor:
             self._anchors[event.anchor] = (text, 0, len(text))
-        if "${" in text and parent.key and parent.key.endswith("url"):
-            raise YamlError(line, f"`{shown_key(parent.key)}`: {_NOT_EXPANDED}")
+        key, is_null = parent.key, text in _NULLS and event.implicit[0]
         last_end, parent.last_end = parent.last_end, event.end_mark.index
-        if text not in _NULLS or not event.implicit[0]:
+        if key is not None:
+            if is_null and last_end == parent.last_end:  # a key with no colon after it
+                is_comment = key.startswith(("//", "/*"))
+                raise YamlError(line, "Start a comment with #." if is_comment else _NO_COLON)
+            if self._check and (problem := self._check(key, text, is_null)):
+                raise YamlError(line, problem)
+        if not is_null:
             return text
-        if parent.key is not None and last_end == parent.last_end:  # a key with no colon after it
-            is_comment = parent.key.startswith(("//", "/*"))
-            raise YamlError(line, "Start a comment with #." if is_comment else _NO_COLON)
-        if not text and parent.key == "allow":
-            # Its entries were commented out. Reading that as absent would allow every intent.
-            raise YamlError(line, "`allow` is empty. Write [] for no intent, or remove it for all.")
-        is_word = text.isalpha() and parent.key in (None, "id", "intent") and not self._is_json
-        return text if is_word else None
+        is_word = text.isalpha() and not self._is_json
+        return text if is_word and (key is None or key in self._text_keys) else None
 
     def _alias(self, anchor: str, line: int) -> Any:
         if anchor not in self._anchors:
@@ -158,7 +172,7 @@ class Document:
         self._chars += chars
         return value
 
-    def _close(self, ended: _Open) -> Any:
+    def _close(self, ended: _OpenCollection) -> Any:
         value = ended.value
         if type(value) is dict and _MERGE in value:
             merged = value.pop(_MERGE)
@@ -175,7 +189,7 @@ class Document:
         return value
 
 
-def _place(parent: _Open, value: Any, line: int) -> None:
+def _place(parent: _OpenCollection, value: Any, line: int) -> None:
     if type(parent.value) is list:
         if value is not None:
             parent.lines[len(parent.value)] = line
@@ -201,7 +215,7 @@ def _refuse_tag(tag: str | None, line: int) -> None:
 
 
 def _as_yaml(raw: bytes) -> bytes:
-    """JSON is YAML but for tabs around it, escaped surrogate pairs, and a few raw characters."""
+    """Rewrite the parts of JSON that are not YAML: tabs, surrogate pairs and a few characters."""
     if not _JSON_START.match(raw):
         return raw
     if _JSON_OBJECT.match(raw):
@@ -228,5 +242,5 @@ def _syntax_error(error: yaml.MarkedYAMLError, raw: bytes) -> YamlError:
     )
     start = error.context_mark
     since = f" {error.context} from line {start.line + 1}" if start and start.line != line else ""
-    # libyaml's own wording never quotes the text.
+    # libyaml's message is safe to show, as it never quotes the file, which may hold a secret.
     return YamlError(line + 1, f"Not YAML: {error.problem}{since}. {advice}.")

@@ -22,9 +22,9 @@ from intentmesh_core.model.shapes import Shape
 
 WORKERS = 4
 WORKERS_PER_CALLER = 3
-PATIENCE_S = 10.0  # for a free worker, its start and its answer together
+TIMEOUT_S = 10.0  # for a free worker, its start and its answer together
 # A check gets this long even at the deadline, so that a result which came in time is not lost. It
-# fits in what Lambda's handlers keep back to record the outcome.
+# fits in the time that Lambda's handlers reserve to record the outcome.
 GRACE_S = 1.0
 ADMITTED_KEPT = 1024
 
@@ -40,11 +40,11 @@ class _Unavailable(Exception):
     """No worker could run the check."""
 
 
-class _Lane:
-    """One caller's jobs of one schema. They take turns, and so hold one worker at most."""
+class _CheckQueue:
+    """One caller's checks against one schema. They run one at a time, in one worker at most."""
 
     def __init__(self) -> None:
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
         self.overruns = 0
 
 
@@ -52,12 +52,12 @@ class ResultChecker:
     def __init__(self) -> None:
         self._free = asyncio.Semaphore(WORKERS)
         self._idle: list[Process] = []
-        self._lanes: WeakValueDictionary[tuple[str, Shape], _Lane] = WeakValueDictionary()
-        self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._queues: WeakValueDictionary[tuple[str, Shape], _CheckQueue] = WeakValueDictionary()
+        self._caller_slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._admitted: set[int] = set()
 
     async def admit(
-        self, schema: ResponseSchema, caller: str = "", left_s: float = PATIENCE_S
+        self, schema: ResponseSchema, caller: str = "", left_s: float = TIMEOUT_S
     ) -> None:
         """Raise `MeshError` for a schema that cannot be used, before any work is sent."""
         shape = _shape(schema)
@@ -67,7 +67,8 @@ class ResultChecker:
             raise too_large(
                 f"{_FIELD} is larger than the limit of {limits.SCHEMA_BYTES // 1024} KiB. Trim it."
             )
-        if left_s <= 0:  # nothing will be sent, and its key may have an answer to replay
+        # Skip the check after the deadline: nothing will be sent, but a replay must still work.
+        if left_s <= 0:
             return
         try:
             if shape.is_cheap():
@@ -86,9 +87,9 @@ class ResultChecker:
         self._admitted.add(hash(shape))
 
     async def check(
-        self, schema: ResponseSchema, result: Any, caller: str = "", left_s: float = PATIENCE_S
+        self, schema: ResponseSchema, result: Any, caller: str = "", left_s: float = TIMEOUT_S
     ) -> str | None:
-        """Why the result does not fit. One that could not be checked in `left_s` never passes."""
+        """Return why the result does not fit, or None. One not checked within `left_s` fails."""
         shape = _shape(schema)
         if not shape.schema and shape.kind != "xml":  # one pass over the result at most
             return shape.mismatch(result)
@@ -104,36 +105,36 @@ class ResultChecker:
 
     async def close(self) -> None:
         while self._idle:
-            await _end(self._idle.pop())
+            await _kill_worker(self._idle.pop())
 
     async def _in_worker(
         self, shape: Shape, result: bytes, caller: str, left_s: float
     ) -> str | None:
-        lane = self._lanes.setdefault((caller, shape), _Lane())
-        share = self._shares.setdefault(caller, asyncio.Semaphore(WORKERS_PER_CALLER))
-        overruns = lane.overruns
+        queue = self._queues.setdefault((caller, shape), _CheckQueue())
+        caller_slots = self._caller_slots.setdefault(caller, asyncio.Semaphore(WORKERS_PER_CALLER))
+        overruns = queue.overruns
         try:
-            async with asyncio.timeout(min(max(left_s, GRACE_S), PATIENCE_S)), lane.turn:
-                if lane.overruns > overruns:  # those queued behind an overrun share its fate
+            async with asyncio.timeout(min(max(left_s, GRACE_S), TIMEOUT_S)), queue.lock:
+                if queue.overruns > overruns:  # a check ahead in the queue overran
                     raise _Overrun
-                async with share, self._free:
-                    answer = await self._ask(b"%b\n%b\n" % (to_json(shape), result))
+                async with caller_slots, self._free:
+                    answer = await self._run_job(b"%b\n%b\n" % (to_json(shape), result))
                 if not answer:
-                    lane.overruns += 1
+                    queue.overruns += 1
                     raise _Overrun
         except OSError as error:  # a timeout, or a worker that cannot start
             raise _Unavailable from error
         found: str | None = json.loads(answer)
         return found
 
-    async def _ask(self, job: bytes) -> bytes:
-        """A worker's answer, or nothing if the job ended it."""
+    async def _run_job(self, job: bytes) -> bytes:
+        """Return a worker's answer, or empty bytes if the job killed the worker."""
         while True:
             reused = bool(self._idle)
-            worker = self._idle.pop() if reused else await _start()
+            worker = self._idle.pop() if reused else await _start_worker()
             assert worker.stdin and worker.stdout
             try:
-                with suppress(RuntimeError):  # uvloop's word for a pipe that has closed
+                with suppress(RuntimeError):  # uvloop raises this if the pipe has closed
                     worker.stdin.write(job)
                 if answer := await worker.stdout.readline():
                     self._idle.append(worker)
@@ -141,7 +142,7 @@ class ResultChecker:
                 if -await worker.wait() in _ENDED_BY_JOB:
                     return b""
             except BaseException:
-                await _end(worker)
+                await _kill_worker(worker)
                 raise
             if not reused:
                 raise ChildProcessError("the worker did not start")
@@ -160,8 +161,8 @@ def _past_limit(task: str) -> str:
     )
 
 
-async def _start() -> Process:
-    # Lambda adds a layer's folder to the path of its own process only.
+async def _start_worker() -> Process:
+    # Pass on sys.path, as Lambda adds a layer's folder to the path of its own process only.
     return await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "intentmesh.components.schemas.check_worker"),
         stdin=PIPE,
@@ -171,7 +172,7 @@ async def _start() -> Process:
     )
 
 
-async def _end(worker: Process) -> None:
+async def _kill_worker(worker: Process) -> None:
     with suppress(ProcessLookupError):
         worker.kill()
     await worker.communicate()
