@@ -4,11 +4,12 @@ from intentmesh.api.app import AREAS, endpoints_of
 from intentmesh.hosts.aws.gateway import Gateway, cut_off_in_time
 from intentmesh.hosts.aws.host import Host
 
-# An oddly spelled path, such as /v1/%64elegate, also ends here. This role cannot finish a delivery.
+# Leave out the endpoints that delegate, because this function's role cannot finish a delivery.
+# The gateway would send them here for an oddly encoded path, such as /v1/%64elegate.
 areas = [
     area for area in AREAS if area not in ("native.delegations", "a2a.endpoints", "mcp.endpoints")
 ]
-endpoints = [row for row in endpoints_of(areas) if row.path != "/api/mesh/intent"]
+endpoints = [endpoint for endpoint in endpoints_of(areas) if endpoint.path != "/api/mesh/intent"]
 
 host = Host("admin")
-handler = Gateway(host, [cut_off_in_time(row) for row in endpoints])
+handler = Gateway(host, [cut_off_in_time(endpoint) for endpoint in endpoints])

@@ -1,4 +1,4 @@
-"""Delegations, through every front door, and their outcomes."""
+"""Delegations in every protocol, and their outcomes."""
 
 import intentmesh.net.pool  # noqa: F401  # loaded now, while Lambda gives more CPU
 from intentmesh.api.app import endpoints_of

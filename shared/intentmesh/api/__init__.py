@@ -1,1 +1,1 @@
-"""The HTTP front doors. Handlers only translate."""
+"""The HTTP API. Handlers translate requests and responses, and never touch the store."""

@@ -28,7 +28,10 @@ def credential_in(headers: Mapping[str, str]) -> str | None:
 
 
 def _check_local(headers: Mapping[str, str]) -> None:
-    """Keep out web pages, which reach loopback through a browser, and anything behind a proxy."""
+    """Refuse a request unless it comes straight from a program on this machine.
+
+    Web pages and proxies can also reach a loopback port, so their headers are checked for.
+    """
     host = headers.get("host", "").lower()
     found = _HOST.fullmatch(host)
     if not (found and is_loopback(found[1] or found[2])):
@@ -57,7 +60,7 @@ async def identify(
     token = credential_in(headers)
     principal = await by_token(mesh, catalogue, token) if token else None
     path = scope["path"].removeprefix(scope.get("root_path", ""))
-    # Only these paths tie such a token to one request, so that a copy of it is of no use.
-    if principal and principal.signed and not path.startswith(_HERCULES_PATHS):
+    # Accept a Hercules token on the Hercules paths only, because only they check for its reuse.
+    if principal and principal.hercules_claims and not path.startswith(_HERCULES_PATHS):
         raise unauthenticated("A Hercules token works on the Hercules paths only.")
     return principal

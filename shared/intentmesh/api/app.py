@@ -1,4 +1,4 @@
-"""The ASGI app: every endpoint behind one way of authenticating and refusing."""
+"""The ASGI app: routing, authentication and error handling for every endpoint."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from intentmesh.api.access import credential_in, identify
-from intentmesh.api.endpoint import Endpoint, Incoming, respond, respond_error
+from intentmesh.api.endpoint import ApiRequest, Endpoint, respond, respond_error
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import SecretMissing
 from intentmesh.ports.storage import StoreUnavailable
@@ -37,7 +37,7 @@ AREAS = (
 
 
 def endpoints_of(areas: Sequence[str] = AREAS) -> list[Endpoint]:
-    return [row for area in areas for row in import_module(f"intentmesh.api.{area}").ENDPOINTS]
+    return [each for area in areas for each in import_module(f"intentmesh.api.{area}").ENDPOINTS]
 
 
 def _headers(scope: Scope) -> dict[str, str]:
@@ -48,17 +48,17 @@ def _headers(scope: Scope) -> dict[str, str]:
     return headers
 
 
-class _Path:
+class _PathHandler:
     """The endpoints that share one path, by method."""
 
     def __init__(self, mesh: Mesh, methods: dict[str, Endpoint], may_open: bool) -> None:
         self._mesh, self._methods, self._may_open = mesh, methods, may_open
-        self._blank = Catalogue.model_construct()
+        self._empty_catalogue = Catalogue.model_construct()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         endpoint = self._methods.get("GET" if scope["method"] == "HEAD" else scope["method"])
         if endpoint:
-            response = await self._guarded(endpoint, Request(scope, receive))
+            response = await self._handle_catching_errors(endpoint, Request(scope, receive))
         else:
             allowed = ", ".join(self._methods)
             error = MeshError("invalid", "wrong_method", f"Use {allowed} here.", http=405)
@@ -66,10 +66,10 @@ class _Path:
             response.headers["Allow"] = allowed
         await response(scope, receive, send)
 
-    async def _guarded(self, endpoint: Endpoint, request: Request) -> Response:
+    async def _handle_catching_errors(self, endpoint: Endpoint, http: Request) -> Response:
         telemetry = self._mesh.telemetry
         try:
-            return await self._handle(endpoint, request)
+            return await self._handle(endpoint, http)
         except MeshError as error:
             telemetry.count("refusals", code=error.code)
             return endpoint.on_error(error)
@@ -87,19 +87,21 @@ class _Path:
             message = "The mesh hit a fault of its own. Send it again only under the same key."
             return endpoint.on_error(MeshError("unknown", "internal", message, http=500))
 
-    async def _handle(self, endpoint: Endpoint, request: Request) -> Response:
-        mesh, headers = self._mesh, _headers(request.scope)
-        incoming = Incoming(request, headers, mesh, self._blank, None, credential_in(headers))
+    async def _handle(self, endpoint: Endpoint, http: Request) -> Response:
+        mesh, headers = self._mesh, _headers(http.scope)
+        request = ApiRequest(
+            http, headers, mesh, self._empty_catalogue, None, credential_in(headers)
+        )
         if endpoint.access != "public":
-            incoming.catalogue = (await mesh.registry.current()).catalogue
-            incoming.principal = await identify(
-                mesh, incoming.catalogue, request.scope, headers, may_open=self._may_open
+            request.catalogue = (await mesh.registry.current()).catalogue
+            request.principal = await identify(
+                mesh, request.catalogue, http.scope, headers, may_open=self._may_open
             )
         if endpoint.access in ("caller", "operator"):
-            caller = incoming.caller
+            caller = request.caller
             if endpoint.access == "operator" and not caller.is_operator:
                 raise forbidden("operator_only", "This needs the token of an operator.")
-        reply = await endpoint.handler(incoming)
+        reply = await endpoint.handler(request)
         return reply if isinstance(reply, Response) else respond(reply)
 
 
@@ -115,23 +117,27 @@ def create_app(
     areas: Sequence[str] = AREAS,
     may_open: bool = False,
 ) -> ASGIApp:
-    """Serve `endpoints`, and `areas`, which are imported in turn until one has a request's path.
+    """Build the app that serves `endpoints` and the endpoints of `areas`.
+
+    Areas are imported lazily, one by one until a request's path is found, to start quickly.
 
     `may_open`: with no callers in the catalogue, let local programs in as an operator.
     """
-    waiting = list(areas)
+    unloaded = list(areas)
 
-    def routes(rows: Sequence[Endpoint]) -> list[Route]:
+    def routes(declared: Sequence[Endpoint]) -> list[Route]:
         paths: dict[str, dict[str, Endpoint]] = defaultdict(dict)
-        for endpoint in rows:
+        for endpoint in declared:
             paths[endpoint.path][endpoint.method] = endpoint
-        return [Route(path, _Path(mesh, methods, may_open)) for path, methods in paths.items()]
+        return [
+            Route(path, _PathHandler(mesh, methods, may_open)) for path, methods in paths.items()
+        ]
 
-    async def look_further(scope: Scope, receive: Receive, send: Send) -> None:
-        if not waiting:
+    async def load_next_area(scope: Scope, receive: Receive, send: Send) -> None:
+        if not unloaded:
             return await _no_such_path(scope, receive, send)
-        router.routes += routes(endpoints_of([waiting.pop(0)]))
+        router.routes += routes(endpoints_of([unloaded.pop(0)]))
         return await router(scope, receive, send)
 
-    router = Router(routes(endpoints), redirect_slashes=False, default=look_further)
+    router = Router(routes(endpoints), redirect_slashes=False, default=load_next_area)
     return router

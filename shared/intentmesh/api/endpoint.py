@@ -1,4 +1,4 @@
-"""One table row for each HTTP call, and what its handler gets."""
+"""How an endpoint is declared, the request that its handler gets, and JSON responses."""
 
 import math
 from collections.abc import Awaitable, Callable, Mapping
@@ -47,8 +47,10 @@ def respond_error(error: MeshError) -> Response:
 
 
 @dataclass(slots=True)
-class Incoming:
-    request: Request
+class ApiRequest:
+    """An HTTP request, with its authenticated caller and the catalogue that applies to it."""
+
+    http: Request
     headers: dict[str, str]  # names in lower case, repeats joined by commas
     mesh: Mesh
     catalogue: Catalogue
@@ -62,13 +64,16 @@ class Incoming:
         return self.principal.caller
 
     def path(self, name: str) -> str:
-        return str(self.request.path_params[name])
+        """Return a path parameter."""
+        return str(self.http.path_params[name])
 
     def query(self, model: type[M]) -> M:
-        given = {name: value for name, value in self.request.query_params.items() if value}
+        """Parse the query string. An empty parameter counts as absent."""
+        given = {name: value for name, value in self.http.query_params.items() if value}
         return parse_model(model, given)
 
     async def body(self, limit: int = limits.BODY_BYTES) -> bytes:
+        """Read the body, and refuse it as soon as it is known to exceed `limit` bytes."""
         if self.headers.get("content-encoding", "").lower() in _COMPRESSIONS:
             message = "Content-Encoding: the mesh takes no compressed body. Send it as it is."
             raise MeshError("invalid", "compressed_body", message, http=415)
@@ -77,7 +82,7 @@ class Incoming:
         chunks: list[bytes] = []
         if size <= limit:
             size = 0
-            async for chunk in self.request.stream():
+            async for chunk in self.http.stream():
                 chunks.append(chunk)
                 size += len(chunk)
                 if size > limit:
@@ -93,7 +98,7 @@ class Incoming:
         return parse_model(model, await self.json())
 
     def envelope(self, data: Any, *, default_version: str = CURRENT_VERSION) -> Envelope:
-        """Decoded JSON as an envelope, with the key and the context that the headers give."""
+        """Parse an envelope, and merge in the idempotency key and call chain from the headers."""
         headers = self.headers
         envelope = parse_envelope(data, default_version=default_version)
         changes: dict[str, Any] = {}
@@ -106,9 +111,9 @@ class Incoming:
             given = {"intent": "-", "idempotency_key": keys.pop()}
             changes["idempotency_key"] = parse_model(Envelope, given).idempotency_key
         context, auth = read_context_headers(headers), envelope.auth
-        if signed := self.principal and self.principal.signed:
-            context["delegation_depth"] = max(context.get("delegation_depth", 0), signed.depth)
-            context["root_request_id"] = signed.root_request_id or context.get("root_request_id")
+        if claims := self.principal and self.principal.hercules_claims:
+            context["delegation_depth"] = max(context.get("delegation_depth", 0), claims.depth)
+            context["root_request_id"] = claims.root_request_id or context.get("root_request_id")
         if context:
             passed = parse_model(Auth, context)
             merged = {
@@ -124,35 +129,32 @@ class Incoming:
         """Where callers reach the mesh, with any stage and without a final slash."""
         if configured := self.catalogue.identity.public_url:
             return configured.rstrip("/")
-        scope = self.request.scope
+        scope = self.http.scope
         return f"{scope['scheme']}://{self.headers.get('host', '')}{scope.get('root_path', '')}"
 
-    def context(
-        self, conversation: dict[str, Any] | None = None, thread: str | None = None
-    ) -> RequestContext:
-        scope = self.request.scope
+    def context(self) -> RequestContext:
+        """Collect what a delegation needs to know about this request, apart from its envelope."""
+        scope = self.http.scope
         until = scope.get("intentmesh.until")  # set behind a gateway, which has a time limit
-        # Peers post results, with their tokens, to this address, so a caller's Host header may
-        # choose it only where a gateway has routed on that header.
-        results_at = self.public_url
+        # Take the address for late results from the Host header only behind a gateway, which has
+        # routed on that header. Peers send their tokens there, so a caller must not choose it.
+        results_url = self.public_url
         if until is None and not self.catalogue.identity.public_url:
             host, port = scope.get("server") or ("localhost", 80)
-            results_at = f"{scope['scheme']}://{f'[{host}]' if ':' in host else host}:{port}"
+            results_url = f"{scope['scheme']}://{f'[{host}]' if ':' in host else host}:{port}"
         tracestate = self.headers.get("tracestate", "")
         fits = len(tracestate) <= 512 and tracestate.isascii() and tracestate.isprintable()
         return RequestContext(
             self.credential,
             self.headers.get("traceparent", "")[:256] or None,
             tracestate if fits and tracestate else None,
-            results_at,
+            results_url,
             until,
-            conversation or {},
-            thread,
         )
 
 
 def _header_key(value: str) -> str:
-    """A key as the body would give it. The Idempotency-Key draft puts it in quotes."""
+    """Decode a key from a header, and strip the quotes that the Idempotency-Key draft adds."""
     key = value.encode("latin-1", "replace").decode(errors="backslashreplace")
     return key[1:-1] if len(key) > 2 and key[0] == key[-1] == '"' else key
 
@@ -163,15 +165,17 @@ Access = Literal["public", "optional", "caller", "operator"]
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """One method on one path: its handler, who may call it, and its OpenAPI description."""
+
     method: str
     path: str
     # Returns a Response, or anything that `respond` takes. Raises MeshError to refuse.
-    handler: Callable[[Incoming], Awaitable[object]]
+    handler: Callable[[ApiRequest], Awaitable[object]]
     summary: str = ""  # empty: left out of the OpenAPI description
     access: Access = "caller"
     # These three only describe the call. The handler does its own parsing.
     body: type[BaseModel] | None = None
     query: type[BaseModel] | None = None
     reply: type[BaseModel] | None = None
-    # A protocol's own shape for a refusal.
+    # Turns an error into a response. A protocol sets this to use its own error format.
     on_error: Callable[[MeshError], Response] = respond_error

@@ -1,4 +1,4 @@
-"""From a credential to a caller."""
+"""Find the configured caller for a token or an IAM role."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,11 +17,12 @@ LOCAL = Caller(id="local", role="operator")
 
 class Principal(NamedTuple):
     caller: Caller
-    # A Hercules token attests a depth and a root, which the envelope cannot lower or change.
-    signed: "Claims | None" = None
+    # Set for a Hercules token. The envelope cannot lower its depth or change its root request.
+    hercules_claims: "Claims | None" = None
 
 
 async def by_token(mesh: Mesh, catalogue: Catalogue, token: str) -> Principal:
+    """Try a static token, then an OIDC token, then a Hercules token."""
     if caller := catalogue.caller_by_digest.get(token_digest(token)):
         return Principal(caller)
     identity = catalogue.identity
@@ -41,7 +42,7 @@ async def by_token(mesh: Mesh, catalogue: Catalogue, token: str) -> Principal:
             raise unauthenticated("The mesh cannot check Hercules tokens just now.") from error
         claims = verify(token, secret=secret, audience=identity.agent_id, now=mesh.clock.now())
         caller = catalogue.caller_by_id.get(claims.subject)
-        # Every Hercules agent holds the secret and can name any subject, so none is an operator.
+        # Never accept an operator here: every Hercules agent can sign a token for any subject.
         if caller and not caller.is_operator:
             return Principal(caller, claims)
         raise unauthenticated("The token is valid, but no caller of role `agent` is its subject.")
@@ -49,7 +50,10 @@ async def by_token(mesh: Mesh, catalogue: Catalogue, token: str) -> Principal:
 
 
 def _role(arn: str) -> tuple[str, ...]:
-    """Partition, account and name. A session's ARN names its role without the role's path."""
+    """Reduce a role's ARN to its partition, account and name.
+
+    The path is left out, because the ARN of an assumed-role session does not include it.
+    """
     parts = arn.split(":", 5)
     if len(parts) < 6:
         return (arn,)

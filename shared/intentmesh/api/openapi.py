@@ -1,4 +1,4 @@
-"""The OpenAPI description, from the table of endpoints."""
+"""The OpenAPI description, generated from the declared endpoints."""
 
 import re
 from functools import cache
@@ -31,9 +31,9 @@ def _operation(endpoint: Endpoint, schemas: Schemas) -> dict[str, Any]:
                 "name": name,
                 "in": "query",
                 "required": name in query.get("required", ()),
-                "schema": s,
+                "schema": schema,
             }
-            for name, s in query["properties"].items()
+            for name, schema in query["properties"].items()
         ]
     reply = _json(schemas[endpoint.reply, "serialization"]) if endpoint.reply else {}
     refusal = _json(schemas[Answer, "serialization"]) if endpoint.on_error is respond_error else {}

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from intentmesh.api.a2a.managing import cancel_task, get_task, list_tasks
 from intentmesh.api.a2a.sending import Sending
 from intentmesh.api.a2a.tasks import Tasks
-from intentmesh.api.endpoint import Endpoint, Incoming, error_headers, respond
+from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
 from intentmesh.net.exchange import media_type
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.protocols import jsonrpc
@@ -36,7 +36,11 @@ _EXTENSIONS_CHARS = 4096
 
 
 def _refuse(error: MeshError, id: RequestId = None) -> Response:
-    """Identity, policy, limits and outages keep their HTTP status, which clients act on."""
+    """Format an error as JSON-RPC.
+
+    A bad request gets HTTP 200, as is usual in JSON-RPC. Errors of authentication, policy, limits
+    and outages keep their HTTP status, because clients act on it.
+    """
     callers_fault = error.status in ("invalid", "conflict") or error.code == "peer_declined"
     code = jsonrpc.INVALID_PARAMS if callers_fault else _SERVER_ERROR
     data = error_info(error.code.upper(), "intentmesh", status=error.status, code=error.code)
@@ -45,66 +49,66 @@ def _refuse(error: MeshError, id: RequestId = None) -> Response:
     return respond(body, http, error_headers(http, error.retry_after_s))
 
 
-def _version_named(incoming: Incoming) -> str:
-    named = incoming.headers.get("a2a-version")
-    if not named and incoming.request.scope["query_string"]:
-        named = incoming.request.query_params.get("A2A-Version")
+def _requested_version(request: ApiRequest) -> str:
+    named = request.headers.get("a2a-version")
+    if not named and request.http.scope["query_string"]:
+        named = request.http.query_params.get("A2A-Version")
     return (named or "").strip()
 
 
-def _own_card(incoming: Incoming, version: Version) -> Json:
-    caller = incoming.principal and incoming.principal.caller
-    return write_card(incoming.catalogue, caller, incoming.public_url + PATH, version)
+def _own_card(request: ApiRequest, version: Version) -> Json:
+    caller = request.principal and request.principal.caller
+    return write_card(request.catalogue, caller, request.public_url + PATH, version)
 
 
-async def _card(usual: Version, incoming: Incoming) -> Response:
-    body = to_json(_own_card(incoming, version_of(_version_named(incoming)) or usual))
+async def _card(default: Version, request: ApiRequest) -> Response:
+    body = to_json(_own_card(request, version_of(_requested_version(request)) or default))
     tag = f'"{short_digest(body)}"'
     headers = {
         "Cache-Control": "private, max-age=60",
         "Vary": "Authorization, X-Api-Key, A2A-Version",
         "ETag": tag,
     }
-    if tag in incoming.headers.get("if-none-match", ""):
+    if tag in request.headers.get("if-none-match", ""):
         return Response(None, 304, headers)
     return Response(body, 200, headers, "application/json")
 
 
-async def _send(incoming: Incoming, params: Json, version: Version) -> object:
-    headers = incoming.headers
+async def _send(request: ApiRequest, params: Json, version: Version) -> object:
+    headers = request.headers
     extensions = headers.get("a2a-extensions") or headers.get("x-a2a-extensions", "")
     if len(extensions) > _EXTENSIONS_CHARS:
         raise Malformed(f"A2A-Extensions: is over the limit of {_EXTENSIONS_CHARS} characters.")
     sent = read_send(params, extensions)
-    mesh, caller = incoming.mesh, incoming.caller
+    mesh, caller = request.mesh, request.caller
     task = await Sending(
-        mesh, incoming.catalogue, caller, sent, incoming.envelope, incoming.context()
+        mesh, request.catalogue, caller, sent, request.envelope, request.context()
     ).run()
     return write_reply(task, version, as_task=bool(sent.task_id or sent.fields["respond_async"]))
 
 
-async def _answer(incoming: Incoming, request: jsonrpc.Request) -> object:
-    """The versions share no method's name, so the method says which one is spoken."""
-    if (named := _version_named(incoming)) and not version_of(named):
+async def _dispatch(request: ApiRequest, rpc: jsonrpc.Request) -> object:
+    """Run one method. Its name gives the A2A version, since the versions share no names."""
+    if (named := _requested_version(request)) and not version_of(named):
         raise a2a_error("VERSION_NOT_SUPPORTED", "A2A-Version: send 1.0 or 0.3.")
-    if request.method not in METHODS:
+    if rpc.method not in METHODS:
         message = "method: is not one of A2A 1.0 or 0.3. To delegate, call SendMessage."
         raise RpcError(jsonrpc.METHOD_NOT_FOUND, message)
-    version, operation = METHODS[request.method]
+    version, operation = METHODS[rpc.method]
     if operation == "send":
-        return await _send(incoming, request.params, version)
-    mesh, catalogue, params = incoming.mesh, incoming.catalogue, request.params
-    tasks = Tasks(mesh, incoming.caller.id)
+        return await _send(request, rpc.params, version)
+    mesh, catalogue, params = request.mesh, request.catalogue, rpc.params
+    tasks = Tasks(mesh, request.caller.id)
     match operation:
         case "get":
             return write_task(await get_task(tasks, params), version)
         case "cancel":
-            trust.check_standing(catalogue, incoming.caller)
+            trust.check_standing(catalogue, request.caller)
             return write_task(await cancel_task(mesh, catalogue, tasks, params), version)
         case "list":
             return await list_tasks(tasks, params)
         case "card" if catalogue.callers:
-            return _own_card(incoming, version)
+            return _own_card(request, version)
         case "card":
             raise a2a_error("UNSUPPORTED_OPERATION", "The public card already shows everything.")
         case "push":
@@ -113,17 +117,17 @@ async def _answer(incoming: Incoming, request: jsonrpc.Request) -> object:
     raise a2a_error("UNSUPPORTED_OPERATION", message)
 
 
-async def _call(incoming: Incoming) -> Response:
+async def _call(request: ApiRequest) -> Response:
     id = None
     try:
-        kind = media_type({"Content-Type": incoming.headers.get("content-type", "")})
+        kind = media_type({"Content-Type": request.headers.get("content-type", "")})
         if kind and not kind.endswith(("/json", "+json")):
             raise a2a_error("CONTENT_TYPE_NOT_SUPPORTED", "Content-Type: send application/json.")
-        request = jsonrpc.read_request(await incoming.body())
-        if request.notification:  # its caller would never learn whether the work ran
+        rpc = jsonrpc.read_request(await request.body())
+        if rpc.notification:  # refused, as its caller would never learn whether the work ran
             raise RpcError(jsonrpc.INVALID_REQUEST, "id: is missing. Every A2A call has a reply.")
-        id = request.id
-        return respond(jsonrpc.result_response(id, await _answer(incoming, request)))
+        id = rpc.id
+        return respond(jsonrpc.result_response(id, await _dispatch(request, rpc)))
     except RpcError as error:
         return respond(jsonrpc.error_response(id, error))
     except Malformed as error:
@@ -131,7 +135,7 @@ async def _call(incoming: Incoming) -> Response:
     except MeshError as error:
         return _refuse(error, id)
     except StoreUnavailable as error:
-        incoming.mesh.telemetry.log("store_unavailable", level="error", cause=str(error))
+        request.mesh.telemetry.log("store_unavailable", level="error", cause=str(error))
         return _refuse(store_down(), id)
 
 
@@ -139,7 +143,7 @@ ENDPOINTS = [
     Endpoint("POST", PATH, _call, "A2A 1.0 and 0.3, over JSON-RPC", on_error=_refuse),
     Endpoint("POST", f"{PATH}/", _call, on_error=_refuse),
     Endpoint("GET", CARD_PATH, partial(_card, "1.0"), "The A2A agent card", access="optional"),
-    # The schema of 1.0 is closed to the `url` that older clients need, so they have their own.
+    # Older clients get a 0.3 card at these paths. They need `url`, which 1.0 does not allow.
     Endpoint("GET", PATH + CARD_PATH, partial(_card, "0.3"), access="optional"),
     Endpoint("GET", "/.well-known/agent.json", partial(_card, "0.3"), access="optional"),
 ]

@@ -1,4 +1,4 @@
-"""A Hercules agent as a caller: its envelope on the way in, and the mesh's answer in its shapes."""
+"""Convert a Hercules caller's requests to envelopes, and answers to Hercules' formats."""
 
 from typing import Any
 
@@ -12,8 +12,8 @@ from intentmesh_core.model.envelope import Auth, Envelope, ResponseSchema
 from intentmesh_core.model.errors import Status, invalid
 from intentmesh_core.model.questions import question_in
 
-# Hercules sends again after `timeout` and `error`. The request's key makes that a replay, so these
-# two also stand for the statuses whose answer may yet come.
+# Map each status to one of Hercules' five. Those whose result may still come map to `timeout`,
+# because Hercules then retries, and the idempotency key makes that retry a replay.
 _STATUS: dict[Status, str] = {
     "ok": "ok",
     "accepted": "timeout",
@@ -28,11 +28,11 @@ _STATUS: dict[Status, str] = {
     "unknown": "timeout",
 }
 _CIRCUIT = {"closed": 0, "open": 1, "half_open": 2}
-_NEVER = "0001-01-01T00:00:00+00:00"  # .NET's least time, for a field that cannot be null
+_NEVER = "0001-01-01T00:00:00+00:00"  # .NET's minimum date, for a field that cannot be null
 
 
-def respelt(data: Any) -> Any:
-    """Decoded JSON with an envelope's own keys. Without an intent, the payload is the text."""
+def normalize_keys(data: Any) -> Any:
+    """Spell the keys as an envelope does. With no intent or text, use the payload as the text."""
     if not isinstance(data, dict):
         return data
     fields = any_case(data, (*Envelope.model_fields, "timestamp", "isExpired"))
@@ -44,13 +44,13 @@ def respelt(data: Any) -> Any:
     return fields | {"payload_as_sent": sent}
 
 
-def for_the_mesh(envelope: Envelope, sender: Caller, catalogue: Catalogue) -> Envelope:
-    """The request as the mesh routes it, or `MeshError` if a retry could not be told from it."""
+def prepare_envelope(envelope: Envelope, sender: Caller, catalogue: Catalogue) -> Envelope:
+    """Drop the fields that must not affect routing. Raises if no id would identify a retry."""
     if not (envelope.idempotency_key or envelope.request_id):
         raise invalid("bad_envelope", "request_id: give one, so that a retry cannot run twice.")
     recipient, reply_to = envelope.recipient, envelope.reply_to
     if recipient == catalogue.identity.agent_id and recipient not in catalogue.peer_by_id:
-        recipient = None  # to its caller, the mesh is a peer
+        recipient = None  # it names the mesh itself, which the caller sees as a peer
     if reply_to and not within(reply_to, sender.reply_to):
         reply_to = None  # Hercules never acts on it, and reads its answer from the reply
     fields: dict[str, Any] = dict(envelope) | {"recipient": recipient, "reply_to": reply_to}
@@ -58,10 +58,10 @@ def for_the_mesh(envelope: Envelope, sender: Caller, catalogue: Catalogue) -> En
 
 
 def response(answer: Answer, envelope: Envelope, mesh_id: str, now: float) -> dict[str, Any]:
-    # When no peer is available just now, a retry may find one.
-    passing = answer.status == "no_route" and answer.http == 503
+    # Report a passing lack of peers as `error`, so that Hercules retries.
+    transient = answer.status == "no_route" and answer.http == 503
     question = question_in(answer.result)
-    status = "error" if passing or question else _STATUS[answer.status]
+    status = "error" if transient or question else _STATUS[answer.status]
     said = answer.conversation or {}
     return {
         "requestId": envelope.request_id or answer.request_id,
@@ -80,7 +80,7 @@ def response(answer: Answer, envelope: Envelope, mesh_id: str, now: float) -> di
 
 
 def _error(answer: Answer, schema: ResponseSchema | None) -> str:
-    """It starts with the mesh's own status, which the five cannot tell apart."""
+    """Write the error text. It starts with the mesh's status, which is finer than Hercules'."""
     if question := question_in(answer.result):
         return f"input_required: {question} Answer with `follows` set to this request's id."
     cause = answer.error.message if answer.error else "Send the same request again for its result."

@@ -1,4 +1,4 @@
-"""The Hercules paths: a codec around the flows that every other front door uses."""
+"""The Hercules endpoints, which call the same services as the other protocols."""
 
 from functools import partial
 from typing import Any
@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.responses import Response
 
 from intentmesh.admin import peers
-from intentmesh.api.endpoint import Endpoint, Incoming, error_headers, respond
+from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
 from intentmesh.api.hercules import caller
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.route import route
@@ -42,7 +42,7 @@ class RoutesQuery(BaseModel):
         return any_case(data, ("capability", "maxCostUsd"))
 
 
-def _refusal(error: MeshError) -> Response:
+def _refuse(error: MeshError) -> Response:
     body: dict[str, Any] = {"error": error.message}
     if error.http == 401:
         body["supportedMethods"] = ["bearer", "apikey"]
@@ -51,46 +51,48 @@ def _refusal(error: MeshError) -> Response:
     return respond(body, error.http, error_headers(error.http, error.retry_after_s))
 
 
-async def _spend_token(incoming: Incoming, *asked: object) -> None:
-    """A signed token is good for one request, however often that is sent."""
-    if incoming.principal and (claims := incoming.principal.signed):
-        use = repr((incoming.request.scope["path"], *asked))
-        await token.spend(incoming.mesh.store.table, claims, use)
+async def _refuse_token_reuse(request: ApiRequest, *arguments: object) -> None:
+    """Refuse a Hercules token that was used for another request. A retry is allowed."""
+    if request.principal and (claims := request.principal.hercules_claims):
+        use = repr((request.http.scope["path"], *arguments))
+        await token.spend(request.mesh.store.table, claims, use)
 
 
-async def _intent(incoming: Incoming) -> object:
-    mesh, catalogue = incoming.mesh, incoming.catalogue
-    envelope = incoming.envelope(caller.respelt(await incoming.json()), default_version=VERSION)
-    sender = trust.acting_caller(catalogue, incoming.caller, envelope.sender)
-    envelope = caller.for_the_mesh(envelope, sender, catalogue)
-    if incoming.principal and incoming.principal.signed:  # spares others the fingerprint
+async def _intent(request: ApiRequest) -> object:
+    mesh, catalogue = request.mesh, request.catalogue
+    envelope = request.envelope(
+        caller.normalize_keys(await request.json()), default_version=VERSION
+    )
+    sender = trust.acting_caller(catalogue, request.caller, envelope.sender)
+    envelope = caller.prepare_envelope(envelope, sender, catalogue)
+    if request.principal and request.principal.hercules_claims:  # a fingerprint is slow
         key = envelope.idempotency_key or envelope.request_id
-        await _spend_token(incoming, key, envelope.fingerprint())
-    answer = await delegate(mesh, incoming.caller, envelope, incoming.context())
+        await _refuse_token_reuse(request, key, envelope.fingerprint())
+    answer = await delegate(mesh, request.caller, envelope, request.context())
     return caller.response(answer, envelope, catalogue.identity.agent_id, mesh.clock.now())
 
 
-async def _routes(incoming: Incoming) -> object:
-    mesh, query = incoming.mesh, incoming.query(RoutesQuery)
-    await _spend_token(incoming, query.capability)
+async def _routes(request: ApiRequest) -> object:
+    mesh, query = request.mesh, request.query(RoutesQuery)
+    await _refuse_token_reuse(request, query.capability)
     envelope = Envelope(intent=query.capability, max_cost_usd=query.max_cost_usd)
-    decision = await route(mesh, incoming.caller, envelope)
-    known = incoming.catalogue.peer_by_id
+    decision = await route(mesh, request.caller, envelope)
+    known = request.catalogue.peer_by_id
     ranked = [each for each in decision.candidates if each.peer in known]
-    statuses = await mesh.health.status([each.peer for each in ranked], incoming.catalogue.router)
+    statuses = await mesh.health.status([each.peer for each in ranked], request.catalogue.router)
     candidates = []
     for each, status in zip(ranked, statuses, strict=True):
         peer = known[each.peer]
         # Only operators see a peer's address. Others reach it here, by naming it as `recipient`.
-        endpoint = without_keys(peer.url) if incoming.caller.is_operator else incoming.public_url
+        endpoint = without_keys(peer.url) if request.caller.is_operator else request.public_url
         candidates.append(caller.candidate(each, peer, status, endpoint))
     return {"capability": query.capability, "count": len(candidates), "candidates": candidates}
 
 
-async def _health(incoming: Incoming) -> object:
-    await _spend_token(incoming)
-    catalogue = incoming.catalogue
-    statuses = await incoming.mesh.health.status(list(catalogue.peer_by_id), catalogue.router)
+async def _health(request: ApiRequest) -> object:
+    await _refuse_token_reuse(request)
+    catalogue = request.catalogue
+    statuses = await request.mesh.health.status(list(catalogue.peer_by_id), catalogue.router)
     health = {
         status.peer: {"healthScore": status.health, "avgLatencyMs": status.latency_ms}
         for status in statuses
@@ -98,52 +100,55 @@ async def _health(incoming: Incoming) -> object:
     return {"count": len(health), "health": health}
 
 
-async def _manifest(incoming: Incoming) -> object:
-    await _spend_token(incoming)
-    catalogue = incoming.catalogue
-    skills = trust.usable_skills(catalogue, incoming.caller)
-    now = incoming.mesh.clock.now()
-    return write_manifest(catalogue.identity.agent_id, incoming.public_url, skills, now)
+async def _manifest(request: ApiRequest) -> object:
+    await _refuse_token_reuse(request)
+    catalogue = request.catalogue
+    skills = trust.usable_skills(catalogue, request.caller)
+    now = request.mesh.clock.now()
+    return write_manifest(catalogue.identity.agent_id, request.public_url, skills, now)
 
 
-async def _register(incoming: Incoming) -> object:
-    manifest = read_manifest(await incoming.json())
-    await _spend_token(incoming, manifest)
-    entry = await _entry(incoming, manifest)
-    await peers.register(incoming.mesh, incoming.caller, manifest.agent_id, entry)
+async def _register(request: ApiRequest) -> object:
+    manifest = read_manifest(await request.json())
+    await _refuse_token_reuse(request, manifest)
+    entry = await _peer_spec(request, manifest)
+    await peers.register(request.mesh, request.caller, manifest.agent_id, entry)
     return {"status": "registered", "agentId": manifest.agent_id}
 
 
-async def _entry(incoming: Incoming, manifest: Manifest) -> dict[str, Any]:
-    """The manifest as an entry of mesh.yaml.
+async def _peer_spec(request: ApiRequest, manifest: Manifest) -> dict[str, Any]:
+    """Convert a manifest to a peer's entry, as in mesh.yaml.
 
-    Hercules agents register at every start, and expect to keep their trust. An operator's entry
-    replaces the old one, so what a manifest cannot say is carried over, unless the origin moves.
+    An operator's registration replaces the stored entry, so the fields that a manifest lacks are
+    carried over, unless the origin has changed. Hercules agents register at every start, and
+    expect to keep their trust.
     """
     if problem := url_problem(manifest.endpoint):
         raise invalid("bad_manifest", f"endpoint: {problem}.")
-    said = manifest.discovery(manifest.endpoint)
-    skills, kept = said.skills, {}
-    if incoming.caller.is_operator:
-        held = (await incoming.mesh.registry.latest()).catalogue.peer_by_id.get(manifest.agent_id)
-        if held and is_listed(manifest.endpoint, [held.url]):
-            kept = held.model_dump(include=set(PeerSpec.model_fields))
-            skills = own_skills(skills, held.skills)
+    discovery = manifest.discovery(manifest.endpoint)
+    skills, kept = discovery.skills, {}
+    if request.caller.is_operator:
+        existing = (await request.mesh.registry.latest()).catalogue.peer_by_id.get(
+            manifest.agent_id
+        )
+        if existing and is_listed(manifest.endpoint, [existing.url]):
+            kept = existing.model_dump(include=set(PeerSpec.model_fields))
+            skills = own_skills(skills, existing.skills)
     entry = {
         "url": manifest.endpoint,
         "protocol": "hercules",
-        "name": said.name,
-        "health_url": said.health_url,
+        "name": discovery.name,
+        "health_url": discovery.health_url,
         "skills": [skill.model_dump(exclude_unset=True) for skill in skills],
     }
     return kept | {name: value for name, value in entry.items() if value}
 
 
-async def _alive(incoming: Incoming) -> object:
+async def _alive(request: ApiRequest) -> object:
     return {"status": "healthy"}
 
 
-_endpoint = partial(Endpoint, on_error=_refusal)
+_endpoint = partial(Endpoint, on_error=_refuse)
 ENDPOINTS = [
     _endpoint("POST", INTENT_PATH, _intent),
     _endpoint("GET", "/api/mesh/router/routes", _routes),

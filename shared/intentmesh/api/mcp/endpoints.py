@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from intentmesh.api.endpoint import Endpoint, Incoming, error_headers, respond
+from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.delegations import lookup
 from intentmesh.delegation.route import route
@@ -17,68 +17,68 @@ from intentmesh_core.delivery.failures import store_down
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.errors import MeshError, invalid
 
-Outcome = tuple[dict[str, Any], bool]  # a tool's result, and whether it is a failure
+ToolResult = tuple[dict[str, Any], bool]  # a tool's result, and whether it is a failure
 
 
-async def _delegate(incoming: Incoming, arguments: Any) -> Outcome:
-    envelope = incoming.envelope(arguments)
-    answer = await delegate(incoming.mesh, incoming.caller, envelope, incoming.context())
+async def _delegate(request: ApiRequest, arguments: Any) -> ToolResult:
+    envelope = request.envelope(arguments)
+    answer = await delegate(request.mesh, request.caller, envelope, request.context())
     return caller.answer_fields(answer), answer.status not in ("ok", "accepted")
 
 
-async def _route(incoming: Incoming, arguments: Any) -> Outcome:
-    decision = await route(incoming.mesh, incoming.caller, incoming.envelope(arguments))
+async def _route(request: ApiRequest, arguments: Any) -> ToolResult:
+    decision = await route(request.mesh, request.caller, request.envelope(arguments))
     return decision.model_dump(mode="json"), False
 
 
-async def _get_result(incoming: Incoming, arguments: Any) -> Outcome:
+async def _get_result(request: ApiRequest, arguments: Any) -> ToolResult:
     request_id = arguments.get("request_id")
     if not (request_id and isinstance(request_id, str)):
         raise invalid("bad_request", "request_id: give the one in the answer of `delegate`.")
-    entry = await lookup(incoming.mesh, incoming.caller, request_id)
-    answer = await incoming.mesh.ledger.answer(entry)
-    return caller.answer_fields(answer), entry.record.final and answer.status != "ok"
+    stored = await lookup(request.mesh, request.caller, request_id)
+    answer = await request.mesh.ledger.answer(stored)
+    return caller.answer_fields(answer), stored.record.final and answer.status != "ok"
 
 
-_TOOLS: dict[str, Callable[[Incoming, Any], Awaitable[Outcome]]] = {
+_TOOLS: dict[str, Callable[[ApiRequest, Any], Awaitable[ToolResult]]] = {
     "delegate": _delegate,
     "route": _route,
     "get_result": _get_result,
 }
 
 
-async def _call_tool(incoming: Incoming, request: jsonrpc.Request, revision: str) -> dict[str, Any]:
-    name, arguments = request.params.get("name"), request.params.get("arguments")
+async def _call_tool(request: ApiRequest, rpc: jsonrpc.Request, revision: str) -> dict[str, Any]:
+    name, arguments = rpc.params.get("name"), rpc.params.get("arguments")
     if not (isinstance(name, str) and name in _TOOLS):
         raise RpcError(jsonrpc.INVALID_PARAMS, f"name: the tools are {', '.join(_TOOLS)}.")
     if not isinstance(arguments, dict | None):
         raise RpcError(jsonrpc.INVALID_PARAMS, "arguments: must be an object.")
     for header in ("traceparent", "tracestate"):  # MCP clients send these in `_meta`
-        if isinstance(value := caller.meta_of(request).get(header), str):
-            incoming.headers.setdefault(header, value)
+        if isinstance(value := caller.meta_of(rpc).get(header), str):
+            request.headers.setdefault(header, value)
     try:
-        fields, failed = await _TOOLS[name](incoming, arguments or {})
+        fields, failed = await _TOOLS[name](request, arguments or {})
     except (MeshError, StoreUnavailable) as error:
         refusal = error if isinstance(error, MeshError) else store_down()
         fields, failed = caller.answer_fields(Answer.refusal(refusal)), True
     return caller.tool_result(fields, revision, failed=failed)
 
 
-async def _post(incoming: Incoming) -> Response:
+async def _post(request: ApiRequest) -> Response:
     id, http = None, 400
     try:
-        request = jsonrpc.read_request(await incoming.body())
-        id = request.id
-        revision = caller.revision_of(request, incoming.headers)
-        if request.notification:
+        rpc = jsonrpc.read_request(await request.body())
+        id = rpc.id
+        revision = caller.revision_of(rpc, request.headers)
+        if rpc.notification:
             return Response(status_code=202)
         http = 200
-        if request.method == "tools/call":
-            result = await _call_tool(incoming, request, revision)
-        elif (known := caller.about(request, revision)) is not None:
+        if rpc.method == "tools/call":
+            result = await _call_tool(request, rpc, revision)
+        elif (known := caller.about(rpc, revision)) is not None:
             result = known
         else:
-            # In the earlier revisions a 404 would say that a session has ended.
+            # Send 404 only in the stateless revision. In the others it means "session ended".
             http = 404 if revision == wire.STATELESS else 200
             raise RpcError(jsonrpc.METHOD_NOT_FOUND, "This server has tools only: see tools/list.")
     except RpcError as error:
@@ -87,11 +87,11 @@ async def _post(incoming: Incoming) -> Response:
 
 
 def _refuse(error: MeshError) -> Response:
-    """A refusal from before the request was read, such as that of a wrong token."""
+    """Format an error that came before the body was read, such as a wrong token."""
     code = jsonrpc.INTERNAL_ERROR if error.http >= 500 else jsonrpc.INVALID_REQUEST
-    said = RpcError(code, error.message, {"status": error.status, "code": error.code})
+    rpc_error = RpcError(code, error.message, {"status": error.status, "code": error.code})
     headers = error_headers(error.http, error.retry_after_s)
-    return respond(jsonrpc.error_response(None, said), error.http, headers)
+    return respond(jsonrpc.error_response(None, rpc_error), error.http, headers)
 
 
 ENDPOINTS = [Endpoint("POST", path, _post, on_error=_refuse) for path in ("/mcp", "/mcp/")]

@@ -5,34 +5,34 @@ import asyncio
 from pydantic import BaseModel, ConfigDict, Field
 
 from intentmesh.admin.apply import ApplyReport, apply_config
-from intentmesh.api.endpoint import Endpoint, Incoming
+from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.model.errors import invalid
 
 
 class ApplyOptions(BaseModel):
-    # A misspelt `dry_run` must not apply anything.
+    # Refuse unknown parameters, so that a misspelt `dry_run` applies nothing.
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
     dry_run: bool = Field(default=False, description="Give the diff, and change nothing.")
     if_version: int | None = Field(default=None, description="Apply only at this version.")
 
 
-async def _apply(incoming: Incoming) -> ApplyReport:
+async def _apply(request: ApiRequest) -> ApplyReport:
     from intentmesh.admin.configfile import parse_config  # only this call needs YAML
 
-    options = incoming.query(ApplyOptions)
-    file = await asyncio.to_thread(parse_config, await incoming.body(), "body")
-    if incoming.catalogue.callers and not any(caller.is_operator for caller in file.callers):
+    options = request.query(ApplyOptions)
+    file = await asyncio.to_thread(parse_config, await request.body(), "body")
+    if request.catalogue.callers and not any(caller.is_operator for caller in file.callers):
         raise invalid(
             "no_operator",
             "This config has no caller with `role: operator`, so it would lock you out. Add one, "
             "or apply it with --state or --stack.",
         )
     return await apply_config(
-        incoming.mesh.registry,
+        request.mesh.registry,
         file,
-        actor=incoming.caller.id,
+        actor=request.caller.id,
         dry_run=options.dry_run,
         if_version=options.if_version,
     )

@@ -1,4 +1,4 @@
-"""The console's files, and what it must know of the mesh before it draws anything."""
+"""The console's static files, and the overview that it loads first."""
 
 import hashlib
 from functools import cache
@@ -7,12 +7,12 @@ from importlib.resources import files
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from intentmesh.api.endpoint import Endpoint, Incoming
+from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh_core.catalogue.config import History
 from intentmesh_core.model.errors import not_found
 
-_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
-_GUARDS = {
+_MEDIA_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+_SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
         "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -40,30 +40,32 @@ def _files() -> dict[str, bytes]:
 
 @cache
 def _version() -> str:
-    """It is part of each file's address, so a browser never mixes two releases."""
+    """Hash the files. The hash is in each file's URL, so a browser never mixes two releases."""
     return hashlib.sha256(b"".join(data for _, data in sorted(_files().items()))).hexdigest()[:12]
 
 
-async def _page(incoming: Incoming) -> Response:
-    # Relative addresses hold under any prefix, whether or not the mesh knows of it.
-    folder = _version() if incoming.request.scope["path"].endswith("/") else f"mesh/{_version()}"
+async def _page(request: ApiRequest) -> Response:
+    # Link to the files by relative URLs, which work under any prefix that a proxy adds.
+    folder = _version() if request.http.scope["path"].endswith("/") else f"mesh/{_version()}"
     page = _files()["index.html"].replace(b"{files}", folder.encode())
-    return Response(page, headers=_GUARDS | {"Cache-Control": "no-cache"}, media_type="text/html")
+    return Response(
+        page, headers=_SECURITY_HEADERS | {"Cache-Control": "no-cache"}, media_type="text/html"
+    )
 
 
-async def _file(incoming: Incoming) -> Response:
-    name = incoming.path("name")
-    media_type = _TYPES.get(name.rpartition(".")[2])
-    if not media_type or name not in _files() or incoming.path("version") != _version():
+async def _file(request: ApiRequest) -> Response:
+    name = request.path("name")
+    media_type = _MEDIA_TYPES.get(name.rpartition(".")[2])
+    if not media_type or name not in _files() or request.path("version") != _version():
         raise not_found("no_such_path", "This release of the console has no such file. Open /mesh.")
     caching = {"Cache-Control": "max-age=31536000, immutable"}
-    return Response(_files()[name], headers=_GUARDS | caching, media_type=media_type)
+    return Response(_files()[name], headers=_SECURITY_HEADERS | caching, media_type=media_type)
 
 
-async def _overview(incoming: Incoming) -> Overview:
-    catalogue = incoming.catalogue
+async def _overview(request: ApiRequest) -> Overview:
+    catalogue = request.catalogue
     return Overview(
-        operator=incoming.caller.id,
+        operator=request.caller.id,
         callers=sorted(catalogue.caller_by_id),
         skills=sorted(catalogue.offers),
         history=catalogue.history,

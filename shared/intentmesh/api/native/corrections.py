@@ -4,18 +4,18 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from intentmesh.api.endpoint import Endpoint, Incoming
+from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh.delegation import corrections
 from intentmesh.delegation.corrections import Proposal
 from intentmesh_core.model.config_values import SkillId, Text
 
-MOST = 1_000
+MAX_PROPOSALS = 1_000
 
 
-class Filter(BaseModel, defer_build=True):
+class ProposalFilter(BaseModel, defer_build=True):
     caller: str | None = None
     intent: str | None = None
-    limit: int = Field(default=100, ge=1, le=MOST)
+    limit: int = Field(default=100, ge=1, le=MAX_PROPOSALS)
 
 
 class Proposals(BaseModel, defer_build=True):
@@ -23,9 +23,9 @@ class Proposals(BaseModel, defer_build=True):
     total: int = Field(description="How many fit the filter, beyond `limit` too.")
 
 
-class Choice(BaseModel, defer_build=True, extra="forbid"):
+class ProposalIds(BaseModel, defer_build=True, extra="forbid"):
     # There is no "all": an operator decides only on proposals that it has been shown.
-    ids: list[Annotated[str, Field(max_length=64)]] = Field(min_length=1, max_length=MOST)
+    ids: list[Annotated[str, Field(max_length=64)]] = Field(min_length=1, max_length=MAX_PROPOSALS)
 
 
 class Decided(BaseModel, defer_build=True):
@@ -37,37 +37,37 @@ class Example(BaseModel, defer_build=True, extra="forbid"):
     text: Text
 
 
-class Accepted(BaseModel, defer_build=True):
+class LearnedExamples(BaseModel, defer_build=True):
     learned: dict[str, list[str]] = Field(description="Accepted examples, by skill.")
 
 
-async def _list(incoming: Incoming) -> Proposals:
-    wanted = incoming.query(Filter)
+async def _list(request: ApiRequest) -> Proposals:
+    wanted = request.query(ProposalFilter)
     found = [
         one
-        for one in await corrections.pending(incoming.mesh)
+        for one in await corrections.pending(request.mesh)
         if wanted.caller in (None, one.caller) and wanted.intent in (None, one.intent)
     ]
     return Proposals(proposals=found[: wanted.limit], total=len(found))
 
 
-async def _accept(incoming: Incoming) -> Decided:
-    ids = (await incoming.parse(Choice)).ids
-    return Decided(proposals=await corrections.accept(incoming.mesh, ids, actor=incoming.caller.id))
+async def _accept(request: ApiRequest) -> Decided:
+    ids = (await request.parse(ProposalIds)).ids
+    return Decided(proposals=await corrections.accept(request.mesh, ids, actor=request.caller.id))
 
 
-async def _dismiss(incoming: Incoming) -> Decided:
-    ids, actor = (await incoming.parse(Choice)).ids, incoming.caller.id
-    return Decided(proposals=await corrections.dismiss(incoming.mesh, ids, actor=actor))
+async def _dismiss(request: ApiRequest) -> Decided:
+    ids, actor = (await request.parse(ProposalIds)).ids, request.caller.id
+    return Decided(proposals=await corrections.dismiss(request.mesh, ids, actor=actor))
 
 
-async def _learned(incoming: Incoming) -> Accepted:
-    return Accepted(learned=incoming.catalogue.learned)
+async def _learned(request: ApiRequest) -> LearnedExamples:
+    return LearnedExamples(learned=request.catalogue.learned)
 
 
-async def _forget(incoming: Incoming) -> Example:
-    example = await incoming.parse(Example)
-    await corrections.forget(incoming.mesh, example.intent, example.text, actor=incoming.caller.id)
+async def _forget(request: ApiRequest) -> Example:
+    example = await request.parse(Example)
+    await corrections.forget(request.mesh, example.intent, example.text, actor=request.caller.id)
     return example
 
 
@@ -78,7 +78,7 @@ ENDPOINTS = [
         _list,
         "List proposed examples",
         "operator",
-        query=Filter,
+        query=ProposalFilter,
         reply=Proposals,
     ),
     Endpoint(
@@ -87,7 +87,7 @@ ENDPOINTS = [
         _accept,
         "Make proposals into examples",
         "operator",
-        body=Choice,
+        body=ProposalIds,
         reply=Decided,
     ),
     Endpoint(
@@ -96,7 +96,7 @@ ENDPOINTS = [
         _dismiss,
         "Drop proposals",
         "operator",
-        body=Choice,
+        body=ProposalIds,
         reply=Decided,
     ),
     Endpoint(
@@ -105,7 +105,7 @@ ENDPOINTS = [
         _learned,
         "List accepted examples",
         "operator",
-        reply=Accepted,
+        reply=LearnedExamples,
     ),
     Endpoint(
         "POST",

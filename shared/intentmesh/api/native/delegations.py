@@ -1,11 +1,11 @@
-"""Delegating, the dry run, and what follows a delegation."""
+"""Endpoints to delegate, to explain a route, and to act on an earlier delegation."""
 
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from intentmesh.api.endpoint import Endpoint, Incoming, respond, respond_answer
+from intentmesh.api.endpoint import ApiRequest, Endpoint, respond, respond_answer
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation import delegations
 from intentmesh.delegation.delegate import delegate
@@ -16,7 +16,7 @@ from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.values import Usd
 
 
-class Whose(BaseModel, defer_build=True):
+class OwnerQuery(BaseModel, defer_build=True):
     caller: Name | None = Field(
         default=None, description="For operators, when callers share an id."
     )
@@ -34,56 +34,50 @@ class Recorded(BaseModel, defer_build=True):
     recorded: bool
 
 
-async def _delegate(incoming: Incoming) -> Response:
-    data = await incoming.json()
+async def _delegate(request: ApiRequest) -> Response:
+    data = await request.json()
     try:
-        envelope = incoming.envelope(data)
+        envelope = request.envelope(data)
     except MeshError as error:
         given = data.get("request_id") if isinstance(data, dict) else None
         echoed = given[:256] if isinstance(given, str) else None
         return respond_answer(Answer.refusal(error, request_id=echoed))
-    return respond_answer(
-        await delegate(incoming.mesh, incoming.caller, envelope, incoming.context())
-    )
+    return respond_answer(await delegate(request.mesh, request.caller, envelope, request.context()))
 
 
-async def _route(incoming: Incoming) -> Decision:
-    return await route(incoming.mesh, incoming.caller, incoming.envelope(await incoming.json()))
+async def _route(request: ApiRequest) -> Decision:
+    return await route(request.mesh, request.caller, request.envelope(await request.json()))
 
 
-async def _find_entry(incoming: Incoming) -> StoredDelegation:
-    owner = incoming.query(Whose).caller
-    return await delegations.lookup(
-        incoming.mesh, incoming.caller, incoming.path("request_id"), owner
-    )
+async def _find_delegation(request: ApiRequest) -> StoredDelegation:
+    owner = request.query(OwnerQuery).caller
+    return await delegations.lookup(request.mesh, request.caller, request.path("request_id"), owner)
 
 
-async def _outcome(incoming: Incoming) -> Response:
-    entry = await _find_entry(incoming)
-    answer = await incoming.mesh.ledger.answer(entry)
-    return respond(answer) if entry.record.final else respond(answer, 202, {"Retry-After": "1"})
+async def _outcome(request: ApiRequest) -> Response:
+    stored = await _find_delegation(request)
+    answer = await request.mesh.ledger.answer(stored)
+    return respond(answer) if stored.record.final else respond(answer, 202, {"Retry-After": "1"})
 
 
-async def _feedback(incoming: Incoming) -> Recorded:
-    feedback = await incoming.parse(delegations.Feedback)
+async def _feedback(request: ApiRequest) -> Recorded:
+    feedback = await request.parse(delegations.Feedback)
     await delegations.give_feedback(
-        incoming.mesh, incoming.caller, incoming.path("request_id"), feedback
+        request.mesh, request.caller, request.path("request_id"), feedback
     )
     return Recorded(recorded=True)
 
 
-async def _cancel(incoming: Incoming) -> Answer:
-    return await delegations.cancel(incoming.mesh, await _find_entry(incoming))
+async def _cancel(request: ApiRequest) -> Answer:
+    return await delegations.cancel(request.mesh, await _find_delegation(request))
 
 
-async def _result(incoming: Incoming) -> Recorded:
-    key, data = incoming.path("key"), await incoming.json()
-    return Recorded(
-        recorded=await delegations.post_result(incoming.mesh, incoming.caller, key, data)
-    )
+async def _result(request: ApiRequest) -> Recorded:
+    key, data = request.path("key"), await request.json()
+    return Recorded(recorded=await delegations.post_result(request.mesh, request.caller, key, data))
 
 
-_ONE = "/v1/delegations/{request_id:path}"
+_DELEGATION_PATH = "/v1/delegations/{request_id:path}"
 ENDPOINTS = [
     Endpoint(
         "POST",
@@ -103,7 +97,7 @@ ENDPOINTS = [
     ),
     Endpoint(
         "POST",
-        f"{_ONE}/feedback",
+        f"{_DELEGATION_PATH}/feedback",
         _feedback,
         "Score a result, or name the right skill",
         body=delegations.Feedback,
@@ -111,13 +105,15 @@ ENDPOINTS = [
     ),
     Endpoint(
         "POST",
-        f"{_ONE}/cancel",
+        f"{_DELEGATION_PATH}/cancel",
         _cancel,
         "Cancel a job that has not started",
-        query=Whose,
+        query=OwnerQuery,
         reply=Answer,
     ),
-    Endpoint("GET", _ONE, _outcome, "The stored outcome", query=Whose, reply=Answer),
+    Endpoint(
+        "GET", _DELEGATION_PATH, _outcome, "The stored outcome", query=OwnerQuery, reply=Answer
+    ),
     Endpoint(
         "POST",
         "/v1/results/{key}",

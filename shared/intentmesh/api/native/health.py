@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel, Field
 
 from intentmesh.admin import reports
-from intentmesh.api.endpoint import Endpoint, Incoming
+from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh.components.health.health import PeerStatus
 from intentmesh_core.balancing.reports import HealthReport
 
@@ -20,27 +20,27 @@ class Reported(BaseModel, defer_build=True):
     applied: bool = Field(description="False for a late report or a duplicate.")
 
 
-async def _statuses(incoming: Incoming, peer_ids: Sequence[str]) -> list[PeerStatus]:
-    drained = {peer.id for peer in incoming.catalogue.peers if peer.drained}
-    statuses = await incoming.mesh.health.status(peer_ids, incoming.catalogue.router)
+async def _statuses(request: ApiRequest, peer_ids: Sequence[str]) -> list[PeerStatus]:
+    drained = {peer.id for peer in request.catalogue.peers if peer.drained}
+    statuses = await request.mesh.health.status(peer_ids, request.catalogue.router)
     for status in statuses:
         if status.peer in drained and status.state != "down":
             status.state = "draining"
     return statuses
 
 
-async def _list(incoming: Incoming) -> HealthList:
-    return HealthList(peers=await _statuses(incoming, list(incoming.catalogue.peer_by_id)))
+async def _list(request: ApiRequest) -> HealthList:
+    return HealthList(peers=await _statuses(request, list(request.catalogue.peer_by_id)))
 
 
-async def _report(incoming: Incoming) -> Reported:
-    data = await incoming.json(REPORT_BYTES)
-    return Reported(applied=await reports.report_health(incoming.mesh, incoming.caller, data))
+async def _report(request: ApiRequest) -> Reported:
+    data = await request.json(REPORT_BYTES)
+    return Reported(applied=await reports.report_health(request.mesh, request.caller, data))
 
 
-async def _reset(incoming: Incoming) -> PeerStatus:
-    await reports.reset_breaker(incoming.mesh, incoming.caller, incoming.path("id"))
-    return (await _statuses(incoming, [incoming.path("id")]))[0]
+async def _reset(request: ApiRequest) -> PeerStatus:
+    await reports.reset_breaker(request.mesh, request.caller, request.path("id"))
+    return (await _statuses(request, [request.path("id")]))[0]
 
 
 ENDPOINTS = [

@@ -4,7 +4,7 @@ from pydantic import BaseModel, Field, StrictBool
 
 from intentmesh.admin import history
 from intentmesh.admin.history import Detail, HistoryPage, Search
-from intentmesh.api.endpoint import Endpoint, Incoming
+from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh.delegation import delegations
 
 
@@ -12,20 +12,20 @@ class Settlement(BaseModel, defer_build=True):
     done: StrictBool = Field(description="Whether the work ran. False frees its key.")
 
 
-async def _list(incoming: Incoming) -> HistoryPage:
-    return await history.page(incoming.mesh, incoming.query(Search), incoming.catalogue.history)
+async def _list(request: ApiRequest) -> HistoryPage:
+    return await history.page(request.mesh, request.query(Search), request.catalogue.history)
 
 
-async def _show(incoming: Incoming) -> Detail:
-    entry = await history.find(incoming.mesh, incoming.path("id"))
-    return await history.detail(incoming.mesh, entry, incoming.catalogue.history)
+async def _show(request: ApiRequest) -> Detail:
+    stored = await history.find(request.mesh, request.path("id"))
+    return await history.detail(request.mesh, stored, request.catalogue.history)
 
 
-async def _settle(incoming: Incoming) -> Detail:
-    mesh, done = incoming.mesh, (await incoming.parse(Settlement)).done
-    entry = await mesh.ledger.up_to_date(await history.find(mesh, incoming.path("id")))
-    await delegations.settle(mesh, incoming.caller, entry, done=done)
-    return await _show(incoming)
+async def _settle(request: ApiRequest) -> Detail:
+    mesh, done = request.mesh, (await request.parse(Settlement)).done
+    stored = await mesh.ledger.up_to_date(await history.find(mesh, request.path("id")))
+    await delegations.settle(mesh, request.caller, stored, done=done)
+    return await _show(request)
 
 
 ENDPOINTS = [

@@ -1,20 +1,20 @@
-"""What the mesh says of itself, without a token."""
+"""Public endpoints: liveness, the OpenAPI description and the signing key."""
 
-from intentmesh.api.endpoint import Endpoint, Incoming
+from intentmesh.api.endpoint import ApiRequest, Endpoint
 
 
-async def _alive(incoming: Incoming) -> object:
+async def _alive(request: ApiRequest) -> object:
     return {"status": "ok"}
 
 
-async def _description(incoming: Incoming) -> object:
+async def _description(request: ApiRequest) -> object:
     from intentmesh.api.openapi import describe
 
-    return describe() | {"servers": [{"url": incoming.public_url}]}
+    return describe() | {"servers": [{"url": request.public_url}]}
 
 
-async def _key_set(incoming: Incoming) -> object:
-    return (await incoming.mesh.keys()).key_set()
+async def _key_set(request: ApiRequest) -> object:
+    return (await request.mesh.keys()).key_set()
 
 
 ENDPOINTS = [

@@ -4,19 +4,19 @@ from pydantic import BaseModel
 
 from intentmesh.admin.conditions import Conditions, conditions
 from intentmesh.admin.usage import Usage, Window, usage
-from intentmesh.api.endpoint import Endpoint, Incoming
+from intentmesh.api.endpoint import ApiRequest, Endpoint
 
 
 class Period(BaseModel, defer_build=True, extra="forbid"):
     window: Window = "24h"
 
 
-async def _usage(incoming: Incoming) -> Usage:
-    return await usage(incoming.mesh, incoming.catalogue, incoming.query(Period).window)
+async def _usage(request: ApiRequest) -> Usage:
+    return await usage(request.mesh, request.catalogue, request.query(Period).window)
 
 
-async def _conditions(incoming: Incoming) -> Conditions:
-    return await conditions(incoming.mesh, incoming.catalogue, incoming.caller)
+async def _conditions(request: ApiRequest) -> Conditions:
+    return await conditions(request.mesh, request.catalogue, request.caller)
 
 
 ENDPOINTS = [

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from intentmesh.api.app import create_app
-from intentmesh.api.endpoint import Endpoint, Incoming, respond_answer
+from intentmesh.api.endpoint import ApiRequest, Endpoint, respond_answer
 from intentmesh.hosts.aws.host import Event, Host, seconds_left
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.errors import MeshError
@@ -60,11 +60,11 @@ class Gateway:
 def cut_off_in_time(endpoint: Endpoint) -> Endpoint:
     """Time an endpoint out before the gateway does, so that the caller gets the mesh's error."""
 
-    async def handler(incoming: Incoming) -> object:
-        left_s = incoming.request.scope["intentmesh.until"] - incoming.mesh.clock.now()
+    async def handler(request: ApiRequest) -> object:
+        left_s = request.http.scope["intentmesh.until"] - request.mesh.clock.now()
         try:
             async with asyncio.timeout(left_s):
-                return await endpoint.handler(incoming)
+                return await endpoint.handler(request)
         except TimeoutError:
             message = (
                 f"This did not finish within the gateway's {GATEWAY_LIMIT_S} s. A change is stored "

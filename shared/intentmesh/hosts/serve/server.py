@@ -18,7 +18,7 @@ import intentmesh.net.pool  # noqa: F401  (so that importing it is not timed as 
 from intentmesh.admin.configfile import load_config
 from intentmesh.api.access import is_loopback
 from intentmesh.api.app import create_app
-from intentmesh.api.endpoint import Endpoint, Incoming
+from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh.hosts.secrets import HostSecrets
 from intentmesh.hosts.serve.background import BackgroundWorker, apply_if_changed
 from intentmesh.hosts.serve.inbound import BoundedHttp
@@ -98,7 +98,7 @@ def open_mesh(state: Path, telemetry: Telemetry | None = None) -> Mesh:
 
 
 def _metrics(telemetry: ServerTelemetry) -> Endpoint:
-    async def metrics(incoming: Incoming) -> Response:
+    async def metrics(request: ApiRequest) -> Response:
         from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
         return Response(generate_latest(telemetry), media_type=CONTENT_TYPE_LATEST)
