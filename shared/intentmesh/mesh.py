@@ -66,6 +66,7 @@ class Mesh:
 
     async def close(self) -> None:
         await self.background.flush()
+        await self.transports.close()
         await self.http.close()
         await self.checker.close()
         await self.store.close()

@@ -16,7 +16,7 @@ from intentmesh.hosts.serve.server import listening
 from intentmesh.mesh import Mesh
 from intentmesh.net.client import HttpFailure
 from intentmesh.ports.runtime import Clock, SecretMissing
-from intentmesh.ports.transport import Reply
+from intentmesh.ports.transport import Reply, Transport
 from intentmesh.storage.sqlite import open_sqlite
 from intentmesh_core.catalogue.catalogue import MeshFile
 from tests.robustness import polyglot
@@ -36,7 +36,7 @@ class _NoSecrets:
         return bytes(32)
 
 
-class _NoLambda:
+class _NoLambda(Transport):
     async def send(self, call):
         return Reply("refused", message="This mesh has no functions.")
 

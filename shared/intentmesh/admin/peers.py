@@ -11,7 +11,8 @@ from intentmesh_core.catalogue import registration
 from intentmesh_core.catalogue.cards import has_card, with_card
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.clashes import notes_on, renames
-from intentmesh_core.catalogue.config import Caller, PeerAuth, PeerSpec, ProtocolName, Skill
+from intentmesh_core.catalogue.config import Caller, PeerAuth, PeerSpec, Skill
+from intentmesh_core.catalogue.protocols import ProtocolName
 from intentmesh_core.model import limits
 from intentmesh_core.model.addresses import without_keys
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, rate_limited

@@ -1,4 +1,4 @@
-"""The transport for each protocol, imported when a peer first needs it."""
+"""Creates each protocol's transport when a peer first needs it, to keep cold starts short."""
 
 from pkgutil import resolve_name
 
@@ -7,16 +7,7 @@ from intentmesh.ports.runtime import Clock, Secrets
 from intentmesh.ports.transport import Discovery, Transport
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
-from intentmesh_core.catalogue.config import ProtocolName
-
-_CLASSES: dict[ProtocolName, str] = {
-    "envelope": "native:EnvelopeTransport",
-    "http": "native:HttpTransport",
-    "a2a": "a2a.peer:A2aTransport",
-    "hercules": "hercules.peer:HerculesTransport",
-    "mcp": "mcp.peer:McpTransport",
-    "lambda": "aws_lambda:LambdaTransport",
-}
+from intentmesh_core.catalogue.protocols import PROTOCOLS, ProtocolName
 
 
 class Transports:
@@ -25,11 +16,17 @@ class Transports:
         self.loaded: dict[ProtocolName, Transport] = {}
 
     def get(self, protocol: ProtocolName) -> Transport:
+        """Return the protocol's transport. Every transport is built from the shared `PeerHttp`."""
         if protocol not in self.loaded:
-            kind = resolve_name(f"intentmesh.protocols.{_CLASSES[protocol]}")
-            self.loaded[protocol] = kind(self.peer_http)
+            transport_class = resolve_name(f"intentmesh.protocols.{PROTOCOLS[protocol].transport}")
+            self.loaded[protocol] = transport_class(self.peer_http)
         return self.loaded[protocol]
 
     async def discover(self, peer: Peer, catalogue: Catalogue) -> Discovery:
-        """Ask an `a2a`, `hercules` or `mcp` peer what it offers. Raises `MeshError`."""
+        """Ask a peer what it offers, if its protocol has discovery. Raises `MeshError`."""
         return await self.get(peer.protocol).discover(peer, catalogue)
+
+    async def close(self) -> None:
+        while self.loaded:
+            _, transport = self.loaded.popitem()
+            await transport.close()

@@ -31,7 +31,7 @@ class Card(Protocol):
 
 
 def lists_own_skills(spec: PeerSpec) -> bool:
-    return spec.protocol in ("a2a", "hercules", "mcp") and not spec.skills
+    return spec.protocol_spec.discovery != "never" and not spec.skills
 
 
 def has_card(peer: Peer) -> bool:
@@ -39,7 +39,7 @@ def has_card(peer: Peer) -> bool:
 
     An A2A card also names the endpoint, so it is read even when an operator wrote the skills.
     """
-    return peer.skills_from == "card" or peer.protocol == "a2a"
+    return peer.skills_from == "card" or peer.protocol_spec.discovery == "always"
 
 
 def awaiting_card(spec: PeerSpec) -> Peer:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, FailFast, Field, model_validator
 
+from intentmesh_core.catalogue.protocols import PROTOCOLS, ProtocolName, ProtocolSpec
 from intentmesh_core.model import limits
 from intentmesh_core.model.config_values import (
     AgentId,
@@ -25,7 +26,6 @@ from intentmesh_core.model.config_values import (
 )
 from intentmesh_core.model.values import Classification, Trust, Unit, Usd, any_spelling
 
-ProtocolName = Literal["envelope", "http", "a2a", "hercules", "mcp", "lambda"]
 AuthType = Literal["none", "bearer", "forward", "sigv4", "apikey", "hercules"]
 SelectionMode = Literal["weighted", "best"]
 FallbackMode = Literal["never", "on_no_embedding", "always"]
@@ -194,9 +194,13 @@ class PeerSpec(Section):
     max_concurrency: int | None = Field(default=None, ge=1, description="Calls at one time.")
     drained: bool = Field(default=False, description="If true, it gets no new work.")
 
+    @property
+    def protocol_spec(self) -> ProtocolSpec:
+        return PROTOCOLS[self.protocol]
+
     @model_validator(mode="after")
     def _url_fits_protocol(self) -> Self:
-        if self.protocol != "lambda":
+        if not self.protocol_spec.invokes_function:
             if problem := url_problem(self.url):
                 raise fault(problem, "url")
         elif self.url.split() != [self.url] or self.url.startswith(("http://", "https://")):

@@ -113,8 +113,8 @@ def _starting_point(spec: PeerSpec, catalogue: Catalogue) -> Peer:
 
 def by_itself(spec: PeerSpec, catalogue: Catalogue) -> Peer:
     """A peer's own registration. What it leaves out stays as it is."""
-    if spec.protocol == "lambda" and spec.id not in catalogue.peer_by_id:
-        raise _operator_only("set `protocol: lambda`")
+    if spec.protocol_spec.invokes_function and spec.id not in catalogue.peer_by_id:
+        raise _operator_only(f"set `protocol: {spec.protocol}`")
     current = _starting_point(spec, catalogue)
     given = {name: getattr(spec, name) for name in spec.model_fields_set - {"skills"}}
     for name in _OPERATOR_ONLY:
@@ -134,19 +134,21 @@ def by_itself(spec: PeerSpec, catalogue: Catalogue) -> Peer:
 
 def _check_addresses(current: Peer, peer: Peer, catalogue: Catalogue) -> None:
     if peer.protocol != current.protocol and (
-        current.protocol == "lambda" or peer.protocol not in ("envelope", "http")
+        current.protocol_spec.invokes_function
+        or peer.protocol_spec.invokes_function
+        or peer.protocol_spec.discovery != "never"
     ):
         # Refuse the change: a new protocol brings a new card, and so an unapproved endpoint.
         raise _operator_only(f"change this peer's protocol to {peer.protocol}")
     if peer.url != current.url:
-        if current.protocol == "lambda" or current.auth.type == "sigv4":
+        if current.protocol_spec.invokes_function or current.auth.type == "sigv4":
             raise _operator_only("change an address that the mesh calls with its AWS credentials")
         if origin(peer.url) != origin(current.url):
             raise _operator_only("change a peer's origin")
     if peer.self_registered:
         check_url(peer.url, catalogue.policy.allow_origins)
     if peer.health_url not in (None, current.health_url) and (
-        peer.protocol == "lambda"
+        peer.protocol_spec.invokes_function
         or peer.auth.type == "sigv4"
         or origin(peer.health_url or "") != origin(peer.url)
     ):

@@ -1,0 +1,40 @@
+"""The protocols that a peer may speak, each described once.
+
+To add one, write its transport in a new folder of `intentmesh.protocols`, and add its line to
+`PROTOCOLS`. The config, the registry and the delivery path all read this table.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+
+@dataclass(frozen=True, slots=True)
+class ProtocolSpec:
+    """What the mesh must know about a protocol without importing its transport."""
+
+    # The transport's class, as `module:class` within `intentmesh.protocols`.
+    transport: str
+    # When the mesh reads the peer's card, manifest or tool list. `for_skills` reads it only if the
+    # operator wrote no skills. `always` is for a card that also names the endpoint.
+    discovery: Literal["never", "for_skills", "always"] = "never"
+    # Whether the transport can cancel a task that the peer has started.
+    can_cancel: bool = False
+    # Whether `url` names a Lambda function. The mesh invokes it with its own AWS credentials, so
+    # only an operator may choose such a protocol or change the address.
+    invokes_function: bool = False
+
+
+PROTOCOLS = {
+    "envelope": ProtocolSpec("envelope.peer:EnvelopeTransport"),
+    "http": ProtocolSpec("http.peer:HttpTransport"),
+    "a2a": ProtocolSpec("a2a.peer:A2aTransport", discovery="always", can_cancel=True),
+    "hercules": ProtocolSpec("hercules.peer:HerculesTransport", discovery="for_skills"),
+    "mcp": ProtocolSpec("mcp.peer:McpTransport", discovery="for_skills"),
+    "lambda": ProtocolSpec("aws_lambda.peer:LambdaTransport", invokes_function=True),
+}
+
+# Pydantic validates a name against the table's keys. Type checkers cannot read a computed Literal.
+if TYPE_CHECKING:
+    ProtocolName = str
+else:
+    ProtocolName = Literal[*PROTOCOLS]

@@ -1,0 +1,1 @@
+"""The mesh's own envelope, as the event of a Lambda function."""

@@ -1,0 +1,1 @@
+"""The mesh's own envelope, over HTTP."""

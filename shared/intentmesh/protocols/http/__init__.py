@@ -1,0 +1,1 @@
+"""Plain HTTP, for any endpoint that takes JSON."""
