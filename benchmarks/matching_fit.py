@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks import matching_sets as sets
 from intentmesh.encoders.onnx import OnnxEncoder
 from intentmesh_core.catalogue.matching_settings import EncoderSettings
-from intentmesh_core.matching.corpus import entries
+from intentmesh_core.matching.corpus import skill_texts
 from intentmesh_core.matching.learned.embeddings import CALIBRATION_TEXTS, Calibration
 from intentmesh_core.matching.learned.index import Index, Rows
 from intentmesh_core.matching.learned.matcher import LearnedMatcher
@@ -35,7 +35,7 @@ calibration = Calibration.measure(encoder.encode_now(CALIBRATION_TEXTS))
 
 def observations(task, semantic):
     """The inputs of each case's best skill, and whether the case is in scope."""
-    skills = entries(sets.catalogue_of(task.skills))
+    skills = skill_texts(sets.catalogue_of(task.skills))
     rows = Rows.of(skills)
     embedded = (
         (calibration, calibration.quantise(np.array(list(map(embed, rows.texts)))))

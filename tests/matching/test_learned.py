@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.catalogue.catalogue import Catalogue
-from intentmesh_core.matching.corpus import entries
+from intentmesh_core.matching.corpus import skill_texts
 from intentmesh_core.matching.learned.index import Index, Rows
 from intentmesh_core.matching.learned.matcher import LearnedMatcher
 from intentmesh_core.matching.overlap import confusable
@@ -135,7 +135,7 @@ async def test_peers_that_share_a_skill_pool_their_texts_once(bench):
     one = offering([{"id": "s", "examples": ["Boil an egg", "fry bacon"]}], "one")
     two = offering([{"id": "s", "examples": ["boil  an EGG", "bake bread"]}], "two")
     await bench.apply(peers=[one, two], learned={"s": ["roast lamb"]})
-    assert entries(bench.catalogue)[0].examples == 4
+    assert skill_texts(bench.catalogue)[0].examples == 4
     assert {await bench.intent(text) for text in ("fry it", "bake rolls", "roast beef")} == {"s"}
 
 
@@ -206,7 +206,7 @@ async def test_a_catalogue_without_words_matches_nothing(bench, skills):
 @given(st.lists(st.text(max_size=20), min_size=1, max_size=5), st.text(max_size=60))
 def test_any_text_gives_confidences_in_order(examples, text):
     skills = [{"id": f"s{n}", "examples": [example]} for n, example in enumerate(examples)]
-    known = entries(Catalogue.model_validate({"peers": [offering(skills)]}))
+    known = skill_texts(Catalogue.model_validate({"peers": [offering(skills)]}))
     learned = LearnedMatcher(known, Index.build(Rows.of(known)))
     guesses = learned.guess([learned.query(text, None)], None)
     confidences = [guess.confidence for guess in guesses]
@@ -225,11 +225,11 @@ def test_an_unchanged_catalogue_and_a_request_by_intent_do_not_import_numpy():
 import asyncio, sys
 from intentmesh.mesh import Matcher
 from intentmesh_core.catalogue.catalogue import Catalogue
-from intentmesh_core.matching.corpus import entries, fingerprint
+from intentmesh_core.matching.corpus import skill_texts, fingerprint
 from intentmesh_core.matching.lookup import resolve_intent
 peer = {"id": "p", "url": "http://127.0.0.1:9/", "skills": [{"id": "sum"}]}
 catalogue = Catalogue.model_validate({"peers": [peer]})
-name = f"index/{fingerprint(entries(catalogue))}-none-0"
+name = f"index/{fingerprint(skill_texts(catalogue))}-none-0"
 assert asyncio.run(Matcher(None, None, None, None).prepare(catalogue, name)) == name
 assert resolve_intent(catalogue, "SUM") == "sum"
 assert "numpy" not in sys.modules

@@ -57,5 +57,5 @@ async def test_the_model_is_spared_where_words_leave_no_doubt(bench, settings, m
 async def test_each_threshold_of_an_evaluation_gets_the_verdict_of_a_request(bench):
     await bench.apply(SKILLS, semantic=True)
     asked = bench.catalogue, bench.index, "the weather forecast for Oslo", None
-    together, _ = await bench.matcher.judge(*asked, [0.5, 1])
-    assert together == [(await bench.matcher.judge(*asked, [bar]))[0][0] for bar in (0.5, 1)]
+    together, _ = await bench.matcher.verdicts(*asked, [0.5, 1])
+    assert together == [(await bench.matcher.verdicts(*asked, [bar]))[0][0] for bar in (0.5, 1)]

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from intentmesh.admin.cases import Case
 from intentmesh.components.registry.matcher import Matcher
 from intentmesh_core.catalogue.catalogue import Catalogue
-from intentmesh_core.matching.corpus import distinct, entries
+from intentmesh_core.matching.corpus import distinct, skill_texts
 from intentmesh_core.model.errors import invalid
 
 FOLDS = 5
@@ -84,7 +84,7 @@ async def cross_validate(matcher: Matcher, catalogue: Catalogue, progress: Progr
 
     Each is also tried with its own skill excluded, to simulate a request that no skill fits.
     """
-    skills = entries(catalogue)
+    skills = skill_texts(catalogue)
     examples = [Case(text, one.id) for one in skills for text in one.texts[: one.examples]]
     if not examples:
         message = "No skill has examples to cross-validate. Add some, or give a file of cases."
@@ -124,7 +124,7 @@ async def _try(
     matcher: Matcher, catalogue: Catalogue, index: str, case: Case, allowed: set[str] | None
 ) -> _Trial:
     thresholds = _thresholds(catalogue)
-    verdicts, degraded = await matcher.judge(catalogue, index, case.text, allowed, thresholds)
+    verdicts, degraded = await matcher.verdicts(catalogue, index, case.text, allowed, thresholds)
     chosen = {
         threshold: next(iter(one.winners), None)
         for threshold, one in zip(thresholds, verdicts, strict=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from intentmesh.components.registry.card_reader import Reading, with_readings
+from intentmesh.components.registry.card_reader import CardResult, with_card_results
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue import registration
 from intentmesh_core.catalogue.cards import has_card, with_card
@@ -131,17 +131,17 @@ async def _store(
     # Count only a registration that changes something, as replicas all send the same one at start.
     if not caller.is_operator and draft != catalogue.peer_by_id.get(draft.id):
         await _count_registration(mesh, caller)
-    readings: dict[str, Reading] = {}
+    card_results: dict[str, CardResult] = {}
     if draft.unread:
-        readings[draft.id] = await mesh.registry.read_card(draft, catalogue)
-        card = readings[draft.id].card
+        card_results[draft.id] = await mesh.registry.read_card(draft, catalogue)
+        card = card_results[draft.id].card
         if not isinstance(card, MeshError):
             with_card(draft, card)  # raises if the card cannot be accepted
         elif must_answer or draft.skills_from == "card":
             raise card
 
     def edit(current: Catalogue) -> Catalogue:
-        return with_readings(current.with_peer(entry(current)), readings)
+        return with_card_results(current.with_peer(entry(current)), card_results)
 
     _, stored, _ = await mesh.registry.change(edit, actor=caller.id, action=action, target=draft.id)
     shown = view(stored.peer_by_id[draft.id], stored, caller)

@@ -49,7 +49,7 @@ def matchable_offers(catalogue: Catalogue, offers: list[Offer]) -> list[Skill]:
     return trusted or [skill for peer, skill in offers if not peer.self_registered]
 
 
-def entries(catalogue: Catalogue) -> list[SkillTexts]:
+def skill_texts(catalogue: Catalogue) -> list[SkillTexts]:
     """The skills that text can match, in the order in which the peers that count list them."""
     used = {name: matchable_offers(catalogue, offers) for name, offers in catalogue.offers.items()}
     order = dict.fromkeys(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from intentmesh_core.catalogue.catalogue import Catalogue
-from intentmesh_core.matching.corpus import entries
+from intentmesh_core.matching.corpus import skill_texts
 from intentmesh_core.matching.learned.lexicon import Lexicon
 from intentmesh_core.text.words import spell_out
 
@@ -13,7 +13,7 @@ _MAX_PAIRS = 100
 
 def confusable(catalogue: Catalogue) -> list[tuple[str, str]]:
     """Pairs of skills whose descriptions, examples and keywords are nearly the same."""
-    skills = entries(catalogue)
+    skills = skill_texts(catalogue)
     if len(skills) < 2:
         return []
     merged = []

@@ -21,7 +21,7 @@ _MAX_CONCURRENT = 128
 _SCHEDULE_TTL_S = DAY_S
 
 
-class Reading(NamedTuple):
+class CardResult(NamedTuple):
     """The result of one attempt to read a peer's card."""
 
     peer: Peer  # as it was when it was asked
@@ -32,20 +32,20 @@ def _source(peer: Peer) -> tuple[object, ...]:
     return peer.url, peer.protocol, peer.self_registered
 
 
-def with_readings(catalogue: Catalogue, readings: Mapping[str, Reading]) -> Catalogue:
+def with_card_results(catalogue: Catalogue, card_results: Mapping[str, CardResult]) -> Catalogue:
     """Apply the results to the catalogue, except for peers whose address changed meanwhile."""
 
     def updated(peer: Peer) -> Peer:
-        reading = readings.get(peer.id)
-        if reading is None or _source(reading.peer) != _source(peer):
+        result = card_results.get(peer.id)
+        if result is None or _source(result.peer) != _source(peer):
             return peer
         try:
-            if not isinstance(reading.card, MeshError):
-                return with_card(peer, reading.card)
+            if not isinstance(result.card, MeshError):
+                return with_card(peer, result.card)
             # A peer that is down keeps its last card. Health tracks whether it is up.
             if not peer.unread or peer.problem:
                 return peer
-            problem = f"{peer.id} could not be read, and will be tried again: {reading.card}"
+            problem = f"{peer.id} could not be read, and will be tried again: {result.card}"
         except MeshError as refusal:
             problem = refusal.message
         return peer.model_copy(update={"problem": problem})
@@ -60,18 +60,18 @@ class CardReader:
 
     async def read(
         self, peers: Sequence[Peer], catalogue: Catalogue, *, within_s: float
-    ) -> dict[str, Reading]:
+    ) -> dict[str, CardResult]:
         slots = asyncio.Semaphore(_MAX_CONCURRENT)
 
-        async def read_one(peer: Peer) -> Reading:
+        async def read_one(peer: Peer) -> CardResult:
             try:
                 async with asyncio.timeout(within_s), slots:
-                    return Reading(peer, await self._discover(peer, catalogue))
+                    return CardResult(peer, await self._discover(peer, catalogue))
             except MeshError as error:
-                return Reading(peer, error)
+                return CardResult(peer, error)
             except TimeoutError:
                 message = f"It did not answer within {within_s:g} s. Check its address."
-                return Reading(peer, MeshError("error", "peer_unreachable", message))
+                return CardResult(peer, MeshError("error", "peer_unreachable", message))
 
         return {found.peer.id: found for found in await asyncio.gather(*map(read_one, peers))}
 

@@ -19,7 +19,7 @@ from intentmesh.ports.runtime import Clock, Secrets, Telemetry
 from intentmesh.ports.storage import Blobs, StoreUnavailable, new_token
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.matching_settings import EncoderSettings
-from intentmesh_core.matching.corpus import SkillTexts, entries, fingerprint
+from intentmesh_core.matching.corpus import SkillTexts, fingerprint, skill_texts
 from intentmesh_core.matching.request import query_texts
 from intentmesh_core.matching.rules import Rules
 from intentmesh_core.matching.verdict import Guess, Verdict, decide
@@ -138,7 +138,7 @@ class Matcher:
         success_rates: SuccessRates,
     ) -> Matched:
         """Find the skill for `text` among `allowed`. `success_rates` is called only for a tie."""
-        (verdict,), degraded = await self.judge(
+        (verdict,), degraded = await self.verdicts(
             catalogue, index, text, allowed, [catalogue.matching.threshold]
         )
         tied = len(verdict.winners) > 1
@@ -154,7 +154,7 @@ class Matcher:
             )
         return matched
 
-    async def judge(
+    async def verdicts(
         self,
         catalogue: Catalogue,
         index: str,
@@ -272,7 +272,12 @@ def model_warning(catalogue: Catalogue, index: str | None = None) -> str | None:
     if not settings.uses_model:
         return _ONLY_OVERRIDES if settings.fallback_mode == "never" else None
     cause = missing_part(settings.encoder)
-    if not cause and index and _IndexName.parse(index).model == _NO_MODEL and entries(catalogue):
+    if (
+        not cause
+        and index
+        and _IndexName.parse(index).model == _NO_MODEL
+        and skill_texts(catalogue)
+    ):
         cause = "The catalogue could not be encoded; `encoder_failed` in the log gives the cause."
     how = "only by overrides" if settings.fallback_mode == "never" else "without the model"
     return cause and f"matching.semantic is true, but text will be matched {how}. {cause}"
@@ -283,7 +288,7 @@ def _reaches(guesses: list[Guess], threshold: float) -> bool:
 
 
 def _corpus(catalogue: Catalogue) -> tuple[list[SkillTexts], str]:
-    skills = entries(catalogue)
+    skills = skill_texts(catalogue)
     return skills, fingerprint(skills)
 
 

@@ -6,7 +6,12 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from intentmesh.components.registry import audit
-from intentmesh.components.registry.card_reader import CardReader, Discover, Reading, with_readings
+from intentmesh.components.registry.card_reader import (
+    CardReader,
+    CardResult,
+    Discover,
+    with_card_results,
+)
 from intentmesh.components.registry.versions import GRACE_S, POINTER, Version, Versions, file_json
 from intentmesh.components.registry.versions import Snapshot as Snapshot
 from intentmesh.ports.runtime import Clock, Telemetry
@@ -74,11 +79,11 @@ class Registry:
         """Merge `file` into the catalogue. With `if_version`, only if it is at that version."""
         encoded = file_json(file)
         start = await self._read()
-        readings = {}
+        card_results = {}
         if start.file_json != encoded:
             draft = merge(start.file, file, start.snapshot.catalogue)
             unread = [peer for peer in draft.peers if peer.unread and peer.trust != "denied"]
-            readings = await self._cards.read(unread, draft, within_s=_APPLY_READ_S)
+            card_results = await self._cards.read(unread, draft, within_s=_APPLY_READ_S)
 
         def edit(stored: Version) -> Catalogue:
             if stored.file_json == encoded:
@@ -91,7 +96,9 @@ class Registry:
                     f"The catalogue changed meanwhile, and is at version {version}. "
                     "Nothing was applied. Look at the new diff, then apply again.",
                 )
-            return with_readings(merge(stored.file, file, stored.snapshot.catalogue), readings)
+            return with_card_results(
+                merge(stored.file, file, stored.snapshot.catalogue), card_results
+            )
 
         if dry_run:
             before = start.snapshot.catalogue
@@ -109,20 +116,20 @@ class Registry:
         )
         return snapshot
 
-    async def read_card(self, peer: Peer, catalogue: Catalogue) -> Reading:
+    async def read_card(self, peer: Peer, catalogue: Catalogue) -> CardResult:
         return (await self._cards.read([peer], catalogue, within_s=_REFRESH_READ_S))[peer.id]
 
     async def refresh(self) -> None:
         """Read the cards that are due, and remove old blobs. With nothing due it is nearly free."""
         catalogue = (await self.current()).catalogue
         if peers := await self._cards.take_due(catalogue):
-            readings = await self._cards.read(peers, catalogue, within_s=_REFRESH_READ_S)
-            for name, (_, card) in readings.items():
+            card_results = await self._cards.read(peers, catalogue, within_s=_REFRESH_READ_S)
+            for name, (_, card) in card_results.items():
                 if isinstance(card, MeshError):
                     self._telemetry.log("card_unread", level="warning", peer=name, code=card.code)
             try:
                 await self.change(
-                    lambda stored: with_readings(stored, readings),
+                    lambda stored: with_card_results(stored, card_results),
                     actor="mesh",
                     action="peer.refresh",
                     target=peers[0].id if len(peers) == 1 else "peers",
