@@ -6,7 +6,7 @@ import time
 
 from intentmesh.api.app import endpoints_of
 from intentmesh.hosts.aws.settings import StackSettings
-from intentmesh.protocols.hercules.token import mint
+from intentmesh.protocols.hercules_token import mint
 from intentmesh.storage.dynamodb_items import INDEXES, PROJECTED
 from tests.aws.functions import FUNCTIONS, api_event, environment_of, gateway_target, sqs_event
 from tests.aws.policies import Use, permits, rules_of

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from intentmesh.protocols.hercules.token import verify
+from intentmesh.protocols.hercules_token import verify
 from intentmesh_core.model.errors import MeshError
 from tests.hercules.agents import IDENTITY, SECRET, call, dotnet_time, envelope, send, signed
 from tests.support.meshes import caller, peer

@@ -10,7 +10,7 @@ from intentmesh_core.model.digests import token_digest
 from intentmesh_core.model.errors import unauthenticated
 
 if TYPE_CHECKING:
-    from intentmesh.protocols.hercules.token import Claims
+    from intentmesh.protocols.hercules_token import Claims
 
 LOCAL = Caller(id="local", role="operator")
 
@@ -33,7 +33,7 @@ async def by_token(mesh: Mesh, catalogue: Catalogue, token: str) -> Principal:
                 return Principal(caller)
         raise unauthenticated("The token is valid, but no caller has its `oidc_subject`.")
     if identity.hercules_secret and token.count(".") == 1:
-        from intentmesh.protocols.hercules.token import verify
+        from intentmesh.protocols.hercules_token import verify
 
         try:
             secret = await mesh.secrets.read(identity.hercules_secret)

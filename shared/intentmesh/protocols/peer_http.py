@@ -11,6 +11,7 @@ from intentmesh.net.client import HttpClient, HttpFailure
 from intentmesh.net.exchange import header_text
 from intentmesh.ports.runtime import Clock, SecretMissing, Secrets
 from intentmesh.ports.transport import Call, Reply
+from intentmesh.protocols.credentials import PeerCredentials
 from intentmesh.protocols.peer_response import PeerResponse, scrub
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.model.addresses import is_listed, keys_in
@@ -20,13 +21,12 @@ from intentmesh_core.model.errors import invalid
 DISCOVERY_TIMEOUT_S = 10.0
 
 _NO_HEADERS: Mapping[str, str] = MappingProxyType({})
-_SIGV4_SECRETS = ("authorization", "x-amz-security-token")
 
 
 class PeerHttp:
     def __init__(self, http: HttpClient, secrets: Secrets, clock: Clock) -> None:
         self._http = http
-        self._secrets = secrets
+        self.credentials = PeerCredentials(secrets, clock)
         self.clock = clock
 
     async def deliver(
@@ -103,7 +103,7 @@ class PeerHttp:
                     "stay here. An operator can add that origin to policy.allow_origins.",
                 )
             started = self.clock.now()
-            auth_headers, credentials = await self._credentials(
+            auth_headers, credentials = await self.credentials.for_request(
                 peer, catalogue, envelope, (method, url, headers, body), timeout_s
             )
             headers = {**headers, **auth_headers}
@@ -120,62 +120,7 @@ class PeerHttp:
         return PeerResponse(*reply, self.clock.now(), peer.auth.type == "forward", credentials)
 
     async def standing_credentials(self, peer: Peer) -> tuple[str, ...]:
-        """What the peer is sent with every call, to be kept out of what it says between calls."""
-        with suppress(SecretMissing):
-            if peer.auth.type in ("bearer", "apikey"):
-                return (await self._secrets.read(peer.auth)).strip(), *keys_in(peer.url)
-        return keys_in(peer.url)
-
-    async def _credentials(
-        self,
-        peer: Peer,
-        catalogue: Catalogue,
-        envelope: Envelope | None,
-        request: tuple[str, str, Mapping[str, str], bytes | None],
-        timeout_s: float,
-    ) -> tuple[Mapping[str, str], tuple[str, ...]]:
-        """The headers that prove who calls, and the secrets in them."""
-        auth = peer.auth
-        try:
-            async with asyncio.timeout(timeout_s):
-                if auth.type == "sigv4":
-                    from intentmesh.aws.sigv4 import sign
-
-                    method, url, headers, body = request
-                    as_sent = {name: header_text(value) for name, value in headers.items()}
-                    signed = await sign(method, url, as_sent, body or b"", auth)
-                    return signed, tuple(
-                        value for name, value in signed.items() if name.lower() in _SIGV4_SECRETS
-                    )
-                token = await self._token(peer, catalogue, envelope)
-        except SecretMissing as error:
-            raise HttpFailure("unsendable", f"The peer's credential is missing. {error}") from None
-        except TimeoutError:
-            raise HttpFailure("unsendable", "The peer's credential was not read in time.") from None
-        if not token:
-            return _NO_HEADERS, ()
-        if auth.type == "apikey":
-            return {auth.header: token, "X-Agent-Id": catalogue.identity.agent_id}, (token,)
-        return {"Authorization": f"Bearer {token}"}, (token,)
-
-    async def _token(
-        self, peer: Peer, catalogue: Catalogue, envelope: Envelope | None
-    ) -> str | None:
-        if peer.auth.type == "forward":
-            return envelope.auth.token if envelope else None
-        if peer.auth.type != "hercules":
-            return (await self._secrets.read(peer.auth)).strip()
-        from intentmesh.protocols.hercules.token import mint
-
-        source = peer.auth if peer.auth.places else catalogue.identity.hercules_secret or peer.auth
-        return mint(
-            secret=await self._secrets.read(source),
-            subject=catalogue.identity.agent_id,
-            audience=peer.discovered.get("agent_id", peer.id),
-            now=self.clock.now(),
-            depth=envelope.auth.delegation_depth if envelope else 0,
-            root_request_id=envelope.auth.root_request_id if envelope else None,
-        )
+        return await self.credentials.static_secrets(peer)
 
 
 @dataclass(slots=True)

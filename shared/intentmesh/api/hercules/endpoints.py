@@ -11,7 +11,7 @@ from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
 from intentmesh.api.hercules import caller
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.route import route
-from intentmesh.protocols.hercules import token
+from intentmesh.components.auth.token_replay import spend_token
 from intentmesh.protocols.hercules.manifest import Manifest, read_manifest, write_manifest
 from intentmesh.protocols.hercules.wire import (
     HEALTH_PATH,
@@ -55,7 +55,7 @@ async def _refuse_token_reuse(request: ApiRequest, *arguments: object) -> None:
     """Refuse a Hercules token that was used for another request. A retry is allowed."""
     if request.principal and (claims := request.principal.hercules_claims):
         use = repr((request.http.scope["path"], *arguments))
-        await token.spend(request.mesh.store.table, claims, use)
+        await spend_token(request.mesh.store.table, claims, use)
 
 
 async def _intent(request: ApiRequest) -> object:

@@ -1,6 +1,7 @@
-"""Hercules' signed token: `base64url(json).base64url(mac)`, under one secret that a mesh shares.
+"""Hercules' signed token: `base64url(json).base64url(mac)`, signed with a shared secret.
 
-It is not a JWT. It has no header, and the HMAC-SHA256 covers the JSON's own bytes.
+It is not a JWT. It has no header, and the HMAC-SHA256 covers the JSON's own bytes. It is a
+credential (`auth.type: hercules`) that a peer of any protocol may require.
 """
 
 import base64
@@ -12,14 +13,15 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationErro
 from pydantic_core import to_json
 
 from intentmesh.ports.storage import Item, Key, Table
-from intentmesh.protocols.hercules.wire import VERSION, iso_time
+from datetime import UTC, datetime
 from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.envelope import Name
 from intentmesh_core.model.errors import unauthenticated
 
 LIFETIME_S = 300
-CLOCK_SKEW_S = 60  # allowed in how far off the expiry is, never after it
+CLOCK_SKEW_S = 60  # tolerated in a token's lifetime, but never past its expiry
 
+_VERSION = "1.0"
 _AGENT = "agent/"
 _SHAPE = re.compile(r"([\w-]{1,16384})\.([\w-]{43})", re.ASCII)
 
@@ -50,15 +52,15 @@ def mint(
     depth: int = 0,
     root_request_id: str | None = None,
 ) -> str:
-    """A token from one agent id to another, for one call."""
+    """Sign a token from one agent id to another, for one call."""
     claims = to_json(
         {
-            "version": VERSION,
+            "version": _VERSION,
             "sub": _AGENT + subject,
             "iss": _AGENT + subject,
             "aud": _AGENT + audience,
-            "iat": iso_time(now),
-            "exp": iso_time(now + LIFETIME_S),
+            "iat": datetime.fromtimestamp(now, UTC).isoformat(),
+            "exp": datetime.fromtimestamp(now + LIFETIME_S, UTC).isoformat(),
             "jti": uuid.uuid4().hex,
             "depth": depth,
             "scope": "delegate:read",
@@ -70,7 +72,7 @@ def mint(
 
 
 def verify(token: str, *, secret: str, audience: str, now: float) -> Claims:
-    """The claims of a token made for the agent id `audience`, or `MeshError`."""
+    """Return the claims of a valid token for the agent id `audience`, or raise `MeshError`."""
     parts = _SHAPE.fullmatch(token)
     if not parts or len(parts[1]) % 4 == 1:
         raise unauthenticated("The token is not known. Send the token of a configured caller.")
@@ -93,21 +95,6 @@ def verify(token: str, *, secret: str, audience: str, now: float) -> Claims:
     if left_s > LIFETIME_S + CLOCK_SKEW_S:
         raise unauthenticated(f"The token lasts too long. Let it expire within {LIFETIME_S} s.")
     return claims
-
-
-async def spend(table: Table, claims: Claims, use: str) -> None:
-    """Bind a token's `jti` to its first use, or raise `MeshError` if that was another.
-
-    The item's version is the use, and a put that finds its own version counts as applied. So a
-    retry of the same request passes, and of two requests that race, one does.
-    """
-    item = Item(
-        Key(f"jti#{short_digest(to_json([claims.sub, claims.jti]))}"),
-        version=short_digest(use.encode(errors="replace")),
-        expires_at=claims.exp.timestamp() + CLOCK_SKEW_S,
-    )
-    if not (await table.put(item, if_version=None, sync=False)).applied:
-        raise unauthenticated("The token was used for another request. Mint one for each call.")
 
 
 def _sign(claims: bytes, secret: str) -> str:

@@ -1,0 +1,82 @@
+"""The credentials that the mesh sends to a peer, for each `auth.type`."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+from intentmesh.net.client import HttpFailure
+from intentmesh.net.exchange import header_text
+from intentmesh.ports.runtime import Clock, SecretMissing, Secrets
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.model.addresses import keys_in
+from intentmesh_core.model.envelope import Envelope
+
+_SIGV4_SECRETS = ("authorization", "x-amz-security-token")
+
+
+class PeerCredentials:
+    def __init__(self, secrets: Secrets, clock: Clock) -> None:
+        self._secrets = secrets
+        self._clock = clock
+
+    async def static_secrets(self, peer: Peer) -> tuple[str, ...]:
+        """Return the secrets that every call carries, to redact from a result posted later."""
+        with suppress(SecretMissing):
+            if peer.auth.type in ("bearer", "apikey"):
+                return (await self._secrets.read(peer.auth)).strip(), *keys_in(peer.url)
+        return keys_in(peer.url)
+
+    async def for_request(
+        self,
+        peer: Peer,
+        catalogue: Catalogue,
+        envelope: Envelope | None,
+        request: tuple[str, str, Mapping[str, str], bytes | None],
+        timeout_s: float,
+    ) -> tuple[Mapping[str, str], tuple[str, ...]]:
+        """Return a request's auth headers, and the secrets in them. Raises `HttpFailure`.
+
+        `request` is the method, URL, headers and body, which SigV4 signs.
+        """
+        auth = peer.auth
+        try:
+            async with asyncio.timeout(timeout_s):
+                if auth.type == "sigv4":
+                    from intentmesh.aws.sigv4 import sign
+
+                    method, url, headers, body = request
+                    as_sent = {name: header_text(value) for name, value in headers.items()}
+                    signed = await sign(method, url, as_sent, body or b"", auth)
+                    return signed, tuple(
+                        value for name, value in signed.items() if name.lower() in _SIGV4_SECRETS
+                    )
+                token = await self._token(peer, catalogue, envelope)
+        except SecretMissing as error:
+            raise HttpFailure("unsendable", f"The peer's credential is missing. {error}") from None
+        except TimeoutError:
+            raise HttpFailure("unsendable", "The peer's credential was not read in time.") from None
+        if not token:
+            return {}, ()
+        if auth.type == "apikey":
+            return {auth.header: token, "X-Agent-Id": catalogue.identity.agent_id}, (token,)
+        return {"Authorization": f"Bearer {token}"}, (token,)
+
+    async def _token(
+        self, peer: Peer, catalogue: Catalogue, envelope: Envelope | None
+    ) -> str | None:
+        if peer.auth.type == "forward":
+            return envelope.auth.token if envelope else None
+        if peer.auth.type != "hercules":
+            return (await self._secrets.read(peer.auth)).strip()
+        from intentmesh.protocols.hercules_token import mint
+
+        source = peer.auth if peer.auth.places else catalogue.identity.hercules_secret or peer.auth
+        return mint(
+            secret=await self._secrets.read(source),
+            subject=catalogue.identity.agent_id,
+            audience=peer.discovered.get("agent_id", peer.id),
+            now=self._clock.now(),
+            depth=envelope.auth.delegation_depth if envelope else 0,
+            root_request_id=envelope.auth.root_request_id if envelope else None,
+        )
+
