@@ -16,7 +16,7 @@ from intentmesh_core.delivery.record import (
     IllegalMove,
     Record,
     State,
-    rule_on_repeat,
+    action_on_repeat,
 )
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.envelope import Envelope, parse_envelope
@@ -98,9 +98,9 @@ def test_a_key_stored_with_rounded_numbers_replays_for_the_request_that_made_it(
         return Record(state="done", created_at=0, deadline=1, answer=Answer(status="ok"), **fields)
 
     retry = record("0.10000000000000001", exact=True)
-    assert rule_on_repeat(record("0.1"), retry, 2) == "replay"
-    assert rule_on_repeat(record("0.2"), retry, 2) == "conflict"
-    assert rule_on_repeat(record("0.1", exact=True), retry, 2) == "conflict"
+    assert action_on_repeat(record("0.1"), retry, 2) == "replay"
+    assert action_on_repeat(record("0.2"), retry, 2) == "conflict"
+    assert action_on_repeat(record("0.1", exact=True), retry, 2) == "conflict"
 
 
 def test_a_session_is_matched_to_its_role_in_its_own_account_only():

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -33,12 +32,19 @@ async def test_work_runs_at_most_once_with_one_outcome_and_within_budget(tmp_pat
     assert reached | {"crash", "unsaved"} <= set(seen)
 
 
+async def overwrite(ledger, entry):
+    async def whatever_is_there(_):
+        return entry
+
+    return await ledger._write(entry, whatever_is_there, sync=False)
+
+
 async def test_the_simulation_catches_a_missing_claim(tmp_path, monkeypatch):
     async def unconditional(self, entry):
         held = await self.load(entry.record.id)
         if held and held.record.state == "done":
             return "replay", held
-        await self._put(replace(entry, version=held and held.version), sync=False)
+        await overwrite(self, entry)
         return None, entry
 
     monkeypatch.setattr(Ledger, "claim", unconditional)
@@ -48,8 +54,7 @@ async def test_the_simulation_catches_a_missing_claim(tmp_path, monkeypatch):
 
 async def test_the_simulation_catches_missing_fencing(tmp_path, monkeypatch):
     async def unfenced(self, entry, *, sync=False):
-        held = await self.load(entry.record.id)
-        return await self._put(replace(entry, version=held and held.version), sync=sync)
+        return await overwrite(self, entry)
 
     monkeypatch.setattr(Ledger, "save", unfenced)
     with pytest.raises(AssertionError, match=r"two outcomes|ran twice"):

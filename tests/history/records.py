@@ -26,7 +26,7 @@ def ended(request_id, at, peer="a", cost_usd=0, *, latency_ms=10, failed=False, 
     outcome, status = ("failed", "error") if failed else ("ok", "ok")
     attempt = Attempt(peer=peer, outcome=outcome, latency_ms=latency_ms, cost_usd=cost_usd)
     changes = {"status": status, "peer": peer, "cost_usd": attempt.cost_usd, "attempts": [attempt]}
-    return record.ended("store", record.answer.model_copy(update=changes), at + latency_ms / 1000)
+    return record.finish("store", record.answer.model_copy(update=changes), at + latency_ms / 1000)
 
 
 async def store(mesh, *records):

@@ -8,10 +8,9 @@ from pydantic import BaseModel, Field
 
 from intentmesh.components.ledger.ledger import StoredDelegation, time_position
 from intentmesh.components.ledger.timeline import Page, Row, page_past
-from intentmesh.delegation.delegate import PAYLOAD_KEPT_BYTES
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.config import History
-from intentmesh_core.delivery.record import Record
+from intentmesh_core.delivery.record import PAYLOAD_KEPT_BYTES, Record
 from intentmesh_core.model.addresses import origin
 from intentmesh_core.model.answer import Attempt, Decision, Problem
 from intentmesh_core.model.envelope import Name
@@ -215,8 +214,8 @@ async def find(mesh: Mesh, id: str) -> StoredDelegation:
 async def detail(mesh: Mesh, entry: StoredDelegation, settings: History) -> Detail:
     record = entry.record
     id = _ids(record)[-1]
-    if record.overdue(mesh.clock.now()):
-        record = record.expired(record.deadline)
+    if record.is_overdue(mesh.clock.now()):
+        record = record.after_deadline(record.deadline)
     answer, callback = record.answer, record.callback
     view = Detail(
         id=id,

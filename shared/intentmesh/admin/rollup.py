@@ -21,7 +21,7 @@ from pydantic_core import from_json, to_json
 
 from intentmesh.components.ledger.ledger import time_position
 from intentmesh.components.ledger.timeline import Row, rows_past
-from intentmesh.delegation.jobs import schedule
+from intentmesh.delegation.queueing import schedule
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import ITEM_BYTES, Item, Key, StoreUnavailable, new_token
 from intentmesh_core.delivery.record import LATE_S

@@ -10,10 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from intentmesh.api.identity import Principal
-from intentmesh.delegation.delegate import RequestContext
+from intentmesh.delegation.request import RequestContext
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.delivery.record import RequestOrigin
 from intentmesh_core.model import limits
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import write_json
@@ -144,13 +145,12 @@ class ApiRequest:
             results_url = f"{scope['scheme']}://{f'[{host}]' if ':' in host else host}:{port}"
         tracestate = self.headers.get("tracestate", "")
         fits = len(tracestate) <= 512 and tracestate.isascii() and tracestate.isprintable()
-        return RequestContext(
-            self.credential,
-            self.headers.get("traceparent", "")[:256] or None,
-            tracestate if fits and tracestate else None,
-            results_url,
-            until,
+        origin = RequestOrigin(
+            traceparent=self.headers.get("traceparent", "")[:256] or None,
+            tracestate=tracestate if fits and tracestate else None,
+            public_url=results_url,
         )
+        return RequestContext(self.credential, origin, until)
 
 
 def _header_key(value: str) -> str:

@@ -11,25 +11,25 @@ TIMEOUT_S = 10
 WAITS_S = (1, 2, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600)
 
 
-async def call_back(mesh: Mesh, entry: StoredDelegation) -> StoredDelegation:
-    record, now = entry.record, mesh.clock.now()
+async def call_back(mesh: Mesh, stored: StoredDelegation) -> StoredDelegation:
+    record, now = stored.record, mesh.clock.now()
     callback = record.callback
     if not callback or callback.state != "pending" or now < callback.due_at:
-        return entry
+        return stored
 
     async def move(old: Callback, new: Callback) -> tuple[bool, StoredDelegation]:
-        def edit(held: Record) -> Record | None:
-            return held.model_copy(update={"callback": new}) if held.callback == old else None
+        def edit(current: Record) -> Record | None:
+            return current.model_copy(update={"callback": new}) if current.callback == old else None
 
-        return await mesh.ledger.change(entry, edit)
+        return await mesh.ledger.update(stored, edit)
 
-    body = write_json(await mesh.ledger.answer(entry))
+    body = write_json(await mesh.ledger.answer(stored))
     signature = (await mesh.keys()).sign(body, url=callback.url, caller=record.caller, now=now)
     # Moving the due time first keeps a second worker from posting at the same moment.
     trying = Callback(url=callback.url, tries=callback.tries + 1, due_at=now + 2 * TIMEOUT_S)
-    won, entry = await move(callback, trying)
+    won, stored = await move(callback, trying)
     if not won:
-        return entry
+        return stored
     try:
         # An operator wrote the origin, in the caller's `reply_to`, so no guard applies.
         reply = await mesh.http.request(

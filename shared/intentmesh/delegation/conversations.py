@@ -21,7 +21,7 @@ async def follow(
     mesh: Mesh, caller: str, envelope: Envelope, request_id: str
 ) -> tuple[Envelope, dict[str, Any]]:
     """Address an envelope to the peer that answered one of the caller's earlier delegations."""
-    entry = await mesh.ledger.find(request_id, caller, anyones=False)
+    entry = await mesh.ledger.find(request_id, caller, any_caller=False)
     if entry is None:
         message = "follows: you have no delegation with this request_id. It may have expired."
         raise not_found("no_delegation", message)

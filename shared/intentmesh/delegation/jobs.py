@@ -1,61 +1,26 @@
-"""Work that outlives a request. A queue message names a record, and only says "look at this now".
+"""The worker's side of the queue: run a job, end an overdue record, or post a callback.
 
-The record decides what happens, so a message may arrive twice, late or out of order. Until a
-record needs nothing more, handling its message queues the next one.
+A message holds only a record's id. The record decides what happens, so a message may arrive twice,
+late or out of order. Until a record needs nothing more, handling its message queues the next one.
 """
 
 from dataclasses import replace
 
 from intentmesh.components.ledger.ledger import StoredDelegation
-from intentmesh.delegation.attempts import Delivery
+from intentmesh.components.registry.registry import Snapshot
 from intentmesh.delegation.callbacks import call_back
-from intentmesh.delegation.owner import carry_out, end_unsent, observe, refused
-from intentmesh.delegation.route import Plan, plan
+from intentmesh.delegation.queueing import schedule
+from intentmesh.delegation.steps.execute import execute
+from intentmesh.delegation.steps.plan import plan
+from intentmesh.delegation.steps.record import log_outcome, record
+from intentmesh.delegation.steps.work import Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable, new_token
 from intentmesh_core.catalogue.config import Caller
-from intentmesh_core.delivery.failures import store_down
 from intentmesh_core.delivery.record import LEASE_S, UNKNOWN_ADVICE, Job, Record
-from intentmesh_core.model.answer import Answer, Matched
 from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import Envelope
-from intentmesh_core.model.errors import MeshError, forbidden
-
-
-async def schedule(mesh: Mesh, record: Record) -> None:
-    """Queue a message for the next moment at which the record may need a worker."""
-    if (due_at := record.due_at()) is not None:
-        await mesh.store.queue.send(record.id, delay_s=max(0.0, due_at - mesh.clock.now()))
-
-
-async def submit(mesh: Mesh, entry: StoredDelegation, *, keyed: bool) -> Answer:
-    """Queue a job that has been claimed."""
-    record = entry.record
-    try:
-        await schedule(mesh, record)
-    except StoreUnavailable:
-        # The message may have been queued all the same. Under a key the caller can just send it
-        # again. Without one that would be a second job, so this one must first be stopped.
-        if keyed:
-            raise
-        try:
-            _, entry = await end_queued(mesh, entry, store_down())
-        except StoreUnavailable:
-            message = "The store failed while queueing this job. It may run: poll its request_id."
-            return record.answer_with("unknown", "store_unavailable", message)
-    return await mesh.ledger.answer(entry)
-
-
-async def end_queued(
-    mesh: Mesh, entry: StoredDelegation, error: MeshError
-) -> tuple[bool, StoredDelegation]:
-    """End a job, unless a worker has it."""
-    now = mesh.clock.now()
-
-    def edit(held: Record) -> Record | None:
-        return held.ended("free", refused(held, error), now) if held.state == "queued" else None
-
-    return await mesh.ledger.change(entry, edit, b"")
+from intentmesh_core.model.errors import forbidden
 
 
 async def work(mesh: Mesh, body: str, *, until: float | None = None) -> None:
@@ -63,85 +28,102 @@ async def work(mesh: Mesh, body: str, *, until: float | None = None) -> None:
 
     `until` is when the host will stop this worker.
     """
-    await mesh.ledger.catch_up()
-    entry = await mesh.ledger.load(body[:64])
-    if entry is None:
+    await mesh.ledger.save_pending()
+    stored = await mesh.ledger.load(body[:64])
+    if stored is None:
         return
-    await mesh.registry.current()  # so that what follows is kept as long as history says
-    was_final = entry.record.final
-    entry = await mesh.ledger.up_to_date(entry)
-    if entry.record.final and not was_final:
-        observe(mesh, entry.record)
-    if entry.record.job and entry.record.takeable(mesh.clock.now()):
-        entry = await _run(mesh, entry, entry.record.job, until)
-    if entry.record.final:
-        entry = await call_back(mesh, entry)
-    await schedule(mesh, entry.record)
+    snapshot = await mesh.registry.current()  # this also gives the ledger its retention period
+    was_final = stored.record.final
+    stored = await mesh.ledger.expire_if_overdue(stored)
+    if stored.record.final and not was_final:
+        log_outcome(mesh, stored.record)
+    if stored.record.job and stored.record.can_be_taken(mesh.clock.now()):
+        taken = await _take(mesh, snapshot, stored, stored.record.job, until)
+        if isinstance(taken, Work):
+            taken = (await record(mesh, await execute(mesh, taken))).stored
+        stored = taken
+    if stored.record.final:
+        stored = await call_back(mesh, stored)
+    await schedule(mesh, stored.record)
 
 
-async def _envelope(mesh: Mesh, entry: StoredDelegation, job: Job) -> Envelope:
-    fields = load_json(await mesh.ledger.body(entry))
-    fields["intent"] = entry.record.answer.intent  # as it was matched when it was accepted
+async def _take(
+    mesh: Mesh, snapshot: Snapshot, stored: StoredDelegation, job: Job, until: float | None
+) -> Work | StoredDelegation:
+    """Become the job's owner. If that is not possible, return the record as it stands.
+
+    The job keeps the skill that it was accepted for. Its peers are screened again, since policy
+    may have changed while it waited.
+    """
+    catalogue, queued = snapshot.catalogue, stored.record
+    envelope = await _load_envelope(mesh, stored, job)
+    caller, refusal = catalogue.caller_by_id.get(queued.caller), None
+    if caller is None:
+        caller = Caller.model_construct(id=queued.caller)
+        if job.listed_caller:
+            refusal = forbidden("caller_removed", f"{queued.caller!r} is no longer a caller.")
+    planned = await plan(mesh, snapshot, caller, envelope, refusal)
+    repeatable = planned.is_repeatable(envelope)
+    if queued.state == "running" and not repeatable:
+        return await _end_as_unknown(mesh, stored)
+
+    now = mesh.clock.now()
+    taken, stored = await _become_owner(mesh, stored, now, repeatable, planned.peer_ids)
+    if not taken:
+        return stored
+    return Work(
+        catalogue=catalogue,
+        caller=caller,
+        envelope=envelope,
+        plan=replace(planned, matched=queued.decision or planned.matched),
+        stored=stored,
+        origin=job,
+        until=min(queued.deadline, until or queued.deadline),
+        short_deadline=(queued.deadline - now) * 1000 < catalogue.router.default_timeout_ms,
+    )
+
+
+async def _load_envelope(mesh: Mesh, stored: StoredDelegation, job: Job) -> Envelope:
+    fields = load_json(await mesh.ledger.body(stored))
+    fields["intent"] = stored.record.answer.intent
     if job.sealed_token:
-        fields["auth"]["token"] = (await mesh.keys()).unseal(job.sealed_token, entry.record.id)
+        fields["auth"]["token"] = (await mesh.keys()).unseal(job.sealed_token, stored.record.id)
     return Envelope.model_validate(fields)
 
 
-async def _end_unknown(mesh: Mesh, entry: StoredDelegation) -> StoredDelegation:
-    """A dead worker may have sent work that is no longer repeatable, so its key stays bound."""
+async def _become_owner(
+    mesh: Mesh, stored: StoredDelegation, now: float, repeatable: bool, peers: list[str]
+) -> tuple[bool, StoredDelegation]:
+    owner = new_token()
+
+    def take(current: Record) -> Record | None:
+        if current.owner != stored.record.owner or not current.can_be_taken(now):
+            return None
+        return current.after(
+            "take", owner=owner, lease_until=now + LEASE_S, repeatable=repeatable, peers=peers
+        )
+
+    try:
+        return await mesh.ledger.update(stored, take)
+    except StoreUnavailable:
+        # The write may have applied, and nothing will be sent. Undo it when the store is back.
+        put_back = stored.record.model_copy(update={"owner": owner})
+        mesh.ledger.save_later(replace(stored, record=put_back, version=new_token()))
+        raise
+
+
+async def _end_as_unknown(mesh: Mesh, stored: StoredDelegation) -> StoredDelegation:
+    """End a job whose dead worker may have sent work that is no longer safe to repeat."""
     now = mesh.clock.now()
     message = f"Its worker died, and its skill is no longer idempotent. {UNKNOWN_ADVICE}"
 
-    def edit(held: Record) -> Record | None:
-        if not held.lease_lapsed(now):
+    def end(current: Record) -> Record | None:
+        if not current.lease_lapsed(now):
             return None
-        answer = held.answer_with("unknown", "not_repeatable", message)
-        return held.ended("store", answer, now, repeatable=False)
+        answer = current.answer_with("unknown", "not_repeatable", message)
+        return current.finish("store", answer, now, repeatable=False)
 
-    ended, entry = await mesh.ledger.change(entry, edit, b"")
+    ended, stored = await mesh.ledger.update(stored, end, b"")
     if ended:
-        observe(mesh, entry.record)
-    return entry
-
-
-async def _run(
-    mesh: Mesh, entry: StoredDelegation, job: Job, until: float | None
-) -> StoredDelegation:
-    """Policy is applied again, since it may have changed while the job waited."""
-    snapshot = await mesh.registry.current()
-    catalogue, record = snapshot.catalogue, entry.record
-    envelope = await _envelope(mesh, entry, job)
-    caller = catalogue.caller_by_id.get(record.caller) or Caller.model_construct(id=record.caller)
-    try:
-        if job.listed_caller and record.caller not in catalogue.caller_by_id:
-            raise forbidden("caller_removed", f"{record.caller!r} is no longer a caller.")
-        planned = await plan(mesh, snapshot, caller, envelope)
-    except MeshError as error:
-        planned = Plan(Matched(intent=None), refusal=error)
-    repeatable = planned.repeatable(envelope)
-    if record.state == "running" and not repeatable:
-        return await _end_unknown(mesh, entry)
-
-    now, owner = mesh.clock.now(), new_token()
-
-    def take(held: Record) -> Record | None:
-        if held.owner != record.owner or not held.takeable(now):
-            return None
-        known = {"repeatable": repeatable, "peers": planned.peers}
-        return held.after("take", owner=owner, lease_until=now + LEASE_S, **known)
-
-    try:
-        taken, entry = await mesh.ledger.change(entry, take)
-    except StoreUnavailable:  # it may have been taken, and nothing will be sent
-        put_back = record.model_copy(update={"owner": owner})
-        mesh.ledger.save_later(replace(entry, record=put_back, version=new_token()))
-        raise
-    if not taken:
-        return entry
-    if planned.refusal:
-        return (await end_unsent(mesh, entry, planned.refusal))[0]
-    planned = replace(planned, matched=record.decision or planned.matched)
-    until = min(record.deadline, until or record.deadline)
-    short = (record.deadline - now) * 1000 < catalogue.router.default_timeout_ms
-    delivery = Delivery(mesh, catalogue, caller, envelope, planned, entry, job, until, short)
-    return (await carry_out(delivery))[0]
+        log_outcome(mesh, stored.record)
+    return stored

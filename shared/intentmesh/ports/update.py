@@ -19,6 +19,7 @@ async def update(
     *,
     current: Item | Literal["unread"] | None = "unread",
     sync: bool = True,
+    resend: bool = False,
 ) -> Written:
     """Store what `edit` makes of the item at `key`, and edit again if another writer came first.
 
@@ -28,6 +29,7 @@ async def update(
         current: The item as last seen, or None if it is expected to be absent. This saves the
             first read. If it is out of date, the write is refused and `edit` gets the stored item.
         sync: As in `Table.put`.
+        resend: Send a write once more if the store fails, as only its reply may have been lost.
 
     Returns:
         Whether a replacement was stored, and the item as it is now.
@@ -41,7 +43,12 @@ async def update(
         if replacement is None:
             return Written(False, stored)
         version = stored.version if stored else None
-        applied, stored = await table.put(replacement, if_version=version, sync=sync)
+        try:
+            applied, stored = await table.put(replacement, if_version=version, sync=sync)
+        except StoreUnavailable:
+            if not resend:
+                raise
+            applied, stored = await table.put(replacement, if_version=version, sync=sync)
         if applied:
             return Written(True, replacement)
     raise WriteContention("Too many writers are changing the same item at once. Try again.")

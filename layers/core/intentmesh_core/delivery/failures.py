@@ -1,40 +1,14 @@
-"""How a delegation's attempts add up to its answer, and in what time (rules 1, 2, 4 and 6)."""
+"""What a failed attempt means for its key, and the errors that a delegation can end with."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from intentmesh_core.catalogue.config import Router
 from intentmesh_core.delivery.record import UNKNOWN_ADVICE
-from intentmesh_core.model import limits
 from intentmesh_core.model.answer import Exclusion
-from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError, forbidden, over_budget
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS, Outcome
 
-JOB_TIMEOUT_S = 3600
 _SAFE = "It is safe to send it again."
-
-
-class Timing(NamedTuple):
-    now: float
-    deadline: float  # of the work
-    answer_by: float  # of this request, which for a job is only the queueing
-    short: bool  # the caller chose less time than the default
-
-
-def timing_of(envelope: Envelope, router: Router, now: float, host_until: float | None) -> Timing:
-    """Delivery rule 6. `host_until` is when a gateway would stop waiting."""
-    usual_s, wanted = router.default_timeout_ms / 1000, []
-    if envelope.deadline:
-        wanted.append(envelope.deadline.timestamp() - now)
-    if envelope.timeout_ms:
-        wanted.append(envelope.timeout_ms / 1000)
-    wanted_s = min(wanted, default=JOB_TIMEOUT_S if envelope.respond_async else usual_s)
-    deadline = now + max(0, min(wanted_s, limits.TIMEOUT_S))
-    answer_by = min(deadline, host_until or deadline)
-    return Timing(
-        now, deadline if envelope.respond_async else answer_by, answer_by, wanted_s < usual_s
-    )
 
 
 class Failure(NamedTuple):
@@ -49,16 +23,16 @@ class Failure(NamedTuple):
 
     @property
     def binds_key(self) -> bool:
-        """The key keeps this failure as its answer. A reply over the limit would only recur."""
+        """Whether the key keeps this failure. An oversized reply does, as it would recur."""
         return self.started and (not self.repeatable or self.outcome == "too_large")
 
     @property
     def ends_call(self) -> bool:
-        # A payload that one peer declines would only be paid for again at the next.
+        """Whether failover stops. A declined payload would be paid for again at the next peer."""
         return self.binds_key or self.outcome == "declined"
 
     @property
-    def passes(self) -> bool:
+    def is_transient(self) -> bool:
         """Nothing ran, and the same peer may well take it later."""
         return self.outcome in ("refused", "busy", "unavailable")
 
@@ -84,6 +58,11 @@ def out_of_time() -> MeshError:
     return MeshError("timeout", "deadline", message)
 
 
+def budget_used_up() -> MeshError:
+    message = "An earlier attempt has used up `max_cost_usd`. Raise it, and send it again."
+    return over_budget("over_budget", message)
+
+
 def still_running() -> MeshError:
     message = "This key is running now. Send the same request again after Retry-After."
     return MeshError("in_progress", "in_progress", message, retry_after_s=1)
@@ -107,7 +86,7 @@ def none_available(
 ) -> MeshError:
     reasons = [(failure.peer, failure.message or failure.outcome) for failure in failures]
     reasons += [(exclusion.peer, exclusion.reason) for exclusion in excluded]
-    if retry_after_s is None and any(failure.passes for failure in failures):
+    if retry_after_s is None and any(failure.is_transient for failure in failures):
         retry_after_s = 1
     advice = "Send it again later." if retry_after_s is not None else "Change that, then retry."
     message = f"No peer is available for {intent!r} ({_reasons(reasons)}). Nothing ran. {advice}"

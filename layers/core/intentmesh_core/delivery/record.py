@@ -9,19 +9,21 @@ Invariants:
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from intentmesh_core.model.answer import Answer, Decision, Problem
 from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.envelope import rounded
-from intentmesh_core.model.errors import HTTP_STATUS, Status
+from intentmesh_core.model.errors import HTTP_STATUS, MeshError, Status
 from intentmesh_core.model.limits import DAY_S
 
-LEASE_S = 30
+LEASE_S = 30  # how long an owner holds a record without renewing it
 LATE_S = 30  # a call that takes longer is filed in history under its end, not its start
-REPLAY_S = DAY_S
-PEERS_NAMED = 5
+REPLAY_S = DAY_S  # how long a key replays its answer
+PEERS_NAMED = 5  # in the message of an unknown outcome
 UNKNOWN_KEPT_S = 30 * DAY_S
+TEXT_KEPT_CHARS = 1000
+PAYLOAD_KEPT_BYTES = 4000
 
 State = Literal["queued", "running", "awaiting", "done", "freed"]
 Event = Literal["take", "wait", "accept", "store", "free", "settle_done", "settle_not_done"]
@@ -50,13 +52,18 @@ class IllegalMove(Exception):
     pass
 
 
-class Job(BaseModel):
-    """What a worker needs beside the envelope."""
+class RequestOrigin(BaseModel):
+    """What the peer's call takes from the caller's request, beside the envelope."""
 
     traceparent: str | None = None
     tracestate: str | None = None
-    public_url: str | None = None
-    conversation: dict[str, Any] = {}
+    public_url: str | None = None  # where a peer reaches the mesh to post a result
+    conversation: dict[str, Any] = {}  # handed to the transport
+
+
+class Job(RequestOrigin):
+    """What is stored for the worker that will run a queued request."""
+
     sealed_token: str | None = None  # `auth.token`, encrypted, until the outcome
     rounds: int = 0  # how often it has found no peer available
     due_at: float = 0
@@ -71,15 +78,19 @@ class Callback(BaseModel):
 
 
 class Record(BaseModel):
-    id: str
+    """One delegation as it is stored: its claim on a key, its job and its entry in history."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    id: str  # made from the caller and the key
     caller: str
     state: State
     owner: str  # the fencing token
     fingerprint: str
     exact: bool = False  # the fingerprint counts digits past a double's, which 0.1.0's do not
     repeatable: bool = False
-    # Those that may get it. No write comes between the draw and the send, so after a crash this
-    # is all that is known of where it went.
+    # The peers that may get it. Nothing is written between choosing one and sending, so after a
+    # crash this is all that is known of where it went.
     peers: list[str] = []
     created_at: float
     deadline: float
@@ -89,12 +100,12 @@ class Record(BaseModel):
     root: str
     depth: int = 0
     chain: list[str] = []
-    # The answer so far. Its result is kept apart, as the record's parcel.
+    # The answer so far. Its result is kept apart, as the record's body.
     answer: Answer
     http: int = 202
     decision: Decision | None = None
     conversation: dict[str, Any] | None = None
-    thread: str | None = None  # a front door's name for a group of delegations
+    thread: str | None = None  # a protocol's name for a group of delegations
     text: str | None = None  # kept for corrections
     payload: str | None = None  # kept only if `history.payloads` is on
     job: Job | None = None
@@ -102,7 +113,7 @@ class Record(BaseModel):
     # While awaiting: what the peer's attempt was charged, in nano-dollars, and to which meters,
     # each with its expiry.
     charge: tuple[int, dict[str, float]] | None = None
-    parcel_blob: str | None = None
+    body_blob: str | None = Field(default=None, alias="parcel_blob")  # where a large body is
     voted: bool = False
     settled_by: str | None = None
 
@@ -116,12 +127,14 @@ class Record(BaseModel):
         return self.id + self.fingerprint[:8]
 
     def after(self, event: Event, **changes: Any) -> Self:
+        """The record after a move in `TRANSITIONS`. Any other move raises `IllegalMove`."""
         state = TRANSITIONS.get((self.state, event))
         if state is None:
             raise IllegalMove(f"A {self.state} delegation cannot {event}.")
         return self.model_copy(update={"state": state, **changes})
 
-    def ended(self, event: Event, answer: Answer, now: float, **changes: Any) -> Self:
+    def finish(self, event: Event, answer: Answer, now: float, **changes: Any) -> Self:
+        """The final record, without the result or anything that only running work needs."""
         return self.after(
             event,
             answer=answer if answer.result is None else answer.model_copy(update={"result": None}),
@@ -130,7 +143,7 @@ class Record(BaseModel):
             filed_at=self.filed_at or (now if now - self.created_at > LATE_S else self.created_at),
             job=self.job and Job(),
             charge=None,
-            parcel_blob=None,
+            body_blob=None,
             **changes,
         )
 
@@ -140,31 +153,36 @@ class Record(BaseModel):
             update={"status": status, "error": problem, "http": HTTP_STATUS[status]}
         )
 
-    def overdue(self, now: float) -> bool:
+    def answer_for(self, error: MeshError) -> Answer:
+        """The answer so far, ended by `error`."""
+        answer = self.answer_with(error.status, error.code, error.message)
+        return answer.model_copy(update={"http": error.http, "retry_after_s": error.retry_after_s})
+
+    def is_overdue(self, now: float) -> bool:
         return not self.final and now >= self.deadline
 
     @property
     def safe_at_deadline(self) -> bool:
         return self.repeatable or self.state == "queued"
 
-    def expired(self, now: float) -> Self:
+    def after_deadline(self, now: float) -> Self:
         """The outcome of a record that reached its deadline without one."""
         if self.safe_at_deadline:
             message = "The deadline passed without a result. It is safe to send it again."
-            return self.ended("free", self.answer_with("timeout", "deadline", message), now)
+            return self.finish("free", self.answer_with("timeout", "deadline", message), now)
         peers = [self.answer.peer] if self.answer.peer else self.peers
         named = " or ".join(peers[:PEERS_NAMED] + ["another"] * (len(peers) > PEERS_NAMED))
         message = f"It was meant for {named}, and had no outcome by the deadline. {UNKNOWN_ADVICE}"
         answer = self.answer_with("unknown", "no_outcome", message)
         answer.peer = peers[0] if len(peers) == 1 else None
-        return self.ended("store", answer, now)
+        return self.finish("store", answer, now)
 
     def lease_lapsed(self, now: float) -> bool:
         return self.state == "running" and self.repeatable and now >= self.lease_until
 
-    def takeable(self, now: float) -> bool:
+    def can_be_taken(self, now: float) -> bool:
         """Whether a worker may start on this job."""
-        if self.job is None or self.overdue(now):
+        if self.job is None or self.is_overdue(now):
             return False
         return (self.state == "queued" and now >= self.job.due_at) or self.lease_lapsed(now)
 
@@ -194,18 +212,18 @@ def record_id(caller: str, key: str) -> str:
     return short_digest(f"{caller}\n{key}".encode())
 
 
-Ruling = Literal["replace", "conflict", "replay", "take_over", "in_progress"]
+RepeatAction = Literal["replace", "conflict", "replay", "take_over", "in_progress"]
 
 
-def rule_on_repeat(held: Record, new: Record, now: float) -> Ruling:
+def action_on_repeat(stored: Record, new: Record, now: float) -> RepeatAction:
     """What becomes of a new request whose key is already in the ledger."""
-    if held.state == "freed" or (held.state == "done" and now >= held.binds_until()):
+    if stored.state == "freed" or (stored.state == "done" and now >= stored.binds_until()):
         return "replace"
-    if held.fingerprint != (new.fingerprint if held.exact else rounded(new.fingerprint)):
+    if stored.fingerprint != (new.fingerprint if stored.exact else rounded(new.fingerprint)):
         return "conflict"
-    if held.state in ("done", "awaiting") or (held.job and (new.job or new.final)):
+    if stored.state in ("done", "awaiting") or (stored.job and (new.job or new.final)):
         return "replay"
     # A job is taken over by a worker, so that its caller still gets the outcome.
-    if held.lease_lapsed(now) and new.repeatable and not held.job:
+    if stored.lease_lapsed(now) and new.repeatable and not stored.job:
         return "take_over"
     return "in_progress"

@@ -101,7 +101,7 @@ def check_url(url: str, allow_origins: Sequence[str]) -> None:
 def within(url: str, prefixes: Sequence[str]) -> bool:
     """Whether the URL has the exact origin of a prefix, and a path at or below its path."""
     parts = _try_split(url)
-    if parts is None or parts.has_user or _climbs(parts.path):
+    if parts is None or parts.has_user or _has_parent_segment(parts.path):
         return False
     return any(
         (prefix := _try_split(entry))
@@ -128,7 +128,7 @@ def without_keys(url: str) -> str:
 
 
 def _is_key(step: str) -> bool:
-    """A webhook has its key in its path."""
+    """Whether a segment of a path looks like a secret, as in the address of a webhook."""
     return len(step) >= 12 and may_be_secret(step)
 
 
@@ -146,6 +146,6 @@ def _can_be_public(host: str) -> bool:
     return "." in host and not host.endswith(_PRIVATE_SUFFIXES)
 
 
-def _climbs(path: str) -> bool:
+def _has_parent_segment(path: str) -> bool:
     """Whether a server, or one behind a proxy that decodes first, could read a `..` segment."""
     return ".." in re.split(r"[/\\;]", unquote(unquote(path)))

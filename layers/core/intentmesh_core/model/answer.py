@@ -17,11 +17,11 @@ class Match(BaseModel):
 
 
 class Matched(BaseModel):
-    """A matcher's verdict on one text. `matches` is given even when it abstains."""
+    """The skill that a request was matched to. `matches` is given even when none was chosen."""
 
     intent: str | None = None
     matches: list[Match] = []
-    # Why it abstained, or which skill was nearly as likely: a whole sentence.
+    # Why no skill was chosen, or which skill was nearly as likely: a whole sentence.
     reason: str | None = None
     # Set when the semantic stage was wanted and could not run: the cause.
     degraded: str | None = None
@@ -75,7 +75,7 @@ class Answer(BaseModel):
     attempts: list[Attempt] = []
     degraded: str | None = None
 
-    # These three are for front doors, and are not part of the JSON body.
+    # These three are for the endpoints, and are not part of the JSON body.
     http: int = Field(default=200, exclude=True)
     retry_after_s: float | None = Field(default=None, exclude=True)
     # What the peer's protocol needs to continue a conversation, as its transport reported it.

@@ -23,19 +23,19 @@ _SPACE = b" \t\r\n"
 
 
 class _Marks(dict[str, Any]):
-    """What one writing puts around each long number, and how many it met.
+    """The marker that one `write_json` call puts around each long number, and a count of them.
 
     A user's own serializers get it as their context too, and find an empty one.
     """
 
-    mark, met = "<long>", 0
+    mark, count = "<long>", 0
 
 
-def _written(number: "LongDecimal", info: core_schema.SerializationInfo) -> str | float:
+def _serialize(number: "LongDecimal", info: core_schema.SerializationInfo) -> str | float:
     marks = info.context
     if type(marks) is not _Marks:
         return float(number)
-    marks.met += 1
+    marks.count += 1
     return f"{marks.mark}{number.text}{marks.mark}"
 
 
@@ -47,7 +47,7 @@ class LongDecimal(float):
     __pydantic_serializer__ = SchemaSerializer(
         core_schema.float_schema(
             serialization=core_schema.plain_serializer_function_ser_schema(
-                _written, info_arg=True, when_used="json"
+                _serialize, info_arg=True, when_used="json"
             )
         )
     )
@@ -69,10 +69,10 @@ def write_json(value: Any, **options: Any) -> bytes:
     """pydantic's `to_json`, for anything that may hold a payload or a result."""
     marks = _Marks()
     raw = to_json(value, context=marks, **options)
-    if not marks.met:
+    if not marks.count:
         return raw
     # Write it again only if its own text holds the mark: a generator in it is empty by now.
-    if raw.count(marks.mark.encode()) != 2 * marks.met:
+    if raw.count(marks.mark.encode()) != 2 * marks.count:
         marks.mark = short_digest(raw)  # no text can hold its own digest
         raw = to_json(value, context=marks, **options)
     mark = marks.mark.encode()
@@ -114,7 +114,7 @@ def _is_long(text: str) -> bool:
 
 
 def long_digits(value: Any) -> str:
-    """What tells `value` from another that differs only past a double's digits. Usually ""."""
+    """`value` as canonical text with all of its digits, or "" if it has no long number."""
     marks = _Marks()
     raw = to_json(value, context=marks)
-    return json.dumps(from_json(raw), sort_keys=True) if marks.met else ""
+    return json.dumps(from_json(raw), sort_keys=True) if marks.count else ""

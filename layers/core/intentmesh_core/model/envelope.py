@@ -39,14 +39,14 @@ def _printable(value: str) -> str:
     return value
 
 
-def _not_a_length(deadline: Any) -> Any:
-    """pydantic reads a number as a time since 1970, and a small one is meant as a time limit."""
+def _not_a_duration(deadline: Any) -> Any:
+    """Refuse a small number. It is meant as a duration, and would be read as a time in 1970."""
     if isinstance(deadline, int | float) and 0 < deadline < 10**9:
         raise ValueError("is a moment, such as 2030-01-01T00:00:30Z. For a length, use timeout_ms")
     return deadline
 
 
-def _not_a_flag(value: Any) -> Any:
+def _not_a_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("must be a number")
     return value
@@ -58,7 +58,7 @@ SchemaType = Literal["json", "text", "xml", "binary"]
 TokenType = Literal["bearer", "apikey", "mtls", "none"]
 
 
-class Wire(BaseModel):
+class WireModel(BaseModel):
     """Written in snake_case; camelCase is read too. Null, or an empty string, means absent."""
 
     model_config = ConfigDict(extra="allow", frozen=True)
@@ -78,7 +78,7 @@ class Wire(BaseModel):
         return fields
 
 
-class Auth(Wire):
+class Auth(WireModel):
     auth_type: Annotated[TokenType, BeforeValidator(any_spelling(TokenType))] = "bearer"
     token: Annotated[str, Field(max_length=16_384), AfterValidator(_printable)] | None = Field(
         default=None, repr=False
@@ -93,13 +93,13 @@ class Auth(Wire):
 _NO_AUTH = Auth.model_construct()
 
 
-class ResponseSchema(Wire):
+class ResponseSchema(WireModel):
     schema_type: Annotated[SchemaType, BeforeValidator(any_spelling(SchemaType))] = "json"
     json_schema: Any = None
     content_type: Name | None = None
 
 
-class Envelope(Wire):
+class Envelope(WireModel):
     version: str = CURRENT_VERSION
     request_id: Name | None = None
     trace_id: Name | None = None
@@ -110,8 +110,8 @@ class Envelope(Wire):
     text: str | None = Field(default=None, max_length=limits.TEXT_CHARS)
     payload: Any = None
     reply_to: str | None = Field(default=None, max_length=2048)
-    deadline: Annotated[AwareDatetime, BeforeValidator(_not_a_length)] | None = None
-    timeout_ms: Annotated[_Milliseconds, BeforeValidator(_not_a_flag)] | None = None
+    deadline: Annotated[AwareDatetime, BeforeValidator(_not_a_duration)] | None = None
+    timeout_ms: Annotated[_Milliseconds, BeforeValidator(_not_a_boolean)] | None = None
     max_cost_usd: Usd | None = None
     candidates: list[Name] | None = Field(default=None, max_length=limits.CANDIDATES)
     follows: Name | None = None  # an earlier request_id, whose peer gets this as a follow-up
@@ -122,13 +122,13 @@ class Envelope(Wire):
     response_schema: ResponseSchema | None = None
 
     @model_validator(mode="after")
-    def _says_what_it_needs(self) -> Self:
+    def _has_intent_or_text(self) -> Self:
         if not (self.intent or (self.text and not self.text.isspace())):
             raise ValueError("give `intent` (a skill's id) or `text` (plain words)")
         return self
 
     def fingerprint(self) -> str:
-        """What was asked. Ids, deadlines, tokens and the way of waiting do not change it."""
+        """A digest of what was asked. Ids, deadlines, tokens and waiting do not change it."""
         schema = self.response_schema
         asked = [
             self.intent,
@@ -145,7 +145,7 @@ class Envelope(Wire):
 
 
 def rounded(fingerprint: str) -> str:
-    """The part that takes each number as a double. Stored keys are made from it."""
+    """The part of a fingerprint that treats each number as a double."""
     return fingerprint.partition(".")[0]
 
 
@@ -176,7 +176,7 @@ def _from_1_0(data: dict[str, Any]) -> dict[str, Any]:
 _MIGRATIONS = {0: _from_1_0}  # by minor version; each gives the next
 
 
-# Too far from the field for a misspelling, but nothing else is meant.
+# Short forms of field names, which are too different to be caught as misspellings.
 _SHORTENED = {
     "max_cost": "max_cost_usd",
     "maxcost": "max_cost_usd",
@@ -194,7 +194,7 @@ def refuse_near_misses(unknown: Iterable[str], fields: Collection[str], where: s
 
 
 def _refuse_misspellings(envelope: Envelope) -> None:
-    """Other unknown fields pass, but a misspelt key, budget or schema would not protect."""
+    """Refuse an unknown field that is close to a known one, as its guard would not apply."""
     if envelope.model_extra:
         refuse_near_misses(envelope.model_extra, Envelope.model_fields)
     if envelope.auth.model_extra:

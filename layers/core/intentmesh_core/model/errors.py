@@ -1,4 +1,4 @@
-"""The statuses of an answer, and the one exception that carries a refusal to any front door."""
+"""The statuses of an answer, and the one exception that carries a refusal to any endpoint."""
 
 from typing import Literal
 

@@ -26,7 +26,7 @@ def read_json(raw: bytes | str, what: str = "The body") -> Any:
     if _has_too_many_containers(data if isinstance(data, bytes) else data.encode(errors="replace")):
         limit = f"the limit of {limits.CONTAINERS:,} arrays and objects"
         raise too_large(f"{what} has more than {limit}. Send a link to it.")
-    # JSON has no cycles, and looking for them as it grows would take most of the time.
+    # Pause the garbage collector. JSON has no cycles, and the search for them would dominate.
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -44,7 +44,7 @@ def _has_too_many_containers(data: bytes) -> bool:
 
 
 def _cause(data: bytes | str, error: str) -> str:
-    """Two things that languages write by default, and that the parser's words do not explain."""
+    """Explain two common mistakes, a cut surrogate pair and NaN, which the parser does not name."""
     if "hex escape" in error:
         return " It holds half of a surrogate pair, as when text is cut inside an emoji."
     if place := re.match(r"(?:expected value|invalid number) at line (\d+) column (\d+)", error):

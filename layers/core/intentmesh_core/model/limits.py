@@ -1,4 +1,4 @@
-"""Every stated limit. Past one, the mesh refuses at once and names it."""
+"""Every stated limit. The mesh refuses a request that passes one, and names the limit."""
 
 MIB = 1024 * 1024
 DAY_S = 86_400

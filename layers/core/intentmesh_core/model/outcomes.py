@@ -1,7 +1,7 @@
 """How one attempt can end, and what each ending proves.
 
-Two facts follow from an outcome alone: whether the peer can have started the work (delivery rules
-1 and 2), and what it says of the peer's health (rule 7).
+Two facts follow from an outcome alone: whether the peer can have started the work, which decides
+whether failover is safe, and what it says of the peer's health.
 """
 
 from typing import Literal, NamedTuple

@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import to_json
 
 from intentmesh.api.a2a.tasks import Held, Tasks, Trail, no_task
-from intentmesh.delegation import conversations, delegations
+from intentmesh.delegation import conversations, endings
 from intentmesh.mesh import Mesh
 from intentmesh.protocols.a2a.caller import Task, write_task
 from intentmesh.protocols.a2a.parts import Json
@@ -78,7 +78,7 @@ async def cancel_task(mesh: Mesh, catalogue: Catalogue, tasks: Tasks, params: Js
     if record.final:
         raise _not_cancelable(f"it is {held.state}")
     try:
-        await delegations.cancel(mesh, held.entry)
+        await endings.cancel(mesh, held.entry)
     except MeshError:  # it is past the queue
         offers = catalogue.offers.get(record.answer.intent or "", [])
         if all(peer.protocol != "a2a" for peer, _ in offers):

@@ -21,7 +21,8 @@ from intentmesh.api.a2a.tasks import (
     no_task,
 )
 from intentmesh.delegation.conversations import handles
-from intentmesh.delegation.delegate import RequestContext, delegate
+from intentmesh.delegation.delegate import delegate
+from intentmesh.delegation.request import RequestContext
 from intentmesh.delegation.route import route
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
@@ -233,9 +234,8 @@ class Sending:
         if key != request_id and not envelope.idempotency_key:
             changes["idempotency_key"] = key
         conversation = self._sent.conversation | (turn.handles or {})
-        request = replace(
-            self._request, conversation=conversation, thread=context, fingerprint=asked
-        )
+        origin = self._request.origin.model_copy(update={"conversation": conversation})
+        request = replace(self._request, origin=origin, thread=context, fingerprint=asked)
         return await delegate(
             self._mesh, self._caller, envelope.model_copy(update=changes), request
         )

@@ -134,7 +134,7 @@ class Tasks:
 
     async def entry(self, turn: Turn) -> StoredDelegation | None:
         entry = await self._mesh.ledger.load(turn.record)
-        return entry and await self._mesh.ledger.up_to_date(entry)
+        return entry and await self._mesh.ledger.expire_if_overdue(entry)
 
     async def follow_up(self, id: str, turn: Turn) -> StoredDelegation | None:
         """The turn's record, if a peer took it. A key that was in use names another's record."""
@@ -145,7 +145,7 @@ class Tasks:
         return entry if mark and task[:32] == id[:32] else None
 
     async def first_turn(self, id: str) -> StoredDelegation | None:
-        return await self._mesh.ledger.find(id, self._caller, anyones=False)
+        return await self._mesh.ledger.find(id, self._caller, any_caller=False)
 
     async def find(self, id: str) -> Held | None:
         trail = await self.trail(self.task_key(id))

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
 from intentmesh.delegation.delegate import delegate
-from intentmesh.delegation.delegations import lookup
+from intentmesh.delegation.lookup import lookup
 from intentmesh.delegation.route import route
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.protocols import jsonrpc

@@ -7,8 +7,10 @@ from starlette.responses import Response
 
 from intentmesh.api.endpoint import ApiRequest, Endpoint, respond, respond_answer
 from intentmesh.components.ledger.ledger import StoredDelegation
-from intentmesh.delegation import delegations
+from intentmesh.delegation import endings
 from intentmesh.delegation.delegate import delegate
+from intentmesh.delegation.feedback import Feedback, give_feedback
+from intentmesh.delegation.lookup import lookup
 from intentmesh.delegation.route import route
 from intentmesh_core.model.answer import Answer, Decision
 from intentmesh_core.model.envelope import Envelope, Name
@@ -51,7 +53,7 @@ async def _route(request: ApiRequest) -> Decision:
 
 async def _find_delegation(request: ApiRequest) -> StoredDelegation:
     owner = request.query(OwnerQuery).caller
-    return await delegations.lookup(request.mesh, request.caller, request.path("request_id"), owner)
+    return await lookup(request.mesh, request.caller, request.path("request_id"), owner)
 
 
 async def _outcome(request: ApiRequest) -> Response:
@@ -61,20 +63,18 @@ async def _outcome(request: ApiRequest) -> Response:
 
 
 async def _feedback(request: ApiRequest) -> Recorded:
-    feedback = await request.parse(delegations.Feedback)
-    await delegations.give_feedback(
-        request.mesh, request.caller, request.path("request_id"), feedback
-    )
+    feedback = await request.parse(Feedback)
+    await give_feedback(request.mesh, request.caller, request.path("request_id"), feedback)
     return Recorded(recorded=True)
 
 
 async def _cancel(request: ApiRequest) -> Answer:
-    return await delegations.cancel(request.mesh, await _find_delegation(request))
+    return await endings.cancel(request.mesh, await _find_delegation(request))
 
 
 async def _result(request: ApiRequest) -> Recorded:
     key, data = request.path("key"), await request.json()
-    return Recorded(recorded=await delegations.post_result(request.mesh, request.caller, key, data))
+    return Recorded(recorded=await endings.post_result(request.mesh, request.caller, key, data))
 
 
 _DELEGATION_PATH = "/v1/delegations/{request_id:path}"
@@ -100,7 +100,7 @@ ENDPOINTS = [
         f"{_DELEGATION_PATH}/feedback",
         _feedback,
         "Score a result, or name the right skill",
-        body=delegations.Feedback,
+        body=Feedback,
         reply=Recorded,
     ),
     Endpoint(

@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field, StrictBool
 from intentmesh.admin import history
 from intentmesh.admin.history import Detail, HistoryPage, Search
 from intentmesh.api.endpoint import ApiRequest, Endpoint
-from intentmesh.delegation import delegations
+from intentmesh.delegation import endings
 
 
 class Settlement(BaseModel, defer_build=True):
@@ -23,8 +23,8 @@ async def _show(request: ApiRequest) -> Detail:
 
 async def _settle(request: ApiRequest) -> Detail:
     mesh, done = request.mesh, (await request.parse(Settlement)).done
-    stored = await mesh.ledger.up_to_date(await history.find(mesh, request.path("id")))
-    await delegations.settle(mesh, request.caller, stored, done=done)
+    stored = await mesh.ledger.expire_if_overdue(await history.find(mesh, request.path("id")))
+    await endings.settle(mesh, request.caller, stored, done=done)
     return await _show(request)
 
 

@@ -1,23 +1,25 @@
 """The ledger in the store: claims, fenced writes, replays and look-ups."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from pydantic_core import to_json
+
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.storage import Item, Key, Store, StoreUnavailable, new_token
+from intentmesh.ports.update import WriteContention, update
 from intentmesh_core.delivery.failures import still_running
-from intentmesh_core.delivery.record import Record, Ruling, record_id, rule_on_repeat
+from intentmesh_core.delivery.record import Record, RepeatAction, action_on_repeat, record_id
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.limits import DAY_S
 from intentmesh_core.model.values import to_nanos
 
 INLINE_BYTES = 8_000  # above this a blob is cheaper than DynamoDB's write units
-INDEX_LAG_S = 0.3
-UNSAVED_KEPT = 2048
-_RACES = 8
+INDEX_LAG_S = 0.3  # how long a look-up waits for an index that lags behind the table
+UNSAVED_KEPT = 2048  # outcomes kept in memory while the store is down
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,9 @@ class StoredDelegation:
     body: bytes = b""
     version: str | None = None  # None: not stored yet
     slot: str = "-"  # "-" holds the key; an earlier use of the key moves to a slot of its own
+
+
+_Decide = Callable[[StoredDelegation | None], Awaitable[StoredDelegation | None]]
 
 
 def time_partition(shard: int) -> str:
@@ -70,7 +75,7 @@ def _labels(record: Record) -> dict[str, str]:
     return {name: value for name, value in labels.items() if value}
 
 
-def _entry(item: Item) -> StoredDelegation:
+def _from_item(item: Item) -> StoredDelegation:
     head, _, body = item.data.partition(b"\n")
     return StoredDelegation(Record.model_validate_json(head), body, item.version, item.key.sk)
 
@@ -78,154 +83,126 @@ def _entry(item: Item) -> StoredDelegation:
 class Ledger:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._table, self._blobs, self._clock = store.table, store.blobs, clock
+        self._index_lags = store.index_lags
         self._unsaved: deque[StoredDelegation] = deque(maxlen=UNSAVED_KEPT)
         self.retention_s: float = DAY_S
 
-    async def _offload_to_blob(self, entry: StoredDelegation) -> StoredDelegation:
-        """Move a large body to a blob. Its name is new, so no writer can replace another's."""
-        if len(entry.body) <= INLINE_BYTES:
-            return entry
-        name = f"results/{entry.record.id}-{new_token()}"
-        until = entry.record.expires_at(self.retention_s)
-        await self._blobs.put(name, entry.body, expires_at=until)
-        return replace(
-            entry, record=entry.record.model_copy(update={"parcel_blob": name}), body=b""
-        )
+    async def claim(self, new: StoredDelegation) -> tuple[RepeatAction | None, StoredDelegation]:
+        """Store `new` under its key and return it, or return what a repeat gets and from whom."""
+        new = await self._offload_to_blob(new)
+        action: RepeatAction | None = None
+        earlier = new
 
-    async def _put(
-        self, entry: StoredDelegation, *, sync: bool
-    ) -> tuple[bool, StoredDelegation | None]:
-        """One write, conditional on `entry.version`. Returns what the store holds after it."""
-        record = entry.record
-        position = f"{time_position(record.created_at)}#{record.id}"
-        filed = f"{time_position(record.filed_at or record.created_at)}#{record.id}"
-        shard = int(record.id[:4], 16) % self._table.shards
-        item = Item(
-            Key(f"call#{record.id}", entry.slot),
-            record.__pydantic_serializer__.to_json(record, exclude_none=True) + b"\n" + entry.body,
-            new_token(),
-            record.expires_at(self.retention_s),
-            _labels(record),
-            {
-                "by_id": Key(f"id#{record.answer.request_id}", position),
-                "by_time": Key(time_partition(shard), filed),
-            },
-        )
-        try:
-            applied, held = await self._table.put(item, if_version=entry.version, sync=sync)
-        except StoreUnavailable:  # the reply may be all that was lost, and a put is safe to repeat
-            applied, held = await self._table.put(item, if_version=entry.version, sync=sync)
-        if applied:
-            return True, StoredDelegation(record, entry.body, item.version, entry.slot)
-        return False, _entry(held) if held else None
+        async def take_key(current: StoredDelegation | None) -> StoredDelegation | None:
+            nonlocal action, earlier
+            action = None
+            if current is None:
+                return new
+            earlier = await self.expire_if_overdue(current)
+            action = action_on_repeat(earlier.record, new.record, self._clock.now())
+            if action == "take_over":  # what the last owner spent still counts
+                spent = {"cost_usd": earlier.record.answer.cost_usd}
+                answer = new.record.answer.model_copy(update=spent)
+                return replace(new, record=new.record.model_copy(update={"answer": answer}))
+            return new if action == "replace" else None
 
-    async def claim(self, entry: StoredDelegation) -> tuple[Ruling | None, StoredDelegation]:
-        """Make `entry` the holder of its key, or return the ruling and the entry that holds it."""
-        entry = await self._offload_to_blob(entry)
-        earlier = None
-        for _ in range(_RACES):
-            applied, held = await self._put(entry, sync=not entry.record.final)
-            if applied and held:
-                if earlier:
-                    await self._archive(earlier)
-                return None, held
-            if held is None:
-                entry = replace(entry, version=None)
-                continue
-            held = await self.up_to_date(held)
-            ruling = rule_on_repeat(held.record, entry.record, self._clock.now())
-            if ruling == "take_over":
-                spent = {"cost_usd": held.record.answer.cost_usd}
-                answer = entry.record.answer.model_copy(update=spent)
-                entry = replace(entry, record=entry.record.model_copy(update={"answer": answer}))
-            elif ruling != "replace":
-                return ruling, held
-            earlier = held if ruling == "replace" else None
-            entry = replace(entry, version=held.version)
-        raise still_running()
+        applied, stored = await self._write(new, take_key, sync=not new.record.final)
+        if not (applied and stored):
+            return action, earlier
+        if action == "replace":
+            await self._archive(earlier)
+        return None, stored
 
     async def _archive(self, earlier: StoredDelegation) -> None:
-        with suppress(StoreUnavailable):  # history alone depends on it
-            await self._put(replace(earlier, version=None, slot=earlier.record.owner), sync=False)
+        """Keep an earlier use of a key in history. Nothing else depends on this write."""
+        moved = replace(earlier, version=None, slot=earlier.record.owner)
+        with suppress(StoreUnavailable):
+            await self.save(moved)
 
     async def save(
-        self, entry: StoredDelegation, *, sync: bool = False
+        self, ours: StoredDelegation, *, sync: bool = False
     ) -> tuple[bool, StoredDelegation | None]:
         """Write as the record's owner. If another has taken or ended it, return theirs."""
-        entry = await self._offload_to_blob(entry)
-        for _ in range(_RACES):
-            applied, held = await self._put(entry, sync=sync)
-            if applied or held is None:
-                return applied, held
-            if held.record.owner != entry.record.owner or held.record.state != "running":
-                return False, held
-            # Still this owner's: a renewal, or a write whose reply was lost, moved the version.
-            entry = replace(entry, version=held.version)
-        raise still_running()
+        ours = await self._offload_to_blob(ours)
 
-    def save_later(self, entry: StoredDelegation) -> None:
-        """Keep an outcome that the store would not take, for `catch_up`."""
+        async def if_still_owner(current: StoredDelegation | None) -> StoredDelegation | None:
+            if current is None:
+                return ours if ours.version is None else None
+            # The version also moves on a renewal, or on a write whose reply was lost.
+            is_ours = (
+                current.record.owner == ours.record.owner and current.record.state == "running"
+            )
+            return ours if current is ours or is_ours else None
+
+        return await self._write(ours, if_still_owner, sync=sync)
+
+    def save_later(self, stored: StoredDelegation) -> None:
+        """Keep an outcome that the store would not take, for `save_pending`."""
         # One that was never stored is only history, and must not push out the outcome of a key.
-        if entry.version or len(self._unsaved) < UNSAVED_KEPT // 16:
-            self._unsaved.append(entry)
+        if stored.version or len(self._unsaved) < UNSAVED_KEPT // 16:
+            self._unsaved.append(stored)
 
-    async def catch_up(self) -> None:
+    async def save_pending(self) -> None:
+        """Write the outcomes that `save_later` has kept."""
         while self._unsaved:
-            entry = self._unsaved.popleft()
-            if entry.record.final:  # the usage of its own time may have been summed already
-                filed = entry.record.model_copy(update={"filed_at": self._clock.now()})
-                entry = replace(entry, record=filed)
+            stored = self._unsaved.popleft()
+            if stored.record.final:  # the usage of its own time may have been summed already
+                filed = stored.record.model_copy(update={"filed_at": self._clock.now()})
+                stored = replace(stored, record=filed)
             try:
-                await self.save(entry)
+                await self.save(stored)
             except StoreUnavailable:
-                self._unsaved.appendleft(entry)
+                self._unsaved.appendleft(stored)
                 raise
 
-    async def change(
+    async def update(
         self,
-        entry: StoredDelegation,
+        stored: StoredDelegation,
         edit: Callable[[Record], Record | None],
         body: bytes | None = None,
     ) -> tuple[bool, StoredDelegation]:
-        """Compare and swap, for anyone but the owner. `edit` returns None to leave it alone."""
-        for _ in range(_RACES):
-            record = edit(entry.record)
-            if record is None:
-                return False, entry
-            new = replace(entry, record=record, body=entry.body if body is None else body)
-            applied, held = await self._put(await self._offload_to_blob(new), sync=True)
-            if held is None or applied:
-                return applied, held or entry
-            if held.record.created_at != entry.record.created_at:  # the key has a new use
-                return False, held
-            entry = held
-        raise still_running()
+        """Change a record without being its owner. `edit` returns None to leave it as it is."""
 
-    async def up_to_date(self, entry: StoredDelegation) -> StoredDelegation:
+        async def edited(current: StoredDelegation | None) -> StoredDelegation | None:
+            if current is None or current.record.created_at != stored.record.created_at:
+                return None  # it has expired, or the key has a new use
+            if (record := edit(current.record)) is None:
+                return None
+            new = replace(current, record=record, body=current.body if body is None else body)
+            return await self._offload_to_blob(new)
+
+        applied, current = await self._write(stored, edited, sync=True)
+        return applied, current or stored
+
+    async def expire_if_overdue(self, stored: StoredDelegation) -> StoredDelegation:
         """End a record that is past its deadline, so that a late owner cannot say otherwise."""
         now = self._clock.now()
-        _, entry = await self.change(
-            entry, lambda record: record.expired(now) if record.overdue(now) else None, b""
+        _, stored = await self.update(
+            stored,
+            lambda record: record.after_deadline(now) if record.is_overdue(now) else None,
+            b"",
         )
-        return entry
+        return stored
 
     async def load(self, id: str) -> StoredDelegation | None:
         return await self.load_at(Key(f"call#{id}"))
 
     async def load_at(self, key: Key) -> StoredDelegation | None:
         item = await self._table.get(key)
-        return _entry(item) if item else None
+        return _from_item(item) if item else None
 
-    async def find(self, request_id: str, caller: str, *, anyones: bool) -> StoredDelegation | None:
-        """The newest delegation with this id: the caller's own, or with `anyones` any caller's."""
-        entry = await self._indexed(request_id, None if anyones else caller)
-        entry = entry or await self.load(record_id(caller, request_id))
-        if not entry and self._table.shards > 1:  # a partitioned store's index lags
+    async def find(
+        self, request_id: str, caller: str, *, any_caller: bool
+    ) -> StoredDelegation | None:
+        """The newest delegation with this id: the caller's own, or anyone's with `any_caller`."""
+        stored = await self._indexed(request_id, None if any_caller else caller)
+        stored = stored or await self.load(record_id(caller, request_id))
+        if not stored and self._index_lags:
             await self._clock.sleep(INDEX_LAG_S)
-            entry = await self._indexed(request_id, None if anyones else caller)
-        if entry is None or entry.record.answer.request_id != request_id:
+            stored = await self._indexed(request_id, None if any_caller else caller)
+        if stored is None or stored.record.answer.request_id != request_id:
             return None
-        return await self.up_to_date(entry)
+        return await self.expire_if_overdue(stored)
 
     async def _indexed(self, request_id: str, caller: str | None) -> StoredDelegation | None:
         where = {"caller": [caller]} if caller else None
@@ -234,16 +211,16 @@ class Ledger:
         )
         return await self.load_at(rows[0].key) if rows else None
 
-    async def body(self, entry: StoredDelegation) -> bytes:
-        name = entry.record.parcel_blob
-        body = await self._blobs.get(name) if name else entry.body
+    async def body(self, stored: StoredDelegation) -> bytes:
+        name = stored.record.body_blob
+        body = await self._blobs.get(name) if name else stored.body
         if body is None:
             raise StoreUnavailable(f"The blob {name} is missing.")
         return body
 
-    async def answer(self, entry: StoredDelegation, *, replayed: bool = False) -> Answer:
-        record = entry.record
-        body = await self.body(entry) if record.answer.status == "ok" else b""
+    async def answer(self, stored: StoredDelegation, *, replayed: bool = False) -> Answer:
+        record = stored.record
+        body = await self.body(stored) if record.answer.status == "ok" else b""
         return record.answer.model_copy(
             update={
                 "result": load_json(body) if body else None,
@@ -252,3 +229,55 @@ class Ledger:
                 "conversation": record.conversation,
             }
         )
+
+    async def _write(
+        self, seen: StoredDelegation, decide: _Decide, *, sync: bool
+    ) -> tuple[bool, StoredDelegation | None]:
+        """Store what `decide` makes of the current record, starting from the version in `seen`.
+
+        Returns whether a write applied, and the record as it now stands.
+        """
+        key = Key(f"call#{seen.record.id}", seen.slot)
+        assumed = Item(key, version=seen.version) if seen.version else None
+        latest: StoredDelegation | None = None
+
+        async def edit(item: Item | None) -> Item | None:
+            nonlocal latest
+            latest = None if item is None else seen if item is assumed else _from_item(item)
+            if (new := await decide(latest)) is None:
+                return None
+            latest = StoredDelegation(new.record, new.body, new_token(), new.slot)
+            return self._to_item(key, latest)
+
+        try:
+            written = await update(self._table, key, edit, current=assumed, sync=sync, resend=True)
+        except WriteContention:
+            raise still_running() from None
+        return written.applied, latest
+
+    def _to_item(self, key: Key, stored: StoredDelegation) -> Item:
+        record = stored.record
+        position = f"{time_position(record.created_at)}#{record.id}"
+        filed = f"{time_position(record.filed_at or record.created_at)}#{record.id}"
+        shard = int(record.id[:4], 16) % self._table.shards
+        return Item(
+            key,
+            to_json(record, exclude_none=True) + b"\n" + stored.body,
+            stored.version or "",
+            record.expires_at(self.retention_s),
+            _labels(record),
+            {
+                "by_id": Key(f"id#{record.answer.request_id}", position),
+                "by_time": Key(time_partition(shard), filed),
+            },
+        )
+
+    async def _offload_to_blob(self, stored: StoredDelegation) -> StoredDelegation:
+        """Move a large body to a blob. Its name is new, so no writer can replace another's."""
+        if len(stored.body) <= INLINE_BYTES:
+            return stored
+        name = f"results/{stored.record.id}-{new_token()}"
+        until = stored.record.expires_at(self.retention_s)
+        await self._blobs.put(name, stored.body, expires_at=until)
+        record = stored.record.model_copy(update={"body_blob": name})
+        return replace(stored, record=record, body=b"")

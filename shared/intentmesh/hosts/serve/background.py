@@ -90,7 +90,7 @@ class BackgroundWorker:
     async def _catch_up(self) -> None:
         """Retry the writes that failed while the store was unavailable."""
         await self._mesh.budgets.meters.catch_up()
-        await self._mesh.ledger.catch_up()
+        await self._mesh.ledger.save_pending()
 
     async def _take_jobs(self, inbox: Inbox) -> None:
         room = MAX_JOBS - len(self._jobs)

@@ -1,0 +1,33 @@
+"""How long a delegation's work may take, and by when its request must be answered."""
+
+from typing import NamedTuple
+
+from intentmesh_core.catalogue.config import Router
+from intentmesh_core.model import limits
+from intentmesh_core.model.envelope import Envelope
+
+JOB_TIMEOUT_S = 3600
+
+
+class TimeLimits(NamedTuple):
+    arrived_at: float
+    deadline: float  # of the work
+    answer_by: float  # of this request, which for a job is only the queueing
+    is_short: bool  # the caller chose less time than the default
+
+
+def time_limits(
+    envelope: Envelope, router: Router, now: float, host_until: float | None
+) -> TimeLimits:
+    """The sooner of `deadline` and `timeout_ms` holds. `host_until` is a gateway's own limit."""
+    default_s, wanted = router.default_timeout_ms / 1000, []
+    if envelope.deadline:
+        wanted.append(envelope.deadline.timestamp() - now)
+    if envelope.timeout_ms:
+        wanted.append(envelope.timeout_ms / 1000)
+    wanted_s = min(wanted, default=JOB_TIMEOUT_S if envelope.respond_async else default_s)
+    deadline = now + max(0, min(wanted_s, limits.TIMEOUT_S))
+    answer_by = min(deadline, host_until or deadline)
+    return TimeLimits(
+        now, deadline if envelope.respond_async else answer_by, answer_by, wanted_s < default_s
+    )

@@ -1,0 +1,23 @@
+"""Finding a recorded delegation, for those who may see it."""
+
+from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.mesh import Mesh
+from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.model import limits
+from intentmesh_core.model.errors import not_found
+
+
+async def lookup(
+    mesh: Mesh, caller: Caller, request_id: str, owner: str | None = None
+) -> StoredDelegation:
+    """A caller's own delegation. An operator finds anyone's, or that of `owner`."""
+    stored = None
+    if len(request_id) <= limits.ID_CHARS and request_id.isprintable():
+        whose = (caller.is_operator and owner) or caller.id
+        stored = await mesh.ledger.find(
+            request_id, whose, any_caller=caller.is_operator and not owner
+        )
+    if stored is None:
+        message = "You have no delegation with this request_id. Check the id; it may have expired."
+        raise not_found("no_delegation", message)
+    return stored

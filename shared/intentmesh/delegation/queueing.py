@@ -1,0 +1,26 @@
+"""Putting a record on the queue, and taking a waiting job off it."""
+
+from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.mesh import Mesh
+from intentmesh_core.delivery.record import Record
+from intentmesh_core.model.errors import MeshError
+
+
+async def schedule(mesh: Mesh, record: Record) -> None:
+    """Queue a message for the next moment at which the record may need a worker."""
+    if (due_at := record.due_at()) is not None:
+        await mesh.store.queue.send(record.id, delay_s=max(0.0, due_at - mesh.clock.now()))
+
+
+async def end_queued(
+    mesh: Mesh, stored: StoredDelegation, error: MeshError
+) -> tuple[bool, StoredDelegation]:
+    """End a job with `error`, unless a worker has taken it. Returns whether it was ended."""
+    now = mesh.clock.now()
+
+    def end(current: Record) -> Record | None:
+        if current.state != "queued":
+            return None
+        return current.finish("free", current.answer_for(error), now)
+
+    return await mesh.ledger.update(stored, end, b"")

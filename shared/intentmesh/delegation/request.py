@@ -1,0 +1,45 @@
+"""A request as it moves through the steps: what arrived, what was admitted, and what is to run."""
+
+from dataclasses import dataclass, field
+
+from intentmesh.components.budgets.meters import Hold
+from intentmesh.components.registry.registry import Snapshot
+from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.delivery.record import RequestOrigin
+from intentmesh_core.delivery.time_limits import TimeLimits
+from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.errors import MeshError
+
+
+@dataclass(frozen=True, slots=True)
+class RequestContext:
+    """What an endpoint knows of a request beside its envelope."""
+
+    credential: str | None = field(default=None, repr=False)  # the caller's token for the mesh
+    origin: RequestOrigin = field(default_factory=RequestOrigin)
+    until: float | None = None  # when the host must have answered, if it has a time limit
+    thread: str | None = None  # a label to list related delegations by
+    fingerprint: str | None = None  # the envelope's, if the endpoint has already computed it
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """What is fixed when a request arrives, and holds for all of its steps."""
+
+    request_id: str
+    trace_id: str
+    snapshot: Snapshot  # the catalogue and its matching index
+    limits: TimeLimits
+
+
+@dataclass(frozen=True, slots=True)
+class AdmittedRequest:
+    """The result of `admit`."""
+
+    caller: Caller  # the caller that it acts as
+    envelope: Envelope  # with no credential for the mesh left in it
+    context: RequestContext
+    arrival: Arrival
+    rate_hold: Hold | None  # its count against the caller's rate, which a repeat gets back
+    # Set if the caller is over its rate. The request goes on, as its key may have an answer.
+    refusal: MeshError | None

@@ -1,0 +1,1 @@
+"""The steps of a delegation, in their order: admit, plan, claim, execute, record."""

@@ -1,0 +1,65 @@
+"""Step 1, admit: check that the caller may send this request, and count it against its rate."""
+
+from dataclasses import replace
+
+from intentmesh.delegation.conversations import follow
+from intentmesh.delegation.request import AdmittedRequest, Arrival, RequestContext
+from intentmesh.mesh import Mesh
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.model.addresses import within
+from intentmesh_core.model.digests import token_digest
+from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.errors import MeshError, forbidden
+from intentmesh_core.policy import trust
+
+
+async def admit(
+    mesh: Mesh, caller: Caller, envelope: Envelope, context: RequestContext, arrival: Arrival
+) -> AdmittedRequest:
+    """Raises `MeshError` for a request that is refused without a record in history."""
+    catalogue, limits = arrival.snapshot.catalogue, arrival.limits
+    caller = trust.acting_caller(catalogue, caller, envelope.sender)
+    if envelope.follows:
+        envelope, handles = await follow(mesh, caller.id, envelope, envelope.follows)
+        conversation = context.origin.conversation | handles
+        origin = context.origin.model_copy(update={"conversation": conversation})
+        context = replace(context, origin=origin)
+    if envelope.reply_to and not within(envelope.reply_to, caller.reply_to):
+        message = f"reply_to: results may not go there. Add it to the `reply_to` of {caller.id!r}."
+        raise forbidden("reply_to_not_allowed", message)
+    if envelope.response_schema:
+        left_s = limits.answer_by - limits.arrived_at
+        await mesh.checker.admit(envelope.response_schema, caller.id, left_s)
+    envelope = _without_credentials(envelope, catalogue, context.credential)
+    try:
+        rate_hold, refusal = await mesh.budgets.admit(caller), None
+    except MeshError as error:
+        rate_hold, refusal = None, error
+    return AdmittedRequest(caller, envelope, context, arrival, rate_hold, refusal)
+
+
+def _without_credentials(
+    envelope: Envelope, catalogue: Catalogue, credential: str | None
+) -> Envelope:
+    """Remove every token for the mesh from `auth`, so that none is stored or sent to a peer."""
+    auth = envelope.auth
+    if not (auth.token or auth.claims or auth.model_extra):
+        return envelope
+
+    def holds_credential(value: object) -> bool:
+        if isinstance(value, dict | list):
+            return any(map(holds_credential, value.values() if isinstance(value, dict) else value))
+        if not isinstance(value, str):
+            return False
+        token = value.strip().rpartition(" ")[2]
+        return token == credential or token_digest(token) in catalogue.caller_by_digest
+
+    kept = {
+        "token": None if holds_credential(auth.token) else auth.token,
+        "claims": {
+            name: claim for name, claim in auth.claims.items() if not holds_credential(claim)
+        },
+    }
+    kept |= {name: None for name, v in (auth.model_extra or {}).items() if holds_credential(v)}
+    return envelope.model_copy(update={"auth": auth.model_copy(update=kept)})

@@ -1,0 +1,185 @@
+"""Step 3, claim: build the delegation's record, and take its key with one conditional write.
+
+A request with no key is not written here. Nothing can repeat it, so `record` writes it once.
+"""
+
+from dataclasses import replace
+
+from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.delegation.queueing import end_queued, schedule
+from intentmesh.delegation.request import AdmittedRequest
+from intentmesh.delegation.steps.plan import REASONS_KEPT, Plan, contenders
+from intentmesh.delegation.steps.record import log_outcome, store_outcome
+from intentmesh.delegation.steps.work import Work
+from intentmesh.mesh import Mesh
+from intentmesh.ports.runtime import SecretMissing
+from intentmesh.ports.storage import StoreUnavailable, new_token
+from intentmesh_core.delivery.failures import out_of_time, still_running, store_down
+from intentmesh_core.delivery.record import (
+    LEASE_S,
+    PAYLOAD_KEPT_BYTES,
+    TEXT_KEPT_CHARS,
+    Callback,
+    Job,
+    Record,
+    RepeatAction,
+    record_id,
+)
+from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.policy import trust
+
+
+async def claim(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Work | Answer:
+    """Return the work that this instance now owns, or the answer if there is nothing to send."""
+    record, limits = _new_record(request, planned), request.arrival.limits
+    if limits.deadline <= limits.arrived_at:
+        return await _refuse(mesh, request, planned, record, out_of_time())
+    if planned.refusal:
+        return await _refuse(mesh, request, planned, record, planned.refusal)
+    if request.envelope.respond_async:
+        return await _enqueue(mesh, request, planned, record)
+
+    mesh.health.prefetch(contenders(planned.offers))  # this read overlaps the write below
+    stored = StoredDelegation(record)
+    claimed = await _claim_key(mesh, request, stored) if _has_key(request) else stored
+    if isinstance(claimed, Answer):
+        return claimed
+    return Work(
+        catalogue=request.arrival.snapshot.catalogue,
+        caller=request.caller,
+        envelope=request.envelope,
+        plan=planned,
+        stored=claimed,
+        origin=request.context.origin,
+        until=limits.deadline,
+        short_deadline=limits.is_short,
+    )
+
+
+def _has_key(request: AdmittedRequest) -> bool:
+    return bool(request.envelope.idempotency_key or request.envelope.request_id)
+
+
+async def _claim_key(
+    mesh: Mesh, request: AdmittedRequest, new: StoredDelegation
+) -> StoredDelegation | Answer:
+    """Store `new` under its key, or answer the request as a repeat of the one that has the key."""
+    await mesh.ledger.save_pending()  # this key's outcome may be among those not yet stored
+    try:
+        action, stored = await mesh.ledger.claim(new)
+    except StoreUnavailable:
+        # The write may have applied, and nothing will be sent. Free the key when the store is back.
+        if new.record.state == "running":
+            unsent = new.record.answer_for(store_down())
+            freed = new.record.finish("free", unsent, mesh.clock.now(), callback=None)
+            mesh.ledger.save_later(replace(new, record=freed, version=new_token()))
+        raise
+    if action is None:
+        return stored
+    if request.rate_hold:  # a repeat does not count against the caller's rate
+        await mesh.budgets.meters.settle(request.rate_hold, 1)
+    return await _answer_repeat(mesh, action, stored)
+
+
+async def _answer_repeat(mesh: Mesh, action: RepeatAction, earlier: StoredDelegation) -> Answer:
+    if action == "conflict":
+        message = "This key was used for a different request. Send that request, or use a new key."
+        raise MeshError("conflict", "key_reused", message)
+    if earlier.record.state == "queued":  # its instance may have died before it sent the message
+        await schedule(mesh, earlier.record)
+    mesh.telemetry.count("repeats", ruling=action)
+    if action == "replay":
+        return await mesh.ledger.answer(earlier, replayed=True)
+    return earlier.record.answer_for(still_running())
+
+
+async def _refuse(
+    mesh: Mesh, request: AdmittedRequest, planned: Plan, record: Record, refusal: MeshError
+) -> Answer:
+    """Record a refusal. If the key already has an answer, that answer is given instead."""
+    answer = record.answer_for(refusal)
+    decision = planned.decision(decision="none", excluded=planned.excluded[:REASONS_KEPT])
+    refused = StoredDelegation(
+        record.finish("free", answer, record.created_at, decision=decision, callback=None)
+    )
+    if not (_has_key(request) or request.envelope.respond_async):
+        return (await store_outcome(mesh, refused, answer)).answer
+    claimed = await _claim_key(mesh, request, refused)
+    if isinstance(claimed, Answer):
+        return claimed
+    log_outcome(mesh, claimed.record)
+    return answer
+
+
+async def _enqueue(mesh: Mesh, request: AdmittedRequest, planned: Plan, record: Record) -> Answer:
+    """Store the request as a job, and queue a message for a worker."""
+    claimed = await _claim_key(mesh, request, await _as_job(mesh, request, planned, record))
+    if isinstance(claimed, Answer):
+        return claimed
+    try:
+        await schedule(mesh, claimed.record)
+    except StoreUnavailable:
+        # The message may have been queued all the same. With a key, the caller can safely send the
+        # request again. Without one that would make a second job, so this one is ended first.
+        if _has_key(request):
+            raise
+        try:
+            _, claimed = await end_queued(mesh, claimed, store_down())
+        except StoreUnavailable:
+            message = "The store failed while queueing this job. It may run: poll its request_id."
+            return record.answer_with("unknown", "store_unavailable", message)
+    return await mesh.ledger.answer(claimed)
+
+
+async def _as_job(
+    mesh: Mesh, request: AdmittedRequest, planned: Plan, record: Record
+) -> StoredDelegation:
+    """A queued record whose body is the envelope. A token to forward is stored encrypted."""
+    envelope, catalogue = request.envelope, request.arrival.snapshot.catalogue
+    job = Job(**vars(request.context.origin), listed_caller=record.caller in catalogue.caller_by_id)
+    token = envelope.auth.token
+    if token and any(peer.auth.type == "forward" for peer, _ in planned.offers):
+        try:
+            job.sealed_token = (await mesh.keys()).seal(token, record.id)
+        except SecretMissing as error:
+            raise MeshError("no_route", "no_mesh_key", f"{error} Nothing was queued.") from error
+    queued = record.after("wait", job=job, decision=planned.decision(decision="peer", excluded=[]))
+    body = write_json(envelope, exclude={"auth": {"token"}}, exclude_none=True)
+    return StoredDelegation(queued, body)
+
+
+def _new_record(request: AdmittedRequest, planned: Plan) -> Record:
+    caller, envelope, arrival = request.caller, request.envelope, request.arrival
+    now, payload = arrival.limits.arrived_at, None
+    if arrival.snapshot.catalogue.history.payloads and envelope.payload is not None:
+        payload = write_json(envelope.payload)[:PAYLOAD_KEPT_BYTES].decode(errors="ignore")
+    return Record(
+        id=record_id(caller.id, envelope.idempotency_key or arrival.request_id),
+        caller=caller.id,
+        state="running",
+        owner=new_token(),
+        fingerprint=request.context.fingerprint or envelope.fingerprint(),
+        exact=True,
+        repeatable=planned.is_repeatable(envelope),
+        peers=planned.peer_ids,
+        created_at=now,
+        deadline=arrival.limits.deadline,
+        lease_until=now + LEASE_S,
+        root=envelope.auth.root_request_id or arrival.request_id,
+        depth=envelope.auth.delegation_depth,
+        chain=trust.chain_to(caller.id, envelope),
+        answer=Answer(
+            request_id=arrival.request_id,
+            trace_id=arrival.trace_id,
+            status="accepted" if envelope.respond_async else "in_progress",
+            intent=planned.matched.intent,
+            degraded=planned.matched.degraded,
+        ),
+        http=202 if envelope.respond_async else 409,
+        thread=request.context.thread,
+        text=envelope.text and envelope.text[:TEXT_KEPT_CHARS],
+        payload=payload,
+        callback=Callback(url=envelope.reply_to) if envelope.reply_to else None,
+    )

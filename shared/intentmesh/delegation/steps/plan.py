@@ -1,0 +1,162 @@
+"""Step 2, plan: match the request to a skill, and find the peers that policy lets have it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from itertools import islice
+
+from intentmesh.components.registry.registry import Snapshot
+from intentmesh.mesh import Mesh
+from intentmesh_core.balancing.scoring import Contender
+from intentmesh_core.catalogue.catalogue import Catalogue, Offer
+from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.delivery.failures import none_permitted
+from intentmesh_core.delivery.record import PEERS_NAMED
+from intentmesh_core.matching.lookup import resolve_intent
+from intentmesh_core.model.answer import Decision, Exclusion, Match, Matched
+from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.values import TRUST_SCORE
+from intentmesh_core.policy import trust
+
+REASONS_KEPT = 20  # candidates, and exclusions, in a stored decision
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    matched: Matched
+    offers: list[Offer] = field(default_factory=list)  # those that policy permits
+    excluded: list[Exclusion] = field(default_factory=list)
+    refusal: MeshError | None = None  # the answer, if there is no offer
+
+    @property
+    def peer_ids(self) -> list[str]:
+        """The first few peers, with one more than a message names to show that there are more."""
+        return [peer.id for peer, _ in self.offers[: PEERS_NAMED + 1]]
+
+    def is_repeatable(self, envelope: Envelope) -> bool:
+        """Whether it is safe to run twice, whichever peer is chosen."""
+        return envelope.retry_safe or all(skill.idempotent for _, skill in self.offers)
+
+    def decision(self, **fields: object) -> Decision:
+        return Decision.model_validate(
+            {**self.matched.__dict__, "excluded": self.excluded} | fields
+        )
+
+
+def contenders(offers: Iterable[Offer]) -> list[Contender]:
+    return [
+        Contender(
+            peer.id,
+            skill.id,
+            TRUST_SCORE[peer.trust],
+            skill.quality,
+            skill.cost_usd,
+            peer.max_concurrency,
+        )
+        for peer, skill in offers
+    ]
+
+
+def _no_route(code: str, message: str) -> MeshError:
+    return MeshError("no_route", code, message, http=404)
+
+
+def _match_by_name(catalogue: Catalogue, caller: Caller, name: str) -> Matched:
+    intent = resolve_intent(catalogue, name)
+    trust.check_intent(caller, intent or name)
+    if intent:
+        return Matched(
+            intent=intent, matches=[Match(intent=intent, confidence=1, methods=["intent"])]
+        )
+    usable = islice(filter(caller.may_use, catalogue.offers), 2000)
+    near = get_close_matches(name, list(usable), n=1)
+    advice = f"Try {near[0]!r}, or register" if near else "Register"
+    return Matched(intent=None, reason=f"No peer offers {name!r}. {advice} a peer that does.")
+
+
+async def _match_by_text(
+    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope
+) -> Matched:
+    catalogue = snapshot.catalogue
+    allowed = None if caller.allow is None else set(caller.allow)
+    if envelope.recipient:
+        skills = {skill.id for skill in catalogue.peer_by_id[envelope.recipient].skills}
+        if len(skills) == 1:  # naming the peer leaves nothing to match
+            return _match_by_name(catalogue, caller, skills.pop())
+        allowed = skills if allowed is None else skills & allowed
+
+    async def success_rates(intents: Sequence[str]) -> Mapping[str, float]:
+        rates = {}
+        for intent in intents:
+            peers = [offer.peer.id for offer in catalogue.offers.get(intent, ())]
+            statuses = await mesh.health.status(peers, catalogue.router)
+            rates[intent] = max((status.health for status in statuses), default=0.0)
+        return rates
+
+    return await mesh.matcher.match(
+        catalogue, snapshot.index, envelope.text or "", allowed=allowed, success_rates=success_rates
+    )
+
+
+async def plan(
+    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope, refusal: MeshError | None
+) -> Plan:
+    """Plan a delegation. A refusal, this step's or an earlier one's, is part of the plan."""
+    if refusal is None:
+        try:
+            return await plan_or_raise(mesh, snapshot, caller, envelope)
+        except MeshError as error:
+            refusal = error
+    return Plan(Matched(intent=None), refusal=refusal)
+
+
+async def plan_or_raise(mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope) -> Plan:
+    """Match, then screen by policy. Raises `MeshError` when the caller may not ask at all."""
+    catalogue, recipient = snapshot.catalogue, envelope.recipient
+    trust.check_standing(catalogue, caller)
+    await _check_depth(mesh, catalogue, caller.id, envelope)
+    if recipient and recipient not in catalogue.peer_by_id:
+        reason = f"recipient: no peer has the id {recipient!r}. Leave it out, or register the peer."
+        return Plan(Matched(intent=None, reason=reason), refusal=_no_route("no_recipient", reason))
+    if envelope.intent:
+        matched = _match_by_name(catalogue, caller, envelope.intent)
+    else:
+        matched = await _match_by_text(mesh, snapshot, caller, envelope)
+    offers = catalogue.offers.get(matched.intent or "", [])
+
+    def exclude_all(refusal: MeshError) -> Plan:
+        reason = refusal.message
+        excluded = [Exclusion(peer=peer.id, code=refusal.code, reason=reason) for peer, _ in offers]
+        return Plan(matched, [], excluded, refusal)
+
+    if not catalogue.router.enabled:
+        message = "The router is switched off. Set router.enabled to true."
+        return exclude_all(MeshError("no_route", "router_disabled", message))
+    if not matched.intent:
+        reason = matched.reason or "No skill fits this text. Name an `intent`, or add examples."
+        return Plan(matched, refusal=_no_route("no_match", reason))
+    if not (recipient or catalogue.router.fallback_to_peer):
+        message = "router.fallback_to_peer is false, so the request must name a `recipient`."
+        return exclude_all(_no_route("no_fallback", message))
+    permitted, excluded = trust.screen(catalogue, caller.id, envelope, offers)
+    if permitted:
+        return Plan(matched, permitted, excluded)
+    if recipient and all(peer.id != recipient for peer, _ in offers):
+        message = f"{recipient!r} does not offer {matched.intent!r}. Leave `recipient` out."
+        return Plan(matched, [], excluded, _no_route("not_offered", message))
+    return Plan(matched, [], excluded, none_permitted(matched.intent, excluded, recipient))
+
+
+async def _check_depth(mesh: Mesh, catalogue: Catalogue, sender: str, envelope: Envelope) -> None:
+    depth, limit = envelope.auth.delegation_depth, catalogue.policy.max_depth
+    if depth >= limit:
+        chain = await mesh.budgets.chain(
+            envelope.auth.root_request_id, depth, trust.chain_to(sender, envelope)
+        )
+        raise MeshError(
+            "rejected",
+            "too_deep",
+            f"The request is at delegation depth {depth}, and policy.max_depth is {limit}. "
+            f"Chain: {chain}. Stop delegating onward, or raise the limit.",
+        )

@@ -1,0 +1,134 @@
+"""Step 5, record: store how the work ended, so that a repeat of its key gets the same answer."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from pydantic_core import to_json
+
+from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.delegation.queueing import schedule
+from intentmesh.delegation.steps.work import Execution
+from intentmesh.mesh import Mesh
+from intentmesh.ports.storage import StoreUnavailable
+from intentmesh_core.delivery.failures import still_running
+from intentmesh_core.delivery.record import Record
+from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.errors import MeshError
+
+LONGEST_WAIT_S = 30  # before a job that found no peer looks again
+
+
+class Recorded(NamedTuple):
+    stored: StoredDelegation  # as it now stands
+    answer: Answer  # for the caller
+
+
+async def record(mesh: Mesh, execution: Execution) -> Recorded:
+    recorded = await store_outcome(mesh, _next_state(execution, mesh.clock.now()), execution.answer)
+    # Queue a message for its callback or its deadline. A job's worker queues its own.
+    if not execution.stored.record.job and (
+        recorded.stored.record.callback or recorded.stored.record.state == "awaiting"
+    ):
+        with suppress(StoreUnavailable):  # the caller has this answer, and can poll
+            await schedule(mesh, recorded.stored.record)
+    return recorded
+
+
+def _next_state(execution: Execution, now: float) -> StoredDelegation:
+    """The record after this execution: queued again, awaiting a posted result, or final."""
+    stored, answer, charge = execution.stored, execution.answer, execution.charge
+    record = stored.record
+    if execution.postponed:
+        return replace(stored, record=record.after("wait"))
+    found = {"decision": execution.decision or record.decision, "conversation": answer.conversation}
+    if answer.status == "accepted" and charge:
+        record = record.after(
+            "accept",
+            answer=answer,
+            job=record.job and record.job.model_copy(update={"sealed_token": None}),
+            charge=(charge.nanos, {hold.pk: hold.expires_at for hold in charge.holds}),
+            body_blob=None,
+            **found,
+        )
+        return replace(stored, record=record, body=to_json(execution.work.envelope.response_schema))
+    if record.job and not charge and _is_transient(answer):
+        rounds = record.job.rounds + 1
+        # The wait doubles, whatever `retry_after_s` says, because a peer may be back sooner.
+        wait_s = min(2.0 ** min(rounds - 1, 10), LONGEST_WAIT_S)
+        job = record.job.model_copy(update={"rounds": rounds, "due_at": now + wait_s})
+        waiting = answer.model_copy(update={"status": "accepted", "error": None})
+        return replace(stored, record=record.after("wait", answer=waiting, job=job, **found))
+    if execution.binds_key:
+        record = record.finish("store", answer, now, **found)
+        return replace(stored, record=record, body=write_json(answer.result))
+    return replace(stored, record=record.finish("free", answer, now, **found), body=b"")
+
+
+def _is_transient(answer: Answer) -> bool:
+    return answer.status == "timeout" or (
+        answer.status == "no_route" and answer.retry_after_s is not None
+    )
+
+
+async def store_outcome(mesh: Mesh, stored: StoredDelegation, answer: Answer) -> Recorded:
+    """Write the record as its owner. If the store is down, the write is tried again later."""
+    if stored.version is None and stored.record.due_at() is None:
+        # It has no key and nothing follows it. Only history needs it, so the caller does not wait.
+        mesh.background.spawn(_save(mesh, stored, answer))
+        return Recorded(stored, answer)
+    return await _save(mesh, stored, answer)
+
+
+async def _save(mesh: Mesh, stored: StoredDelegation, answer: Answer) -> Recorded:
+    try:
+        # A final record is not flushed to disk: if a power cut loses it, the key reads as
+        # `unknown`, which is safe. Losing `awaiting` would make the mesh refuse the peer's result.
+        applied, current = await mesh.ledger.save(stored, sync=not stored.record.final)
+        if current is None:
+            return Recorded(stored, answer)
+        if not applied:
+            return Recorded(current, await _answer_after_takeover(mesh, stored, current, answer))
+    except (StoreUnavailable, MeshError):
+        mesh.ledger.save_later(stored)
+        mesh.telemetry.log("outcome_unsaved", level="warning", request_id=answer.request_id)
+        current = stored
+    if current.record.final:
+        log_outcome(mesh, current.record)
+    return Recorded(current, answer)
+
+
+async def _answer_after_takeover(
+    mesh: Mesh, ours: StoredDelegation, current: StoredDelegation, answer: Answer
+) -> Answer:
+    """A key has one outcome, so the caller gets what the record's new owner stores."""
+    if current.record.fingerprint != ours.record.fingerprint:  # the key has a new use
+        return answer
+    if current.record.answer.status == "in_progress":
+        return current.record.answer_for(still_running())
+    return await mesh.ledger.answer(current)
+
+
+def log_outcome(mesh: Mesh, record: Record) -> None:
+    """Log and count a delegation's outcome."""
+    answer, telemetry = record.answer, mesh.telemetry
+    latency_ms = ((record.finished_at or record.created_at) - record.created_at) * 1000
+    telemetry.log(
+        "delegation",
+        request_id=answer.request_id,
+        trace_id=answer.trace_id,
+        caller=record.caller,
+        intent=answer.intent,
+        peer=answer.peer,
+        status=answer.status,
+        code=answer.error and answer.error.code,
+        attempts=len(answer.attempts),
+        latency_ms=round(latency_ms, 1),
+    )
+    telemetry.count("delegations", status=answer.status)
+    telemetry.observe("latency_ms", latency_ms)
+    for attempt in answer.attempts:
+        telemetry.count("attempts", peer=attempt.peer, outcome=attempt.outcome)
+    if answer.cost_usd:
+        telemetry.count("spend_usd", float(answer.cost_usd), caller=record.caller)

@@ -1,0 +1,88 @@
+"""One call to one peer: build it, hand it to the peer's transport, and check the result."""
+
+import math
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+
+from intentmesh.delegation.conversations import asked_to_stop
+from intentmesh.delegation.steps.work import Work
+from intentmesh.mesh import Mesh
+from intentmesh.ports.storage import new_token
+from intentmesh.ports.transport import Call, Reply
+from intentmesh_core.catalogue.catalogue import Offer
+from intentmesh_core.model.envelope import ResponseSchema
+from intentmesh_core.model.jsontext import read_json
+from intentmesh_core.model.outcomes import OUTCOME_TRAITS
+from intentmesh_core.model.tracing import context_headers, next_traceparent
+from intentmesh_core.model.values import to_nanos
+
+
+async def send(mesh: Mesh, work: Work, offer: Offer, timeout_s: float) -> Reply:
+    call = _build_call(mesh, work, offer, timeout_s)
+    transport = mesh.transports.get(offer.peer.protocol)
+    try:
+        return await transport.send(call)
+    except Exception as error:  # a fault in a codec must still end in a recorded outcome
+        kind = type(error).__name__
+        mesh.telemetry.log("transport_fault", level="error", peer=offer.peer.id, kind=kind)
+        return Reply("lost", message=f"its reply could not be read ({kind})")
+
+
+async def check_result(
+    mesh: Mesh, caller: str, schema: ResponseSchema | None, reply: Reply, left_s: float = math.inf
+) -> Reply:
+    """Check a result against the caller's schema. A peer's question is not a result yet."""
+    if reply.outcome != "ok" or schema is None or (reply.conversation or {}).get("interrupted"):
+        return reply
+    # A result marked `embedded` is JSON that is kept as the very text that the peer wrote.
+    result = read_json(reply.result) if (reply.conversation or {}).get("embedded") else reply.result
+    mismatch = await mesh.checker.check(schema, result, caller, left_s)
+    return replace(reply, outcome="schema_mismatch", message=mismatch) if mismatch else reply
+
+
+def charge_for(reply: Reply, reserved: int) -> int:
+    """What an attempt costs, in nano-dollars: the reserved price, or less if the peer says so."""
+    if not OUTCOME_TRAITS[reply.outcome].started:
+        return 0
+    return reserved if reply.cost_usd is None else min(reserved, to_nanos(reply.cost_usd))
+
+
+def _build_call(mesh: Mesh, work: Work, offer: Offer, timeout_s: float) -> Call:
+    peer, skill = offer
+    record, envelope, origin = work.stored.record, work.envelope, work.origin
+    auth = envelope.auth.model_copy(
+        update={
+            "token": envelope.auth.token if peer.auth.type == "forward" else None,
+            "delegation_depth": record.depth + 1,
+            "root_request_id": record.root,
+            "chain": [*record.chain, peer.id],
+        }
+    )
+    results_url = origin.public_url and f"{origin.public_url}/v1/results/{record.peer_key}"
+    outbound = envelope.model_copy(
+        update={
+            "request_id": record.answer.request_id,
+            "trace_id": record.answer.trace_id,
+            "idempotency_key": record.peer_key,
+            "sender": record.caller,
+            "recipient": peer.id,
+            "intent": skill.remote_id or skill.id,
+            "reply_to": results_url,
+            "deadline": datetime.fromtimestamp(record.deadline, UTC),
+            "timeout_ms": None,
+            "candidates": None,
+            "auth": auth,
+        }
+    )
+    headers = context_headers(auth)
+    headers["X-Idempotency-Key"] = record.peer_key
+    headers["traceparent"] = next_traceparent(
+        origin.traceparent, record.answer.trace_id or "", new_token()
+    )
+    if origin.tracestate:
+        headers["tracestate"] = origin.tracestate
+    stop = partial(asked_to_stop, mesh, record)
+    return Call(
+        peer, skill, outbound, headers, timeout_s, work.catalogue, origin.conversation, stop
+    )

@@ -1,0 +1,40 @@
+"""What goes into `execute`, and what comes out of it."""
+
+from dataclasses import dataclass
+
+from intentmesh.components.budgets.budgets import Reservation
+from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.delegation.steps.plan import Plan
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.delivery.record import RequestOrigin
+from intentmesh_core.model.answer import Answer, Decision
+from intentmesh_core.model.envelope import Envelope
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """A delegation that this instance owns: one that it has claimed, or a job that it has taken."""
+
+    catalogue: Catalogue
+    caller: Caller
+    envelope: Envelope
+    plan: Plan
+    stored: StoredDelegation
+    origin: RequestOrigin
+    until: float  # the deadline, or the end of the host's time if that is sooner
+    short_deadline: bool  # the caller allowed less time than the default
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    """How the work went. Nothing in it has been stored yet."""
+
+    work: Work
+    stored: StoredDelegation  # as its owner last wrote it
+    answer: Answer
+    decision: Decision | None = None  # why the first peer was chosen
+    # What the last attempt that may have started was charged. None: no attempt can have started.
+    charge: Reservation | None = None
+    binds_key: bool = False  # a repeat of the key must get this answer, and not run the work again
+    postponed: bool = False  # a job could not begin because the store failed
