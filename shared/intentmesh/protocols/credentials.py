@@ -79,4 +79,3 @@ class PeerCredentials:
             depth=envelope.auth.delegation_depth if envelope else 0,
             root_request_id=envelope.auth.root_request_id if envelope else None,
         )
-

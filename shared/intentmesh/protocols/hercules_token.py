@@ -8,13 +8,11 @@ import base64
 import hmac
 import re
 import uuid
+from datetime import UTC, datetime
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import to_json
 
-from intentmesh.ports.storage import Item, Key, Table
-from datetime import UTC, datetime
-from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.envelope import Name
 from intentmesh_core.model.errors import unauthenticated
 

@@ -1,15 +1,12 @@
 """HTTP requests to peers, with the credentials and address checks that all protocols share."""
 
-import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 
 from intentmesh.net.client import HttpClient, HttpFailure
-from intentmesh.net.exchange import header_text
-from intentmesh.ports.runtime import Clock, SecretMissing, Secrets
+from intentmesh.ports.runtime import Clock, Secrets
 from intentmesh.ports.transport import Call, Reply
 from intentmesh.protocols.credentials import PeerCredentials
 from intentmesh.protocols.peer_response import PeerResponse, scrub

@@ -9,9 +9,9 @@ from starlette.responses import Response
 from intentmesh.admin import peers
 from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
 from intentmesh.api.hercules import caller
+from intentmesh.components.auth.token_replay import spend_token
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.route import route
-from intentmesh.components.auth.token_replay import spend_token
 from intentmesh.protocols.hercules.manifest import Manifest, read_manifest, write_manifest
 from intentmesh.protocols.hercules.wire import (
     HEALTH_PATH,
