@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from intentmesh.net.client import HttpFailure
 from intentmesh.protocols.envelope.peer import EnvelopeTransport
+from intentmesh.protocols.envelope_reply import read_envelope_reply
 from intentmesh.protocols.http.peer import HttpTransport
-from intentmesh.protocols.native import read_envelope_reply
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS
 from tests.net.wire import WireServer, call_to, reply
 

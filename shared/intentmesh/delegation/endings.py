@@ -13,7 +13,7 @@ from intentmesh.delegation.steps.record import log_outcome
 from intentmesh.delegation.steps.send import charge_for, check_result
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
-from intentmesh.protocols.native import read_envelope_reply
+from intentmesh.protocols.envelope_reply import read_envelope_reply
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.failures import Failure, still_running
 from intentmesh_core.delivery.record import Event, Record
@@ -48,7 +48,7 @@ async def post_result(mesh: Mesh, caller: Caller, key: str, data: Any) -> bool:
     if caller.id != peer and not caller.is_operator:
         raise forbidden("not_yours", "Only the peer that accepted the work may post its result.")
     known = (await mesh.registry.current()).catalogue.peer_by_id.get(peer)
-    credentials = await mesh.transports.peer_http.standing_credentials(known) if known else ()
+    credentials = await mesh.transports.peer_http.credentials.static_secrets(known) if known else ()
     reply = read_envelope_reply(data, credentials)
     if reply.outcome not in ("ok", "error", "rejected"):
         message = 'Post {"status": "ok", "result": ...} or {"status": "error", "error": ...}.'

@@ -116,9 +116,6 @@ class PeerHttp:
         credentials += keys_in(url)
         return PeerResponse(*reply, self.clock.now(), peer.auth.type == "forward", credentials)
 
-    async def standing_credentials(self, peer: Peer) -> tuple[str, ...]:
-        return await self.credentials.static_secrets(peer)
-
 
 @dataclass(slots=True)
 class PeerChannel:

@@ -22,7 +22,7 @@ from pydantic_core import to_json
 from intentmesh.aws import calls, clients
 from intentmesh.net.exchange import HttpFailure
 from intentmesh.ports.transport import Call, Reply, Transport
-from intentmesh.protocols.native import read_envelope_reply
+from intentmesh.protocols.envelope_reply import read_envelope_reply
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import read_reply_json, scrub
 from intentmesh_core.model import limits

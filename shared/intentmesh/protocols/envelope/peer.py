@@ -1,7 +1,7 @@
 """A peer that takes the envelope as a POST, and answers with a `status` and a `result`."""
 
 from intentmesh.ports.transport import Call, Reply, Transport
-from intentmesh.protocols.native import read_envelope_reply
+from intentmesh.protocols.envelope_reply import read_envelope_reply
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import PeerResponse
 from intentmesh_core.model.decimals import write_json

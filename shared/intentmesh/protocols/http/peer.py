@@ -8,7 +8,7 @@ from typing import Any
 
 from intentmesh.net.exchange import media_type
 from intentmesh.ports.transport import Call, Reply, Transport
-from intentmesh.protocols.native import read_cost
+from intentmesh.protocols.envelope_reply import read_cost
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import PeerResponse
 from intentmesh_core.model.decimals import write_json
