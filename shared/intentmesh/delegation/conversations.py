@@ -1,51 +1,60 @@
-"""What ties a delegation to a later request: a follow-up to its peer, or a wish to stop it."""
+"""Follow-ups: requests that continue an earlier delegation, at the peer that answered it.
 
-from contextlib import suppress
-from typing import Any
+A caller names the earlier delegation by `follows`, or by an A2A task or context (see `tasks`). In
+each case its record gives a `FollowUp`, which then addresses the request.
+"""
 
+from typing import NamedTuple, Self
+
+from intentmesh.delegation.request import RequestContext
 from intentmesh.mesh import Mesh
-from intentmesh.ports.storage import Item, Key, StoreUnavailable, new_token
 from intentmesh_core.delivery.record import Record
+from intentmesh_core.model.conversation import PeerIds, ReplyDetails
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import invalid, not_found
 
 
-def handles(record: Record, *, same_task: bool) -> dict[str, Any]:
-    """The peer's own ids for its context and its waiting task. No caller ever supplies these."""
-    said = record.conversation or {}
-    names = ("context", "task") if same_task and said.get("interrupted") else ("context",)
-    return {name: said[name] for name in names if name in said}
+class FollowUp(NamedTuple):
+    """Where a follow-up goes, and the ids by which that peer knows the conversation."""
+
+    peer: str | None
+    intent: str | None
+    peer_ids: PeerIds
+
+    @classmethod
+    def after(cls, earlier: Record, *, intent: str | None = None, new_task: bool = False) -> Self:
+        """Continue a delegation, with its own intent unless another is given.
+
+        If the peer asked for input, the follow-up answers that task, unless `new_task` is set.
+        """
+        details = earlier.reply_details or ReplyDetails()
+        task_id = details.task_id if details.needs_input and not new_task else None
+        peer_ids = PeerIds(context_id=details.context_id, task_id=task_id)
+        return cls(earlier.answer.peer, intent or earlier.answer.intent, peer_ids)
+
+    def allows_recipient_of(self, envelope: Envelope) -> bool:
+        return envelope.recipient in (None, self.peer)
+
+    def address(
+        self, envelope: Envelope, context: RequestContext
+    ) -> tuple[Envelope, RequestContext]:
+        """Pin a request to the peer and the skill, and add the peer's ids."""
+        pinned = envelope.model_copy(update={"recipient": self.peer, "intent": self.intent})
+        return pinned, context.with_details(context.origin.details.with_peer_ids(self.peer_ids))
 
 
-async def follow(
-    mesh: Mesh, caller: str, envelope: Envelope, request_id: str
-) -> tuple[Envelope, dict[str, Any]]:
-    """Address an envelope to the peer that answered one of the caller's earlier delegations."""
-    entry = await mesh.ledger.find(request_id, caller, any_caller=False)
-    if entry is None:
+async def find_follow_up(
+    mesh: Mesh, caller_id: str, envelope: Envelope, request_id: str
+) -> FollowUp:
+    """Return the follow-up to one of the caller's delegations, which `follows` names."""
+    earlier = await mesh.ledger.find(request_id, caller_id, any_caller=False)
+    if earlier is None:
         message = "follows: you have no delegation with this request_id. It may have expired."
         raise not_found("no_delegation", message)
-    earlier = entry.record.answer
-    if not earlier.peer:
+    follow_up = FollowUp.after(earlier.record, intent=envelope.intent)
+    if not follow_up.peer:
         raise invalid("nothing_to_follow", "follows: no peer has answered it. Leave `follows` out.")
-    if envelope.recipient not in (None, earlier.peer):
-        message = f"recipient: a follow-up goes to {earlier.peer!r}. Leave `recipient` out."
+    if not follow_up.allows_recipient_of(envelope):
+        message = f"recipient: a follow-up goes to {follow_up.peer!r}. Leave `recipient` out."
         raise invalid("bad_envelope", message)
-    pinned = {"recipient": earlier.peer, "intent": envelope.intent or earlier.intent}
-    return envelope.model_copy(update=pinned), handles(entry.record, same_task=True)
-
-
-def _stop_key(record: Record) -> Key:
-    return Key(f"stop#{record.id}", f"{record.created_at:.6f}")  # a freed key may be used again
-
-
-async def ask_to_stop(mesh: Mesh, record: Record) -> None:
-    """Leave word for the record's owner, which may be another instance."""
-    wish = Item(_stop_key(record), version=new_token(), expires_at=record.deadline)
-    await mesh.store.table.put(wish, if_version=None, sync=False)
-
-
-async def asked_to_stop(mesh: Mesh, record: Record) -> bool:
-    with suppress(StoreUnavailable):
-        return await mesh.store.table.get(_stop_key(record)) is not None
-    return False
+    return follow_up

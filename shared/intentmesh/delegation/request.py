@@ -1,12 +1,14 @@
 """A request as it moves through the steps: what arrived, what was admitted, and what is to run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 from intentmesh.components.budgets.meters import Hold
 from intentmesh.components.registry.registry import Snapshot
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.record import RequestOrigin
 from intentmesh_core.delivery.time_limits import TimeLimits
+from intentmesh_core.model.conversation import RequestDetails
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
 
@@ -20,6 +22,9 @@ class RequestContext:
     until: float | None = None  # when the host must have answered, if it has a time limit
     thread: str | None = None  # a label to list related delegations by
     fingerprint: str | None = None  # the envelope's, if the endpoint has already computed it
+
+    def with_details(self, details: RequestDetails) -> Self:
+        return replace(self, origin=self.origin.model_copy(update={"details": details}))
 
 
 @dataclass(frozen=True, slots=True)

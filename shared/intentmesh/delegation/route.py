@@ -1,6 +1,7 @@
 """The dry run: where a request would go now, and why. It plans exactly as a delegation does."""
 
-from intentmesh.delegation.conversations import follow
+from intentmesh.delegation.conversations import find_follow_up
+from intentmesh.delegation.request import RequestContext
 from intentmesh.delegation.steps.plan import contenders, plan_or_raise
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
@@ -28,7 +29,8 @@ async def route(mesh: Mesh, caller: Caller, envelope: Envelope) -> Decision:
     catalogue = snapshot.catalogue
     caller = trust.acting_caller(catalogue, caller, envelope.sender)
     if envelope.follows:
-        envelope, _ = await follow(mesh, caller.id, envelope, envelope.follows)
+        follow_up = await find_follow_up(mesh, caller.id, envelope, envelope.follows)
+        envelope, _ = follow_up.address(envelope, RequestContext())
     planned = await plan_or_raise(mesh, snapshot, caller, envelope)
     ranking = await mesh.health.rank(contenders(planned.offers), catalogue.router)
     local = _is_local(catalogue, caller.id, envelope, planned.matched)

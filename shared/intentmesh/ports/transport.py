@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.config import Skill
+from intentmesh_core.model.conversation import PeerIds, ReplyDetails, RequestDetails
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.outcomes import Outcome
 
@@ -25,8 +26,7 @@ class Call:
     headers: Mapping[str, str]
     timeout_s: float  # for the whole attempt; the transport returns by then
     catalogue: Catalogue
-    # State that an inbound API passes to a transport of its protocol, such as a task to continue.
-    conversation: Mapping[str, Any] = field(default_factory=dict)
+    details: RequestDetails = field(default_factory=RequestDetails)
     # Returns whether the caller has asked to cancel. A transport that polls checks it each time.
     asked_to_stop: Callable[[], Awaitable[bool]] | None = None
 
@@ -40,7 +40,7 @@ class Reply:
     message: str = ""  # the cause of any outcome but `ok`: short, and free of secrets and URLs
     cost_usd: Decimal | None = None  # as the peer reports it
     retry_after_s: float | None = None
-    conversation: dict[str, Any] | None = None  # small; stored with the outcome
+    details: ReplyDetails | None = None  # small; stored with the outcome
 
 
 class Discovery(NamedTuple):
@@ -67,10 +67,8 @@ class Transport(ABC):
         """Read a peer's card, manifest or list of tools. Raises `MeshError` with the cause."""
         raise NotImplementedError(f"The {peer.protocol} protocol has no discovery.")
 
-    async def cancel(
-        self, peer: Peer, catalogue: Catalogue, handles: Mapping[str, Any], deadline: float
-    ) -> None:
-        """Ask a peer to cancel the task that `handles` names. A failure is ignored."""
+    async def cancel(self, peer: Peer, catalogue: Catalogue, ids: PeerIds, deadline: float) -> None:
+        """Ask a peer to cancel the task that `ids` names. A failure is ignored."""
         raise NotImplementedError(f"The {peer.protocol} protocol cannot cancel.")
 
     async def close(self) -> None:  # noqa: B027 (most transports own nothing to release)

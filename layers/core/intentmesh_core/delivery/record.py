@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from intentmesh_core.model.answer import Answer, Decision, Problem
+from intentmesh_core.model.conversation import ReplyDetails, RequestDetails
 from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.envelope import rounded
 from intentmesh_core.model.errors import HTTP_STATUS, MeshError, Status
@@ -55,10 +56,12 @@ class IllegalMove(Exception):
 class RequestOrigin(BaseModel):
     """What the peer's call takes from the caller's request, beside the envelope."""
 
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
     traceparent: str | None = None
     tracestate: str | None = None
     public_url: str | None = None  # where a peer reaches the mesh to post a result
-    conversation: dict[str, Any] = {}  # handed to the transport
+    details: RequestDetails = Field(default=RequestDetails(), alias="conversation")
 
 
 class Job(RequestOrigin):
@@ -104,7 +107,7 @@ class Record(BaseModel):
     answer: Answer
     http: int = 202
     decision: Decision | None = None
-    conversation: dict[str, Any] | None = None
+    reply_details: ReplyDetails | None = Field(default=None, alias="conversation")
     thread: str | None = None  # a protocol's name for a group of delegations
     text: str | None = None  # kept for corrections
     payload: str | None = None  # kept only if `history.payloads` is on

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
+from intentmesh_core.model.conversation import ReplyDetails
 from intentmesh_core.model.errors import MeshError, Status
 from intentmesh_core.model.outcomes import Outcome
 from intentmesh_core.model.values import Usd
@@ -78,8 +79,7 @@ class Answer(BaseModel):
     # These three are for the endpoints, and are not part of the JSON body.
     http: int = Field(default=200, exclude=True)
     retry_after_s: float | None = Field(default=None, exclude=True)
-    # What the peer's protocol needs to continue a conversation, as its transport reported it.
-    conversation: dict[str, Any] | None = Field(default=None, exclude=True)
+    reply_details: ReplyDetails | None = Field(default=None, exclude=True)
 
     @classmethod
     def refusal(cls, error: MeshError, **fields: Any) -> Self:

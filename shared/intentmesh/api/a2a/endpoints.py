@@ -5,10 +5,10 @@ from functools import partial
 from pydantic_core import to_json
 from starlette.responses import Response
 
-from intentmesh.api.a2a.managing import cancel_task, get_task, list_tasks
-from intentmesh.api.a2a.sending import Sending
-from intentmesh.api.a2a.tasks import Tasks
+from intentmesh.api.a2a.task_methods import cancel_task, get_task, list_tasks
 from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
+from intentmesh.delegation.tasks.send import MessageSender
+from intentmesh.delegation.tasks.store import TaskStore
 from intentmesh.net.exchange import media_type
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.protocols import jsonrpc
@@ -79,12 +79,14 @@ async def _send(request: ApiRequest, params: Json, version: Version) -> object:
     extensions = headers.get("a2a-extensions") or headers.get("x-a2a-extensions", "")
     if len(extensions) > _EXTENSIONS_CHARS:
         raise Malformed(f"A2A-Extensions: is over the limit of {_EXTENSIONS_CHARS} characters.")
-    sent = read_send(params, extensions)
+    message = read_send(params, extensions)
     mesh, caller = request.mesh, request.caller
-    task = await Sending(
-        mesh, request.catalogue, caller, sent, request.envelope, request.context()
-    ).run()
-    return write_reply(task, version, as_task=bool(sent.task_id or sent.fields["respond_async"]))
+    task = await MessageSender(
+        mesh, request.catalogue, caller, message, request.envelope, request.context()
+    ).send()
+    return write_reply(
+        task, version, as_task=bool(message.task_id or message.fields["respond_async"])
+    )
 
 
 async def _dispatch(request: ApiRequest, rpc: jsonrpc.Request) -> object:
@@ -98,7 +100,7 @@ async def _dispatch(request: ApiRequest, rpc: jsonrpc.Request) -> object:
     if operation == "send":
         return await _send(request, rpc.params, version)
     mesh, catalogue, params = request.mesh, request.catalogue, rpc.params
-    tasks = Tasks(mesh, request.caller.id)
+    tasks = TaskStore(mesh, request.caller.id)
     match operation:
         case "get":
             return write_task(await get_task(tasks, params), version)

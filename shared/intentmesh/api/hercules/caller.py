@@ -8,6 +8,7 @@ from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.model.addresses import within
 from intentmesh_core.model.answer import Answer, Candidate
+from intentmesh_core.model.conversation import ReplyDetails
 from intentmesh_core.model.envelope import Auth, Envelope, ResponseSchema
 from intentmesh_core.model.errors import Status, invalid
 from intentmesh_core.model.questions import question_in
@@ -62,15 +63,15 @@ def response(answer: Answer, envelope: Envelope, mesh_id: str, now: float) -> di
     transient = answer.status == "no_route" and answer.http == 503
     question = question_in(answer.result)
     status = "error" if transient or question else _STATUS[answer.status]
-    said = answer.conversation or {}
+    details = answer.reply_details or ReplyDetails()
     return {
         "requestId": envelope.request_id or answer.request_id,
         "status": status,
         "agent": answer.peer or mesh_id,
-        "mode": said.get("mode", "skill" if status == "ok" else "direct"),
+        "mode": details.hercules_mode or ("skill" if status == "ok" else "direct"),
         "skill": answer.intent if status == "ok" else None,
         "result": None if answer.result is None else embed(answer.result),
-        "confidence": said.get("confidence"),
+        "confidence": details.hercules_confidence,
         "error": None if status == "ok" else _error(answer, envelope.response_schema),
         "traceId": envelope.trace_id,
         "timestamp": None,

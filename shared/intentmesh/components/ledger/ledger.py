@@ -226,7 +226,7 @@ class Ledger:
                 "result": load_json(body) if body else None,
                 "replayed": replayed,
                 "http": record.http,
-                "conversation": record.conversation,
+                "reply_details": record.reply_details,
             }
         )
 

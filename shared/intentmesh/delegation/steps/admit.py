@@ -1,8 +1,6 @@
 """Step 1, admit: check that the caller may send this request, and count it against its rate."""
 
-from dataclasses import replace
-
-from intentmesh.delegation.conversations import follow
+from intentmesh.delegation.conversations import find_follow_up
 from intentmesh.delegation.request import AdmittedRequest, Arrival, RequestContext
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
@@ -21,10 +19,8 @@ async def admit(
     catalogue, limits = arrival.snapshot.catalogue, arrival.limits
     caller = trust.acting_caller(catalogue, caller, envelope.sender)
     if envelope.follows:
-        envelope, handles = await follow(mesh, caller.id, envelope, envelope.follows)
-        conversation = context.origin.conversation | handles
-        origin = context.origin.model_copy(update={"conversation": conversation})
-        context = replace(context, origin=origin)
+        follow_up = await find_follow_up(mesh, caller.id, envelope, envelope.follows)
+        envelope, context = follow_up.address(envelope, context)
     if envelope.reply_to and not within(envelope.reply_to, caller.reply_to):
         message = f"reply_to: results may not go there. Add it to the `reply_to` of {caller.id!r}."
         raise forbidden("reply_to_not_allowed", message)

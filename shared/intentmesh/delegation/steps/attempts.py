@@ -209,7 +209,7 @@ class Attempts:
                 "peer": started and started.peer,
                 "cost_usd": to_usd(self._spent),
                 "attempts": [*earlier.attempts, *self._attempts][-ATTEMPTS_KEPT:],
-                "conversation": started and started.reply.conversation,
+                "reply_details": started and started.reply.details,
                 **fields,
             }
         )

@@ -42,7 +42,10 @@ def _next_state(execution: Execution, now: float) -> StoredDelegation:
     record = stored.record
     if execution.postponed:
         return replace(stored, record=record.after("wait"))
-    found = {"decision": execution.decision or record.decision, "conversation": answer.conversation}
+    found = {
+        "decision": execution.decision or record.decision,
+        "reply_details": answer.reply_details,
+    }
     if answer.status == "accepted" and charge:
         record = record.after(
             "accept",

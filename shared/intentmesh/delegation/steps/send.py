@@ -5,8 +5,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
-from intentmesh.delegation.conversations import asked_to_stop
 from intentmesh.delegation.steps.work import Work
+from intentmesh.delegation.stop_requests import asked_to_stop
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import new_token
 from intentmesh.ports.transport import Call, Reply
@@ -33,10 +33,10 @@ async def check_result(
     mesh: Mesh, caller: str, schema: ResponseSchema | None, reply: Reply, left_s: float = math.inf
 ) -> Reply:
     """Check a result against the caller's schema. A peer's question is not a result yet."""
-    if reply.outcome != "ok" or schema is None or (reply.conversation or {}).get("interrupted"):
+    if reply.outcome != "ok" or schema is None or (reply.details and reply.details.needs_input):
         return reply
-    # A result marked `embedded` is JSON that is kept as the very text that the peer wrote.
-    result = read_json(reply.result) if (reply.conversation or {}).get("embedded") else reply.result
+    is_json_text = reply.details and reply.details.result_is_json_text
+    result = read_json(reply.result) if is_json_text else reply.result
     mismatch = await mesh.checker.check(schema, result, caller, left_s)
     return replace(reply, outcome="schema_mismatch", message=mismatch) if mismatch else reply
 
@@ -83,6 +83,4 @@ def _build_call(mesh: Mesh, work: Work, offer: Offer, timeout_s: float) -> Call:
     if origin.tracestate:
         headers["tracestate"] = origin.tracestate
     stop = partial(asked_to_stop, mesh, record)
-    return Call(
-        peer, skill, outbound, headers, timeout_s, work.catalogue, origin.conversation, stop
-    )
+    return Call(peer, skill, outbound, headers, timeout_s, work.catalogue, origin.details, stop)

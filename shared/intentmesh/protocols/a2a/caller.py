@@ -11,6 +11,7 @@ from intentmesh.protocols.a2a.parts import Fields, Json, read_message, write_mes
 from intentmesh.protocols.a2a.wire import STATES, Malformed, State, Version, a2a_error, write_state
 from intentmesh_core.model import limits
 from intentmesh_core.model.answer import Answer, Problem
+from intentmesh_core.model.conversation import ReplyDetails, RequestDetails
 from intentmesh_core.model.envelope import refuse_near_misses
 from intentmesh_core.model.errors import Status
 
@@ -57,14 +58,14 @@ _STATE_FOR: dict[Status, State] = {
 }
 
 
-class Sent(NamedTuple):
+class CallerMessage(NamedTuple):
     """A caller's send request, decoded."""
 
     message_id: str
     task_id: str | None
     context_id: str | None
     fields: Json  # the envelope's fields
-    conversation: Json  # what else is needed to give an A2A peer the same message
+    details: RequestDetails  # what else is needed to give an A2A peer the same message
 
 
 def no_push() -> Exception:
@@ -90,7 +91,7 @@ def _take_options(container: Json, options: Json) -> Json:
     return {"metadata": rest} if rest else {}
 
 
-def read_send(data: Json, extensions: str) -> Sent:
+def read_send(data: Json, extensions: str) -> CallerMessage:
     """Read the params of a send in either version, or raise `Malformed`."""
     params = _PARAMS.read(data, "params")
     message = read_message(params.get("message"), "message")
@@ -110,21 +111,24 @@ def read_send(data: Json, extensions: str) -> Sent:
     text, payload, layout = take_apart(message["parts"])
     respond_async = configuration.get("returnImmediately", not configuration.get("blocking", True))
     fields = {"text": text, "payload": payload, "respond_async": respond_async}
-    conversation = _take_options(params, fields)
+    metadata = _take_options(params, fields).get("metadata")
     message |= _take_options(message, fields)
-    conversation["message"] = message | {"parts": layout}
-    conversation |= {"output_modes": modes} if modes else {}
-    conversation |= {"extensions": extensions} if extensions else {}
+    details = RequestDetails(
+        a2a_message=message | {"parts": layout},
+        a2a_metadata=metadata,
+        a2a_output_modes=modes,
+        a2a_extensions=extensions,
+    )
     task_id, context_id = (
         read_id(address[name], f"message.{name}") if address.get(name) else None
         for name in ("taskId", "contextId")
     )
-    return Sent(message_id, task_id, context_id, fields, conversation)
+    return CallerMessage(message_id, task_id, context_id, fields, details)
 
 
-def state_of(answer: Answer, conversation: Json | None) -> State:
-    """Return the task state for an answer and the conversation that was stored with it."""
-    peer_state = STATES.get((conversation or {}).get("state", ""))
+def state_of(answer: Answer, details: ReplyDetails | None) -> State:
+    """Return the task state for an answer and the details that were stored with it."""
+    peer_state = STATES.get(details.a2a_state) if details and details.a2a_state else None
     if answer.status == "ok":
         return peer_state or "completed"
     if (answer.error and answer.error.code == "cancelled") or peer_state == "canceled":
@@ -150,7 +154,7 @@ def _content(answer: Answer) -> Json:
         return {"message": {"parts": [{"text": answer.error.message}]}}
     if answer.result is None:
         return {}
-    if answer.conversation and answer.conversation.get("whole"):
+    if answer.reply_details and answer.reply_details.result_is_a2a_content:
         return dict(answer.result)
     return {"artifacts": [{"parts": [part_for(answer.result)]}]}
 
@@ -173,7 +177,7 @@ def write_task(task: Task, version: Version, *, artifacts: bool = True) -> Json:
     if task.state == "canceled" and answer.error and answer.error.code == "peer_declined":
         answer = answer.model_copy(update={"error": _CANCELLED})
     content = _content(answer)
-    if task.answer.conversation and task.answer.conversation.get("bare") and "message" in content:
+    if answer.reply_details and answer.reply_details.a2a_message_only and "message" in content:
         content["artifacts"] = [{"parts": content.pop("message")["parts"]}]
     moment = datetime.fromtimestamp(task.at, UTC).isoformat(timespec="milliseconds")
     status: Json = {"state": write_state(task.state, version), "timestamp": f"{moment[:-6]}Z"}
@@ -195,7 +199,7 @@ def write_task(task: Task, version: Version, *, artifacts: bool = True) -> Json:
 def write_reply(task: Task, version: Version, *, as_task: bool) -> Any:
     """Write the result of a send. A peer's bare message stays a message, unless `as_task`."""
     answer = task.answer
-    bare = not as_task and answer.conversation and answer.conversation.get("bare")
+    bare = not as_task and answer.reply_details and answer.reply_details.a2a_message_only
     if bare and (message := _content(answer).get("message")) and answer.status == "ok":
         fields = {"messageId": f"{answer.request_id}-reply", "contextId": task.context}
         fields["metadata"] = message.get("metadata", {}) | _mesh_metadata(answer)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 from intentmesh.net.client import HttpFailure
 from intentmesh.ports.transport import Call, Discovery, Reply, Transport
@@ -24,6 +24,7 @@ from intentmesh.protocols.a2a.wire import (
 from intentmesh.protocols.jsonrpc import NotAResponse, RpcError, read_response, request_body
 from intentmesh.protocols.peer_http import PeerChannel, PeerHttp
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.model.conversation import PeerIds, ReplyDetails
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS
 
@@ -77,10 +78,10 @@ class _RpcClient:
 
 def _message(call: Call) -> Json:
     """Return an A2A caller's original message, or else build one from the envelope."""
-    envelope, conversation = call.envelope, call.conversation
+    envelope, details = call.envelope, call.details
     # End messageId with the idempotency key, which differs between callers, because peers may
     # deduplicate on it.
-    if original := conversation.get("message"):
+    if original := details.a2a_message:
         parts = put_together(envelope.text or "", envelope.payload, original["parts"])
         message = original | {"messageId": f"{original['messageId']}.{envelope.idempotency_key}"}
     else:
@@ -88,24 +89,24 @@ def _message(call: Call) -> Json:
             part_for(value) for value in (envelope.text, envelope.payload) if value is not None
         ]
         message = {"messageId": envelope.idempotency_key}
-    ids = {"contextId": conversation.get("context"), "taskId": conversation.get("task")}
+    ids = {"contextId": details.context_id, "taskId": details.task_id}
     parts = parts or [{"text": envelope.intent}]
     return {**message, "parts": parts, **{name: id for name, id in ids.items() if id}}
 
 
 def _send_params(call: Call, version: Version, *, blocking: bool) -> Json:
-    envelope, conversation = call.envelope, call.conversation
+    envelope, details = call.envelope, call.details
     configuration: Json = (
         {"returnImmediately": not blocking} if version == "1.0" else {"blocking": blocking}
     )
     configuration["historyLength"] = 0  # the history would repeat the request, which may be large
-    if modes := conversation.get("output_modes"):
+    if modes := details.a2a_output_modes:
         configuration["acceptedOutputModes"] = modes
     mesh_metadata = {"skillId": envelope.intent, "deadline": envelope.deadline}
     return {
         "message": write_message(_message(call), "user", version),
         "configuration": configuration,
-        "metadata": conversation.get("metadata", {}) | mesh_metadata,
+        "metadata": (details.a2a_metadata or {}) | mesh_metadata,
     }
 
 
@@ -118,8 +119,8 @@ class _Attempt:
         self._clock = client.channel.http.clock
         self._deadline = client.channel.deadline
         self._give_up_at = self._deadline - min(CANCEL_RESERVE_S, call.timeout_s / 5)
-        self._task: str | None = call.conversation.get("task")
-        self._context: str | None = call.conversation.get("context")
+        self._task: str | None = call.details.task_id
+        self._context: str | None = call.details.context_id
         self._never_started = self._task is None
         self.cannot_be_polled = False
 
@@ -152,7 +153,7 @@ class _Attempt:
                     message=(await self._get(self._deadline, history=1)).message
                 )
         call = self._call
-        full_result = "message" in call.conversation and not call.envelope.response_schema
+        full_result = bool(call.details.a2a_message) and not call.envelope.response_schema
         snapshot = snapshot._replace(context=self._context)
         return reply_to(snapshot, full_result=full_result, never_started=self._never_started)
 
@@ -200,7 +201,7 @@ class _Attempt:
     @staticmethod
     def _after_cancel(reply: Reply) -> Reply:
         """Mark a failure after the caller's cancel as `declined`, so that it never fails over."""
-        if (reply.conversation or {}).get("state") == "canceled":
+        if reply.details and reply.details.a2a_state == "canceled":
             reply = replace(reply, message="The task was cancelled, as its caller asked.")
         return reply if reply.outcome == "ok" else replace(reply, outcome="declined")
 
@@ -221,8 +222,8 @@ class _Attempt:
             return await self._process(snapshot) or reply
         confirmed = snapshot and snapshot.state == "canceled"
         ending = "It has been cancelled." if confirmed else "The peer did not confirm a cancel."
-        conversation = {"context": self._context} if self._context else None
-        return replace(reply, message=f"{reply.message} {ending}", conversation=conversation)
+        details = ReplyDetails(context_id=self._context) if self._context else None
+        return replace(reply, message=f"{reply.message} {ending}", details=details)
 
 
 class A2aTransport(Transport):
@@ -256,7 +257,7 @@ class A2aTransport(Transport):
             call.envelope,
         )
         client = _RpcClient(channel, card)
-        if extensions := call.conversation.get("extensions"):
+        if extensions := call.details.a2a_extensions:
             channel.headers = {**call.headers, EXTENSIONS_HEADER[client.version]: extensions}
         attempt = _Attempt(client, call)
         reply = await attempt.run(blocking=peer.id in self._needs_blocking)
@@ -264,12 +265,8 @@ class A2aTransport(Transport):
             self._needs_blocking.add(peer.id)
         return channel.scrubbed(reply)
 
-    async def cancel(
-        self, peer: Peer, catalogue: Catalogue, handles: Mapping[str, Any], deadline: float
-    ) -> None:
+    async def cancel(self, peer: Peer, catalogue: Catalogue, ids: PeerIds, deadline: float) -> None:
         if card := peer.discovered:
             channel = PeerChannel(self._http, peer, catalogue, card["endpoint"], deadline)
             with suppress(_RequestFailed):
-                await _RpcClient(channel, card).request("cancel", {"id": handles["task"]}, deadline)
-
-    dismiss = cancel
+                await _RpcClient(channel, card).request("cancel", {"id": ids.task_id}, deadline)

@@ -1,5 +1,6 @@
 """Turns an A2A peer's task, message or JSON-RPC error into a `Reply`."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -9,6 +10,7 @@ from intentmesh.protocols import jsonrpc
 from intentmesh.protocols.a2a.content import is_single_value, text_of, value_of
 from intentmesh.protocols.a2a.parts import Fields, Json, check_count, read_artifact, read_message
 from intentmesh.protocols.a2a.wire import ERRORS, INTERRUPTED, STATES, Malformed, State
+from intentmesh_core.model.conversation import ReplyDetails
 from intentmesh_core.model.outcomes import Outcome
 
 ID_CHARS = 1024
@@ -112,29 +114,32 @@ def reply_to(snapshot: TaskSnapshot, *, full_result: bool, never_started: bool) 
     With `full_result`, the result keeps the artifacts as they are, for a caller that speaks A2A.
     `never_started` is true if the peer has given no sign of having begun the work.
     """
-    conversation: Json = {"state": snapshot.state}
-    conversation |= {"context": snapshot.context} if snapshot.context else {}
+    details_with = partial(
+        ReplyDetails, a2a_state=snapshot.state, context_id=snapshot.context or None
+    )
     if snapshot.state in INTERRUPTED:
         result = {
             "state": snapshot.state,
             "question": _message_text(snapshot),
             **_full_result(snapshot),
         }
-        conversation |= {"interrupted": True, "task": snapshot.task, "whole": True}
-        return Reply("ok", result, conversation=conversation)
+        details = details_with(needs_input=True, task_id=snapshot.task, result_is_a2a_content=True)
+        return Reply("ok", result, details=details)
     if snapshot.state == "completed":
-        conversation |= {"whole": full_result, "bare": snapshot.task is None}
+        details = details_with(
+            result_is_a2a_content=full_result, a2a_message_only=snapshot.task is None
+        )
         return Reply(
             "ok",
             _full_result(snapshot) if full_result else _plain_result(snapshot),
-            conversation=conversation,
+            details=details,
         )
     # Count a rejection as unstarted only if there is no sign of work, because A2A lets an agent
     # reject a task that it has already worked on.
     unstarted = snapshot.state == "rejected" and never_started and not snapshot.artifacts
     ending = {"failed": "failed", "canceled": "was cancelled"}.get(snapshot.state, "was rejected")
     message = f"The task {ending}: {_message_text(snapshot) or 'it gave no reason.'}"
-    return Reply("rejected" if unstarted else "error", message=message, conversation=conversation)
+    return Reply("rejected" if unstarted else "error", message=message, details=details_with())
 
 
 def reply_to_error(error: jsonrpc.RpcError) -> Reply:

@@ -20,6 +20,7 @@ from intentmesh.protocols.hercules.wire import (
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import PeerResponse, error_text
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.model.conversation import ReplyDetails
 from intentmesh_core.model.envelope import Envelope, ResponseSchema, decode_embedded
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.jsontext import read_json
@@ -130,12 +131,16 @@ def _read(response: PeerResponse, envelope: Envelope) -> Reply:
 def _success(data: dict[str, Any], envelope: Envelope) -> Reply:
     raw, mode, confidence = data.get("result"), data.get("mode"), data.get("confidence")
     result = _result(raw, envelope.response_schema)
-    conversation: dict[str, Any] = {"mode": mode} if mode in ("direct", "skill", "tool") else {}
-    if isinstance(confidence, int | float) and 0 <= confidence <= 1:
-        conversation["confidence"] = float(confidence)
-    if isinstance(envelope, HerculesEnvelope) and result is not raw:
-        result, conversation["embedded"] = raw, True
-    return Reply("ok", result, conversation=conversation or None)
+    keep_text = isinstance(envelope, HerculesEnvelope) and result is not raw
+    is_fraction = isinstance(confidence, int | float) and 0 <= confidence <= 1
+    details = ReplyDetails(
+        hercules_mode=mode if mode in ("direct", "skill", "tool") else None,
+        hercules_confidence=confidence if is_fraction else None,
+        result_is_json_text=keep_text,
+    )
+    return Reply(
+        "ok", raw if keep_text else result, details=details if details != ReplyDetails() else None
+    )
 
 
 def _result(result: Any, schema: ResponseSchema | None) -> Any:

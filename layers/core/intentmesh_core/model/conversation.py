@@ -1,0 +1,55 @@
+"""What a protocol carries beside an envelope and a result, such as the ids of a conversation.
+
+These are stored with delegations. Each alias is a field's stored name, and must not change. A
+field that is not set is left out.
+"""
+
+from operator import not_
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+class PeerIds(BaseModel):
+    """A peer's own ids for a conversation. They come from its replies, never from a caller."""
+
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+
+    context_id: str | None = Field(default=None, alias="context", exclude_if=_is_none)
+    # The peer's task that waits for the caller's input.
+    task_id: str | None = Field(default=None, alias="task", exclude_if=_is_none)
+
+
+class RequestDetails(PeerIds):
+    """What a transport needs beside the envelope: the ids to continue, and an A2A message."""
+
+    # An A2A caller's message. Its parts give only the layout; their content is in the envelope.
+    a2a_message: dict[str, Any] | None = Field(default=None, alias="message", exclude_if=not_)
+    a2a_metadata: dict[str, Any] | None = Field(default=None, alias="metadata", exclude_if=not_)
+    a2a_output_modes: list[str] | None = Field(default=None, alias="output_modes", exclude_if=not_)
+    a2a_extensions: str | None = Field(default=None, alias="extensions", exclude_if=not_)
+
+    def with_peer_ids(self, ids: PeerIds) -> Self:
+        return self.model_copy(update={"context_id": ids.context_id, "task_id": ids.task_id})
+
+
+class ReplyDetails(PeerIds):
+    """What a transport reports beside the result: the ids to continue, and how to read it."""
+
+    # The result is a question to the caller, so `response_schema` does not apply to it.
+    needs_input: bool = Field(default=False, alias="interrupted", exclude_if=not_)
+    # The result is a string that holds JSON, which is decoded before the schema is checked.
+    result_is_json_text: bool = Field(default=False, alias="embedded", exclude_if=not_)
+
+    a2a_state: str | None = Field(default=None, alias="state", exclude_if=_is_none)
+    # The result holds the peer's artifacts, message and metadata, rather than one plain value.
+    result_is_a2a_content: bool = Field(default=False, alias="whole", exclude_if=not_)
+    # The peer replied with a message, and started no task.
+    a2a_message_only: bool = Field(default=False, alias="bare", exclude_if=not_)
+
+    hercules_mode: str | None = Field(default=None, alias="mode", exclude_if=_is_none)
+    hercules_confidence: float | None = Field(default=None, alias="confidence", exclude_if=_is_none)

@@ -1,0 +1,227 @@
+"""Delegate an A2A message, as the start of a new task or as a follow-up to one."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from pydantic_core import to_json
+
+from intentmesh.components.ledger.turn_log import Turn, TurnLog
+from intentmesh.delegation.conversations import FollowUp
+from intentmesh.delegation.delegate import delegate
+from intentmesh.delegation.request import RequestContext
+from intentmesh.delegation.tasks.contexts import ContextRouter
+from intentmesh.delegation.tasks.store import (
+    CONTEXT_PREFIX,
+    FOLLOW_UP_SEPARATOR,
+    StoredTask,
+    TaskStore,
+    advances_task,
+    task_not_found,
+)
+from intentmesh.mesh import Mesh
+from intentmesh.ports.storage import StoreUnavailable
+from intentmesh.protocols.a2a.caller import CallerMessage, Task, state_of
+from intentmesh.protocols.a2a.wire import INTERRUPTED, RUNNING, Malformed, a2a_error
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.delivery.record import record_id
+from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.conversation import PeerIds
+from intentmesh_core.model.digests import short_digest
+from intentmesh_core.model.envelope import Envelope, rounded
+from intentmesh_core.model.errors import MeshError, too_large
+from intentmesh_core.policy.trust import usable_skills
+
+JOB_METADATA_BYTES = 64 * 1024  # limited, because a job keeps the metadata in its record
+_MAX_REOPENINGS = 100
+_REOPENING_SUFFIX = re.compile(r"(?<=^[0-9a-f]{32})-[0-9]+$")
+
+
+def _digest(*fields: str | None) -> str:
+    return short_digest(to_json(fields))
+
+
+def _as_error(answer: Answer) -> MeshError:
+    code, message = (answer.error.code, answer.error.message) if answer.error else ("", "")
+    wait_s = answer.retry_after_s
+    return MeshError(answer.status, code, message, http=answer.http, retry_after_s=wait_s)
+
+
+def _is_request_error(answer: Answer) -> bool:
+    """Whether an answer is reported as an error. Any other answer becomes a task's state."""
+    return (
+        answer.status in ("invalid", "conflict")
+        or answer.http in (401, 403, 429)
+        or (answer.error is not None and answer.error.code == "store_unavailable")
+    ) and answer.status != "unknown"
+
+
+class MessageSender:
+    """Sends one message. `send` starts or continues a task, and both end in `_delegate`."""
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        catalogue: Catalogue,
+        caller: Caller,
+        message: CallerMessage,
+        parse_envelope: Callable[[dict[str, Any]], Envelope],
+        request: RequestContext,
+    ) -> None:
+        self._mesh, self._catalogue, self._caller = mesh, catalogue, caller
+        self._message, self._request = message, request
+        self._tasks = TaskStore(mesh, caller.id)
+        # Give a message with neither intent nor text a placeholder intent, so that it parses.
+        # `_delegate` replaces it with the intent of the conversation, or with the only skill.
+        fields = message.fields
+        self._routable = bool(fields.get("intent") or fields["text"].strip())
+        self._envelope = parse_envelope(fields if self._routable else fields | {"intent": "-"})
+        if self._envelope.respond_async and len(to_json(message.details)) > JOB_METADATA_BYTES:
+            raise too_large(
+                f"A message that does not wait may have {JOB_METADATA_BYTES:,} bytes of metadata. "
+                "Move it into a part."
+            )
+
+    async def send(self) -> Task:
+        if self._message.task_id:
+            task = await self._continue_task(self._message.task_id)
+        else:
+            task = await self._start_task()
+        if task.state in RUNNING and not self._envelope.respond_async:
+            return await self._wait(task)
+        return task
+
+    async def _start_task(self) -> Task:
+        """Start a task or, if the message is a retry, return the task that it started."""
+        key = self._key(self._message.context_id)
+        task = await self._start_task_as(key)
+        if not (task.answer.replayed and task.state in INTERRUPTED):
+            return task
+        stored = await self._tasks.find(task.id)
+        # If the caller has already closed that task, reopen it under a numbered id. The caller
+        # must have seen the first reply, so this message is not a retry.
+        for count in range(2, _MAX_REOPENINGS):
+            if not (stored and stored.closed_by_caller) or self._envelope.idempotency_key:
+                break
+            stored = await self._tasks.find(f"{key}-{count}")
+            if stored is None or stored.state == "rejected":
+                return await self._start_task_as(f"{key}-{count}")
+        return await self._tasks.view(stored) if stored else task
+
+    async def _start_task_as(self, task_id: str) -> Task:
+        context_id, turn = self._message.context_id, Turn(self._record_id(task_id))
+        if context_id:
+            router = ContextRouter(
+                self._mesh,
+                self._catalogue,
+                self._caller,
+                self._tasks,
+                self._envelope,
+                self._routable,
+            )
+            turn = await router.add_turn(context_id, turn.record_id)
+        answer = await self._delegate(
+            task_id, task_id, turn, context_id or CONTEXT_PREFIX + task_id
+        )
+        if _is_request_error(answer):
+            raise _as_error(answer)
+        # Use the answer's id, which differs if the key replays a request from another protocol.
+        task_id = answer.request_id or task_id
+        return self._as_task(task_id, context_id or CONTEXT_PREFIX + task_id, answer)
+
+    async def _continue_task(self, task_id: str) -> Task:
+        """Send the input that a task waits for."""
+        # Derive the key from the id without its reopening suffix. A caller that repeats a whole
+        # conversation then gets its stored answers, and the work is not done twice.
+        key = self._key(_REOPENING_SUFFIX.sub("", task_id))
+        record_id = self._record_id(key)
+
+        task = await self._tasks.find(task_id)
+        turn = task.log.find(record_id) if task else None
+        first_try = await self._tasks.load_follow_up(task_id, turn) if turn else None
+        if task and first_try and first_try.record.state == "freed":  # the peer's task has ended
+            return await self._tasks.view(task)
+        if not first_try:
+            task = await self._tasks.update(task_id, lambda task: self._add_turn(task, record_id))
+        if task is None or (turn := task.log.find(record_id)) is None:
+            raise task_not_found()
+        request_id = f"{task_id[:200]}{FOLLOW_UP_SEPARATOR}{key[:16]}"
+        answer = await self._delegate(request_id, key, turn, task.context_id)
+        if _is_request_error(answer) or not advances_task(answer, answer.reply_details):
+            raise _as_error(answer)  # the task still waits for input
+        if first_try and (task.latest.record.id != record_id or task.log.cancelled_at):
+            return await self._tasks.view(task)  # a late retry: the task has moved on since
+        return self._as_task(task_id, task.context_id, answer)
+
+    def _add_turn(self, task: StoredTask, record_id: str) -> TurnLog:
+        """Return the task's log with this message added, or raise if the task cannot take it."""
+        if self._message.context_id not in (None, task.context_id):
+            raise Malformed("message.contextId: is not this task's context. Leave it out.")
+        if task.state not in INTERRUPTED:
+            raise a2a_error(
+                "UNSUPPORTED_OPERATION",
+                f"This task is {task.state}, and only one that waits for input takes a "
+                "message. Leave taskId out to start another.",
+            )
+        follow_up = FollowUp.after(task.latest.record)
+        if not follow_up.allows_recipient_of(self._envelope):
+            raise Malformed("metadata.recipient: a task stays with its peer. Leave it out.")
+        return task.log.with_turn(Turn(record_id, *follow_up))
+
+    async def _delegate(self, request_id: str, key: str, turn: Turn, context_id: str) -> Answer:
+        envelope, fingerprint = self._envelope, None
+        request = self._request.with_details(self._message.details)
+        if turn.peer and turn.intent:
+            follow_up = FollowUp(turn.peer, turn.intent, turn.peer_ids or PeerIds())
+            envelope, request = follow_up.address(envelope, request)
+        elif not self._routable:
+            envelope = envelope.model_copy(update={"intent": self._only_intent()})
+        else:
+            fingerprint = self._fingerprint  # still valid, as the routing fields are unchanged
+        ids = {"request_id": request_id}
+        if key != request_id and not envelope.idempotency_key:
+            ids["idempotency_key"] = key
+        request = replace(request, thread=context_id, fingerprint=fingerprint)
+        return await delegate(self._mesh, self._caller, envelope.model_copy(update=ids), request)
+
+    async def _wait(self, task: Task) -> Task:
+        """Poll a task that another request, or the peer itself, is still working on."""
+        timeout_ms = self._envelope.timeout_ms or self._catalogue.router.default_timeout_ms
+        until = self._mesh.clock.now() + timeout_ms / 1000
+        until = min(until, self._request.until or until)
+        with suppress(StoreUnavailable):  # return the running task, which the caller can poll
+            if stored := await self._tasks.wait_while_running(task.id, until):
+                return await self._tasks.view(stored)
+        return task
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """The envelope's fingerprint. It is cached, because it is slow for a large payload."""
+        return self._envelope.fingerprint()
+
+    def _key(self, scope: str | None) -> str:
+        """Derive the message's idempotency key within a task or a context.
+
+        The content is part of the key, because some clients reuse a messageId for other messages.
+        """
+        if key := self._envelope.idempotency_key:
+            return _digest(self._caller.id, key)
+        return _digest(self._caller.id, self._message.message_id, scope, rounded(self._fingerprint))
+
+    def _record_id(self, key: str) -> str:
+        return record_id(self._caller.id, self._envelope.idempotency_key or key)
+
+    def _only_intent(self) -> str:
+        peer = self._catalogue.peer_by_id.get(self._envelope.recipient or "")
+        skills = peer.skills if peer else usable_skills(self._catalogue, self._caller)
+        if len(skills) != 1:
+            raise Malformed("message: has no text to match. Name a skill as `intent` in metadata.")
+        return skills[0].id
+
+    def _as_task(self, task_id: str, context_id: str, answer: Answer) -> Task:
+        state = state_of(answer, answer.reply_details)
+        return Task(task_id, context_id, state, self._mesh.clock.now(), answer)
