@@ -91,9 +91,10 @@ def _root(
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # importing makes many objects and next to no garbage
-    atexit.register(gc.freeze)  # nor is a process that ends worth searching for any
-    # Looking for plugins reads every installed package's metadata, and one would see payloads.
+    # Collect garbage rarely, and not at exit. Imports make many objects and almost no garbage.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Turn off pydantic's plugins. Finding them is slow, and a plugin would see payloads.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a peer's text may be in any script

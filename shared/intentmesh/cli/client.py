@@ -1,4 +1,4 @@
-"""The commands' way to a mesh. It uses urllib, which loads far faster than the SDK's client."""
+"""The commands' HTTP client. It uses urllib, which loads far faster than the SDK's aiohttp."""
 
 import gzip
 import re
@@ -11,10 +11,10 @@ from urllib.error import URLError
 from urllib.parse import quote, urlencode, urlsplit
 
 from intentmesh.cli.options import given
-from intentmesh.net.calling import base_url, bearer, not_a_mesh
-from intentmesh.net.local import LOOPBACK_HOSTS
+from intentmesh.net import mesh_failures
+from intentmesh.net.mesh_address import LOOPBACK_HOSTS, base_url, bearer
 from intentmesh_core.model.decimals import load_json, write_json
-from intentmesh_core.model.errors import HTTP_STATUS, MeshError, Status, invalid, unauthenticated
+from intentmesh_core.model.errors import MeshError, invalid, unauthenticated
 
 _API_GATEWAY = re.compile(r"[a-z0-9-]+\.execute-api\.([a-z0-9-]+)\.amazonaws\.com")
 
@@ -23,18 +23,18 @@ def segment(value: str) -> str:
     return quote(value, safe="", errors="replace")
 
 
-class _Reply(dict[str, Any]):
-    """A wrong address, such as an agent's, may well answer with JSON, but lacks the fields."""
+class _ResponseBody(dict[str, Any]):
+    """Raises `not_a_mesh` for a missing field, since a wrong address may also answer in JSON."""
 
-    def __init__(self, fields: dict[str, Any], stranger: MeshError) -> None:
+    def __init__(self, fields: dict[str, Any], not_a_mesh: MeshError) -> None:
         super().__init__(fields)
-        self._stranger = stranger
+        self._not_a_mesh = not_a_mesh
 
     def __missing__(self, field: str) -> NoReturn:
-        raise self._stranger
+        raise self._not_a_mesh
 
 
-class Client:
+class CliClient:
     def __init__(self, url: str | None, token: str | None) -> None:
         try:
             self.url = base_url(url)
@@ -76,7 +76,7 @@ class Client:
         self, method: str, path: str, body: Any = None, *, timeout_s: float = 120, **query: Any
     ) -> tuple[int, Any]:
         """The status and JSON of any reply that came from a mesh."""
-        # With `quote`, a space is %20: SigV4 has no `+`.
+        # Encode a space as %20, because SigV4 does not accept `+`.
         encoded = urlencode(given(**query), doseq=True, errors="replace", quote_via=quote)
         url = f"{self.url}{path}?{encoded}".removesuffix("?")
         raw = body if body is None or isinstance(body, bytes) else _encoded(body)
@@ -87,19 +87,18 @@ class Client:
                 if reply.headers.get("Content-Encoding") == "gzip":
                     text = gzip.decompress(text)
         except URLError as error:
-            raise self._unreachable(error.reason) from None
+            cause = getattr(error.reason, "strerror", None) or error.reason
+            raise _as_error(mesh_failures.unreachable(self.url, cause, "--url")) from None
         except (OSError, EOFError, HTTPException, zlib.error) as error:
-            message = f"{self.url} took the request and gave no answer ({type(error).__name__})."
-            raise MeshError("unknown", "no_answer", message) from None
+            raise _as_error(mesh_failures.no_answer(self.url, error)) from None
         try:
             data = load_json(text) if text else {}
         except ValueError:
             data = None
-        status: Status = "unknown" if http >= 500 else "rejected" if http in (401, 403) else "error"
-        stranger = MeshError(status, "not_a_mesh", not_a_mesh(self.url, http))
-        if isinstance(data, dict) and (http < 300 or _is_refusal(data)):
-            return http, _Reply(data, stranger)
-        raise stranger
+        not_a_mesh = _as_error(mesh_failures.not_a_mesh(self.url, http))
+        if isinstance(data, dict) and (http < 300 or mesh_failures.is_mesh_error(data)):
+            return http, _ResponseBody(data, not_a_mesh)
+        raise not_a_mesh
 
     def _headers(self, method: str, url: str, raw: bytes | None) -> dict[str, str]:
         # API Gateway decodes a large answer only for a request with `Accept`.
@@ -109,13 +108,12 @@ class Client:
             return _signed(method, url, headers, raw, region=gateway[1])
         return headers | self._bearer
 
-    def _unreachable(self, cause: object) -> MeshError:
-        return MeshError(
-            "error",
-            "mesh_unreachable",
-            f"Cannot reach {self.url}: {getattr(cause, 'strerror', None) or cause}. "
-            "Start a mesh with `intentmesh serve`, or name one with --url.",
-        )
+
+def _as_error(failure: mesh_failures.CallFailure) -> MeshError:
+    """A wrong address shows as `error`: the exit codes of `invalid` and `no_route` would blame
+    the request."""
+    status = "error" if failure.status in ("invalid", "no_route") else failure.status
+    return MeshError(status, failure.code, failure.message)
 
 
 def _encoded(body: Any) -> bytes:
@@ -125,17 +123,10 @@ def _encoded(body: Any) -> bytes:
         raise invalid("bad_text", "An argument is not valid UTF-8. Check its encoding.") from None
 
 
-def _is_refusal(data: dict[str, Any]) -> bool:
-    match data:
-        case {"status": str(status), "error": {"code": str(), "message": str()}}:
-            return status in HTTP_STATUS
-    return False
-
-
 def _signed(
     method: str, url: str, headers: dict[str, str], raw: bytes | None, *, region: str
 ) -> dict[str, str]:
-    """A stack is never open, so with no token the way in is the user's own AWS credentials."""
+    """Sign with the user's AWS credentials. A stack accepts no call without those or a token."""
     import asyncio
 
     from intentmesh.aws.sigv4 import sign

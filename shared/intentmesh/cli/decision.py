@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-from intentmesh.cli.output import say, show_table
+from intentmesh.cli.output import echo, show_table
 from intentmesh.cli.text import count, usd
 
 
 def show_decision(decision: dict[str, Any], drawn: str | None = None) -> None:
-    """`drawn`: the peer that the first attempt went to."""
+    """Print the tables. `drawn` is the peer that the first attempt went to."""
     for line in filter(None, (decision.get("reason"), decision.get("degraded"))):
-        say(line)
+        echo(line)
     parts = ("health", "latency", "quality", "trust")
     figures = ("score", *parts, "in flight", "share", "cost")
     tables: dict[tuple[str, ...], list[list[Any]]] = {
@@ -34,11 +34,11 @@ def show_decision(decision: dict[str, Any], drawn: str | None = None) -> None:
     }
     for columns, rows in tables.items():
         if rows:
-            say()
+            echo()
             show_table(columns, rows)
     if line := _why_shares_differ(decision.get("candidates", ())):
-        say()
-        say(line)
+        echo()
+        echo(line)
 
 
 def _why_shares_differ(candidates: Sequence[dict[str, Any]]) -> str | None:

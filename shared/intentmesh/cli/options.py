@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from intentmesh.net.local import DEFAULT_URL
+from intentmesh.net.mesh_address import DEFAULT_URL
 from intentmesh_core.model import limits
 from intentmesh_core.model.errors import invalid, too_large
 

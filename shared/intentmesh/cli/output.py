@@ -24,7 +24,7 @@ _COLOURS = {
 _COLOUR_OF = {word: colour for colour, words in _COLOURS.items() for word in words.split()}
 
 
-class State(NamedTuple):
+class StateCell(NamedTuple):
     """A table cell that holds one of the mesh's own words, coloured by what it means."""
 
     word: str
@@ -40,21 +40,21 @@ def report(value: Any, line: str, as_json: bool) -> None:
     if as_json:
         show_json(value)
     else:
-        say(line)
+        echo(line)
 
 
-def say(line: object = "", *, colour: str | None = None, bold: bool = False) -> None:
+def echo(line: object = "", *, colour: str | None = None, bold: bool = False) -> None:
     typer.secho(clean(line), fg=colour, bold=bold or None)
 
 
-def note(line: object, *, colour: str | None = None) -> None:
-    """A line for the person, kept out of what a pipe reads."""
+def echo_stderr(line: object, *, colour: str | None = None) -> None:
+    """Print to stderr, so that a pipe reads only the result."""
     typer.secho(clean(line), fg=colour, err=True)
 
 
 def show_notes(notes: Iterable[str]) -> None:
     for remark in notes:
-        note(f"note: {remark}", colour="yellow")
+        echo_stderr(f"note: {remark}", colour="yellow")
 
 
 def show_value(value: Any) -> None:
@@ -80,7 +80,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
     from rich.text import Text
 
     def cell(value: object) -> Text:
-        if isinstance(value, State):
+        if isinstance(value, StateCell):
             return Text(clean(value.word), style=value.colour or _COLOUR_OF.get(value.word, ""))
         return Text("-" if value is None or value == "" else clean(value))
 
@@ -100,19 +100,19 @@ def show_table(
     if grid.row_count:
         console().print(grid)
     elif empty:
-        say(empty)
+        echo(empty)
 
 
 def show_fields(fields: dict[str, object]) -> None:
     width = max(map(len, fields))
     for name, value in fields.items():
         if value not in (None, ""):
-            say(f"{name:<{width}}  {value}")
+            echo(f"{name:<{width}}  {value}")
 
 
 @contextmanager
-def working(label: str) -> Iterator[None]:
-    """A spinner and the time so far, if a person is watching."""
+def spinner(label: str) -> Iterator[None]:
+    """A spinner and the time so far, if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield
         return

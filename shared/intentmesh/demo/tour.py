@@ -80,14 +80,14 @@ class Demo:
             after = f"Tickets opened by helpdesk so far: {self.agents['helpdesk'].runs}."
             yield Step("A duplicate is replayed", _TICKET, answer, before, after)
 
-    async def trickle(self) -> None:
+    async def send_traffic(self) -> None:
         """Light traffic from three callers, for ever."""
         for sent, (sender, text) in enumerate(itertools.cycle(_TRAFFIC), 1):
             await self._post("/v1/delegate", text=text, sender=sender)
             await asyncio.sleep(0 if sent < len(_TRAFFIC) else 1)
 
-    async def add_troubles(self) -> None:
-        """Work for an operator: a peer that fails every call, and one that awaits approval."""
+    async def add_problem_peers(self) -> None:
+        """Add a peer that fails every call, and one that awaits approval."""
         broken = ExampleAgent(fault="The dictionary's licence has expired.")
         convert = {"id": "convert-units", "cost_usd": 0.0001, "idempotent": True}
         for id, agent, entry in (

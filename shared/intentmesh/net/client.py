@@ -51,7 +51,7 @@ class HttpClient:
             await self._pools.popitem()[1].close()
 
     def _pool(self, *, public_only: bool) -> "Pool":
-        # Two pools, so that a guarded request never gets a socket that was opened unchecked.
+        # Guarded requests have their own pool, so that they never reuse an unchecked socket.
         if public_only not in self._pools:
             from intentmesh.net.pool import Pool  # aiohttp is slow to import
 

@@ -21,14 +21,14 @@ from intentmesh.net.exchange import HttpFailure, HttpReply
 from intentmesh_core.model import limits
 from intentmesh_core.model.addresses import is_public
 
-# A request that crosses the server's closing of an idle connection looks just like one that ran
-# and was lost. So the mesh closes first: gunicorn waits 2 s, uvicorn and Node 5 s.
+# Close idle connections before the server does (gunicorn waits 2 s, uvicorn and Node 5 s). A
+# request sent just as the server closes cannot be told from one that ran and lost its reply.
 KEEP_ALIVE_S = 1.0
 CONNECT_S = 5.0
-# A connect that was given less time than this says nothing about the peer.
+# A connect timeout shorter than this does not count against the peer.
 FAIR_CONNECT_S = 0.5
 
-# Such a URL is sent as written. Decoding its %3A, say, would break a signature over it.
+# A URL that is already encoded is sent as written, since decoding would break a signature on it.
 _ENCODED = re.compile(r"https?://[\w.~:/?#@!$&'()*+,;=%\[\]-]+", re.ASCII)
 # uvloop raises RuntimeError for a socket that was closed under it.
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError, ValueError, RuntimeError)
@@ -119,7 +119,7 @@ def _after_sending(error: Exception, timeout_s: float) -> HttpFailure:
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:
-    """aiohttp inflates only as fast as it is read, so stopping at the limit stops a bomb."""
+    """Read up to the size limit. That also stops a zip bomb, as aiohttp inflates on demand."""
     chunks: list[bytes] = []
     size = 0
     while chunk := await response.content.readany():
@@ -144,7 +144,7 @@ class _Connector(aiohttp.TCPConnector):
             keepalive_timeout=KEEP_ALIVE_S,
             socket_factory=_public_socket if public_only else None,
         )
-        # By the wall clock, since the monotonic one can stand still while a host is suspended.
+        # Idle time is by the wall clock, since the monotonic one stops on a suspended host.
         self._idle_since: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
@@ -162,15 +162,15 @@ class _Connector(aiohttp.TCPConnector):
         sock = connection.transport.get_extra_info("socket")  # gone, if TLS is shutting down
         if sock is None or sock.fileno() < 0 or time.time() - idle_since > KEEP_ALIVE_S:
             return True
-        # An idle connection has nothing to say but goodbye. Ask the kernel, because a loop that
-        # was busy, or frozen between Lambda invocations, has not read it yet.
+        # An idle socket that is readable has been closed by the server. Ask the kernel, because
+        # a loop that was busy, or frozen between Lambda invocations, has not noticed yet.
         poller = select.poll()
         poller.register(sock.fileno(), select.POLLIN)
         return bool(poller.poll(0))
 
 
 def _public_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """The guard sits here, after every lookup, so a name cannot change between check and use."""
+    """Refuse an address that is not public. Checking after the lookup stops DNS rebinding."""
     family, kind, protocol, _, target = address
     if not is_public(target[0]):
         raise PermissionError(errno.EACCES, "not a public address")

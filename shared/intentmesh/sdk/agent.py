@@ -15,7 +15,7 @@ from intentmesh.sdk.client import AsyncClient
 from intentmesh.sdk.connection import Token
 from intentmesh.sdk.context import Context
 from intentmesh.sdk.hosting import NO_SECRET, SECRET_ENV, AgentServer, Message, Receive, Send
-from intentmesh.sdk.request import Options, Request
+from intentmesh.sdk.request import Options, PreparedRequest
 from intentmesh.sdk.results import (
     DelegationError,
     Invalid,
@@ -39,11 +39,23 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 REPORT_TTL_S = 60.0
 REPORT_EVERY_S = 20.0
-JOIN_RETRY_S = 2.0
-LAST_REPORT_S = 3.0
+REGISTER_RETRY_S = 2.0
+DRAIN_REPORT_TIMEOUT_S = 3.0
 
 
 class SkillFields(TypedDict, total=False):
+    """What `Agent.skill` tells the mesh about a skill.
+
+    Attributes:
+        description: What the skill does. By default the docstring's first paragraph.
+        examples: Requests in plain words that should reach the skill.
+        keywords: Words that alone choose the skill.
+        tags: Topics, which are used when nothing else matches.
+        input_types: The kinds of input that it takes.
+        cost_usd: The price of one call.
+        quality: The expected quality of its results, from 0 to 1.
+    """
+
     description: str
     examples: Sequence[str]
     keywords: Sequence[str]
@@ -54,10 +66,20 @@ class SkillFields(TypedDict, total=False):
 
 
 class Agent:
-    """An ASGI app, and with `lambda_handler` a Lambda function.
+    """A peer that is an ASGI app, and with `lambda_handler` a Lambda function.
 
-    `secret` is what the mesh must show to call it; `token` is what it shows to call the mesh.
-    Given its own `url`, it registers when its server starts and drains when that stops.
+    Args:
+        id: The agent's id as a peer and as a caller.
+        url: The agent's own address. With it, the agent registers when its server starts, and
+            drains when that stops.
+        secret: The bearer token that the mesh must send, or several during a rotation. By
+            default INTENTMESH_AGENT_SECRET.
+        verify: Set it to False only if something in front of the agent checks the caller.
+        mesh_url: The mesh's address. By default INTENTMESH_URL, or else the local mesh.
+        token: The agent's token for the mesh, or a function that returns it. By default
+            INTENTMESH_TOKEN.
+        sigv4: Sign requests with AWS credentials instead of a token.
+        expose_errors: Send callers the text of a skill's exceptions, which may hold secrets.
     """
 
     def __init__(
@@ -76,12 +98,12 @@ class Agent:
         self.mesh = AsyncClient(mesh_url, token, sender=id, sigv4=sigv4)
         self.skills: dict[str, Skill] = {}
         self._url = url
-        self._entry = f"/v1/peers/{quote(id, safe='')}"
+        self._entry_path = f"/v1/peers/{quote(id, safe='')}"
         self._state: State = "up"
         self._runner = Runner(expose_errors)
         secret = os.environ.get(SECRET_ENV, "") if secret is None else secret
         given = map(str.strip, [secret] if isinstance(secret, str) else secret)
-        self._door = AgentServer(self._runner, list(filter(None, given)) if verify else None)
+        self._server = AgentServer(self._runner, list(filter(None, given)) if verify else None)
 
     @overload
     def skill(self, id: F, /) -> F: ...
@@ -90,7 +112,12 @@ class Agent:
         self, id: str | None = None, /, **fields: Unpack[SkillFields]
     ) -> Callable[[F], F]: ...
     def skill(self, id: Any = None, /, **fields: Any) -> Any:
-        """Offer a function. Its name is the default id, and its docstring the description."""
+        """Offer a function as a skill. Use it as a decorator, with or without arguments.
+
+        Args:
+            id: The skill's id. By default the function's name.
+            **fields: `description`, `examples` and the others that `SkillFields` describes.
+        """
         if callable(id):
             return self.skill()(id)
 
@@ -113,18 +140,28 @@ class Agent:
         returns: type[T] | None = None,
         **options: Unpack[Options],
     ) -> Result[T]:
-        """Run the agent's own skill if the mesh says `local`, and otherwise delegate."""
+        """Run the agent's own skill if the mesh says `local`, and otherwise delegate.
+
+        Args:
+            text: The request in plain words, which the mesh matches to a skill.
+            payload: The skill's input: any JSON value or pydantic model.
+            returns: The type to validate the result as. By default it stays plain JSON.
+            **options: `key`, `timeout_s` and the others that `Options` describes.
+
+        Raises:
+            DelegationError: As for `AsyncClient.delegate`.
+        """
         adapter = adapter_for(returns)
-        request = Request({"text": text, "payload": payload, "sender": self.id}, options)
+        request = PreparedRequest({"text": text, "payload": payload, "sender": self.id}, options)
         decision = await self.mesh.route(text, **options)
         if decision.decision == "local" and decision.intent:
-            answer = await self._run_here(decision.intent, request, options.get("timeout_s"))
+            answer = await self._run_locally(decision.intent, request, options.get("timeout_s"))
             if answer and answer.status == "accepted":
                 return Result.model_construct(**answer.__dict__, key=request.key)
             if answer:
                 return result_of(answer, request.key, adapter)
         if options.get("timeout_s"):
-            options["timeout_s"] = max(request.time.to_retry, 0.001)
+            options["timeout_s"] = max(request.deadline.retry_left_s, 0.001)
         try:
             return await self.mesh.delegate(None, payload, text=text, returns=returns, **options)
         except NoRoute as error:
@@ -139,46 +176,55 @@ class Agent:
 
     async def _awaits_approval(self) -> bool:
         with suppress(DelegationError):
-            entry = await self.mesh.call("GET", self._entry)
-            return any("peers approve" in note for note in entry["notes"])
+            entry = await self.mesh.call("GET", self._entry_path)
+            return bool(entry.get("awaits_approval"))
         return False
 
-    async def _run_here(
-        self, intent: str, request: Request, timeout_s: float | None
+    async def _run_locally(
+        self, intent: str, request: PreparedRequest, timeout_s: float | None
     ) -> Answer | None:
-        """None if the skill did not start."""
+        """Run one of the agent's own skills. Returns None if it did not start."""
         fields: dict[str, Any] = load_json(request.body()) | {
             "intent": intent,
             "recipient": self.id,
         }
         fields.setdefault("trace_id", secrets.token_hex(16))
         if timeout_s:
-            fields["deadline"] = datetime.now(UTC) + timedelta(seconds=request.time.to_retry)
-        # It counts as a hop, so a skill that keeps handling its own text meets policy.max_depth.
+            fields["deadline"] = datetime.now(UTC) + timedelta(
+                seconds=request.deadline.retry_left_s
+            )
+        # Count this as a hop, so that policy.max_depth stops a skill that keeps calling itself.
         auth = fields["auth"]
         fields["auth"] = auth | {
             "delegation_depth": auth.get("delegation_depth", 0) + 1,
             "root_request_id": auth.get("root_request_id") or request.request_id,
         }
         trace = request.headers.get("traceparent"), request.headers.get("tracestate")
-        ending = await self._runner.run(Context(parse_envelope(fields), *trace))
-        body = load_json(ending.json())
+        response = await self._runner.run(Context(parse_envelope(fields), *trace))
+        body = load_json(response.json())
         known = {name: fields[name] for name in ("request_id", "trace_id", "intent")}
         known["peer"] = self.id
         if body["status"] == "error":
-            raise PeerError(failed("error", "peer_error", body["error"], **known)) from ending.cause
+            raise PeerError(
+                failed("error", "peer_error", body["error"], **known)
+            ) from response.cause
         return None if body["status"] == "rejected" else Answer.model_validate(body | known)
 
     async def register(self, url: str, **entry: Any) -> list[str]:
-        """Tell the mesh where the agent is and what it offers. Returns the mesh's notes on that.
+        """Tell the mesh where the agent is and what it offers, and return the mesh's notes.
 
-        `entry` holds other keys of a peer in mesh.yaml. What an operator has set stays as it is.
+        Args:
+            url: The address at which the mesh can call the agent.
+            **entry: Other keys of a peer in mesh.yaml. What an operator has set stays as it is.
         """
-        held: dict[str, Any] = {}
+        stored: dict[str, Any] = {}
         with suppress(Invalid):
-            held = await self.mesh.call("GET", self._entry)
-        # An operator's PUT replaces the whole entry, and only an operator is shown `auth`.
-        kept = {name: value for name, value in held.items() if held["auth"] and value is not None}
+            stored = await self.mesh.call("GET", self._entry_path)
+        # With an operator's token, send the stored fields back, because an operator's PUT replaces
+        # the whole entry. Only an operator is shown `auth`.
+        kept = {
+            name: value for name, value in stored.items() if stored["auth"] and value is not None
+        }
         known = {skill["remote_id"] or skill["id"]: skill for skill in kept.get("skills", ())}
         skills = [
             {"id": name, **known.get(name, {})}
@@ -186,20 +232,25 @@ class Agent:
             for name, skill in self.skills.items()
         ]
         wanted = kept | {"url": url, "skills": skills} | entry
-        stored = await self.mesh.call("PUT", self._entry, wanted)
-        return list(stored["notes"])
+        updated = await self.mesh.call("PUT", self._entry_path, wanted)
+        return list(updated["notes"])
 
     async def report(self, state: State = "up", *, ttl_s: float = REPORT_TTL_S) -> None:
-        """Tell the mesh how the agent is. While `draining`, the agent also turns new work away."""
+        """Report the agent's health to the mesh.
+
+        Args:
+            state: `up`, `degraded`, `draining` or `down`. While draining, it refuses new work.
+            ttl_s: How long the report holds unless it is repeated.
+        """
         self._state, self._runner.draining = state, state == "draining"
         await self.mesh.call(
             "POST", "/v1/health", {"peer": self.id, "state": state, "ttl_s": ttl_s}
         )
 
     async def drain(self) -> None:
-        """Take no new work, tell the mesh if it can be reached, and wait for the work in hand."""
+        """Take no new work, tell the mesh if it can be reached, and wait for running skills."""
         try:
-            async with asyncio.timeout(LAST_REPORT_S):
+            async with asyncio.timeout(DRAIN_REPORT_TIMEOUT_S):
                 await self.report("draining")
         except (DelegationError, TimeoutError) as error:
             log.warning("The mesh was not told that %s is draining: %r", self.id, error)
@@ -207,33 +258,41 @@ class Agent:
             await asyncio.sleep(0.02)
 
     def lambda_handler(self, event: Any, context: Any) -> dict[str, Any]:
-        """For direct invocations, which IAM has checked, and for HTTP events."""
-        return self._door.invoke(self, event, context)
+        """The handler of a Lambda function.
+
+        Args:
+            event: An envelope from a direct invocation, which IAM has checked, or an HTTP event.
+            context: Lambda's context object.
+        """
+        return self._server.invoke(self, event, context)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await self._door.http(scope, receive, send, self._state)
+            await self._server.http(scope, receive, send, self._state)
         elif scope["type"] == "lifespan":
             await self._lifespan(receive, send)
 
     async def _lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
-        if self._door.lacks_secret:
+        if self._server.lacks_secret:
             await send({"type": "lifespan.startup.failed", "message": NO_SECRET})
             return
         self._state, self._runner.draining = "up", False
-        joined = asyncio.create_task(self._stay_joined(self._url)) if self._url else None
+        reporting = asyncio.create_task(self._register_and_report(self._url)) if self._url else None
         await send({"type": "lifespan.startup.complete"})
         await receive()
-        if joined:
-            joined.cancel()
+        if reporting:
+            reporting.cancel()
             await self.drain()
         await self.mesh.close()
         await send({"type": "lifespan.shutdown.complete"})
 
-    async def _stay_joined(self, url: str) -> None:
-        """The mesh may start after the agent, and a report lapses unless it is repeated."""
-        registered, pause_s = False, JOIN_RETRY_S
+    async def _register_and_report(self, url: str) -> None:
+        """Register, then report health for ever.
+
+        Both are repeated, because the mesh may start after the agent, and reports expire.
+        """
+        registered, pause_s = False, REGISTER_RETRY_S
         while True:
             try:
                 if not registered:

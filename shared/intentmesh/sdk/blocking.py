@@ -23,7 +23,15 @@ def _blocking(
 
 
 class Client:
-    """`AsyncClient`, with methods that wait. Threads may share one."""
+    """A blocking client with the methods of `AsyncClient`. Threads may share one.
+
+    Args:
+        url: The mesh's address. By default INTENTMESH_URL, or else the local mesh.
+        token: A bearer token, or a function that returns one. By default INTENTMESH_TOKEN.
+        sender: The caller's id, which is sent in each envelope.
+        sigv4: Sign requests with AWS credentials instead of a token.
+        retries: How often to repeat a request that cannot have run.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The client. Its logic is here alone: `Client` runs these same methods and waits for them."""
+"""The async client. The blocking `Client` runs these same methods and waits for them."""
 
 import asyncio
 import math
@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
-from intentmesh.sdk.callbacks import Verifier
-from intentmesh.sdk.connection import Connection, Reply, Token
-from intentmesh.sdk.request import Options, Request
+from intentmesh.sdk.callbacks import CallbackVerifier
+from intentmesh.sdk.connection import Connection, MeshResponse, Token
+from intentmesh.sdk.request import Options, PreparedRequest
 from intentmesh.sdk.results import (
     Conflict,
     DelegationError,
@@ -21,7 +21,7 @@ from intentmesh.sdk.results import (
     failed,
     result_of,
 )
-from intentmesh.sdk.retries import RETRY_S, Time, pause_s, with_retries
+from intentmesh.sdk.retries import RETRY_S, CallDeadline, pause_s, with_retries
 from intentmesh_core.model.answer import Answer, Decision
 from intentmesh_core.model.decimals import load_json, write_json
 
@@ -44,7 +44,15 @@ def _read_as(model: type[M], body: dict[str, Any], key: str | None = None) -> M:
 
 
 class AsyncClient:
-    """A caller of one mesh. `url` and `token` default to INTENTMESH_URL and INTENTMESH_TOKEN."""
+    """An async client of one mesh.
+
+    Args:
+        url: The mesh's address. By default INTENTMESH_URL, or else the local mesh.
+        token: A bearer token, or a function that returns one. By default INTENTMESH_TOKEN.
+        sender: The caller's id, which is sent in each envelope.
+        sigv4: Sign requests with AWS credentials instead of a token.
+        retries: How often to repeat a request that cannot have run.
+    """
 
     def __init__(
         self,
@@ -58,7 +66,7 @@ class AsyncClient:
         self._connection = Connection(url, token, sigv4)
         self._sender = sender
         self._retries = retries
-        self._verifier = Verifier()
+        self._verifier = CallbackVerifier()
 
     async def __aenter__(self) -> Self:
         return self
@@ -79,12 +87,23 @@ class AsyncClient:
         returns: type[T] | None = None,
         **options: Unpack[Options],
     ) -> Result[T]:
-        """Have the best peer do the work, at most once. Any failure is a `DelegationError`."""
+        """Have the best peer do the work, at most once, and return its result.
+
+        Args:
+            intent: A skill's id. Give this or `text`.
+            payload: The skill's input: any JSON value or pydantic model.
+            text: The request in plain words, which the mesh matches to a skill.
+            returns: The type to validate the result as. By default it stays plain JSON.
+            **options: `key`, `timeout_s` and the others that `Options` describes.
+
+        Raises:
+            DelegationError: For any failure. Its subclass says whether the work may have run.
+        """
         adapter = adapter_for(returns)
         request = self._request(intent, payload, text, options)
         answer = await self._delegate(request)
         if answer.status == "accepted":
-            answer = await self._poll(answer, request.time.to_wait)
+            answer = await self._poll(answer, request.deadline.wait_left_s)
         return result_of(answer, request.key, adapter)
 
     async def submit(
@@ -95,34 +114,67 @@ class AsyncClient:
         text: str | None = None,
         **options: Unpack[Options],
     ) -> str:
-        """Queue a job, and return the request id to `wait` for."""
+        """Queue a job, and return the request id to `wait` for.
+
+        Args:
+            intent: A skill's id. Give this or `text`.
+            payload: The skill's input: any JSON value or pydantic model.
+            text: The request in plain words, which the mesh matches to a skill.
+            **options: `key`, `timeout_s` and the others that `Options` describes.
+        """
         request = self._request(intent, payload, text, options, respond_async=True)
         return (await self._delegate(request)).request_id or request.request_id
 
     async def route(
         self, text: str | None = None, *, intent: str | None = None, **options: Unpack[Options]
     ) -> Decision:
-        """What delegating would do now, and why. It changes nothing."""
+        """Explain what delegating would do now. Nothing is sent to a peer.
+
+        Args:
+            text: The request in plain words, which the mesh matches to a skill.
+            intent: A skill's id. Give this or `text`.
+            **options: `key`, `timeout_s` and the others that `Options` describes.
+        """
         request = self._request(intent, None, text, options)
         body = await with_retries(
-            lambda: self._send("/v1/route", request), request.time, self._retries
+            lambda: self._send("/v1/route", request), request.deadline, self._retries
         )
         return _read_as(Decision, body)
 
     async def outcome(self, request_id: str) -> Answer:
-        """A delegation as it stands, whatever its status."""
+        """Return a delegation's current answer, whatever its status.
+
+        Args:
+            request_id: From `submit`, or from an earlier answer.
+        """
         return _read_as(Answer, await self.call("GET", _path(request_id)))
 
     async def wait(
         self, request_id: str, *, returns: type[T] | None = None, timeout_s: float = math.inf
     ) -> Result[T]:
-        """Wait for a delegation to end, as it does by its deadline, or raise `InProgress`."""
+        """Wait for a delegation to end, then return or raise as `delegate` does.
+
+        Args:
+            request_id: From `submit`, or from an earlier answer.
+            returns: The type to validate the result as. By default it stays plain JSON.
+            timeout_s: How long to wait. By default, until the delegation's own deadline.
+
+        Raises:
+            InProgress: It had not ended after `timeout_s`.
+        """
         adapter = adapter_for(returns)
         answer = await self._poll(await self.outcome(request_id), timeout_s)
         return result_of(answer, None, adapter)
 
     async def cancel(self, request_id: str) -> None:
-        """End a job that has not started, or raise `Conflict`."""
+        """Cancel a job that has not started.
+
+        Args:
+            request_id: From `submit`, or from an earlier answer.
+
+        Raises:
+            Conflict: The job has started or ended.
+        """
         try:
             await self.call("POST", _path(request_id, "/cancel"))
         except Conflict:  # an earlier try may have cancelled it
@@ -131,7 +183,13 @@ class AsyncClient:
                 raise
 
     async def feedback(self, request_id: str, score: float, *, intent: str | None = None) -> None:
-        """Score a result from 0 to 1, or name the right skill. Only the first vote counts."""
+        """Score a result, or name the right skill. Only the first vote counts.
+
+        Args:
+            request_id: From `submit`, or from an earlier answer.
+            score: From 0 (useless) to 1.
+            intent: The skill that the request should have gone to.
+        """
         vote = {"score": score, "intent": intent}
         try:
             await self.call("POST", _path(request_id, "/feedback"), vote)
@@ -147,43 +205,67 @@ class AsyncClient:
         error: str | None = None,
         cost_usd: float | Decimal | None = None,
     ) -> None:
-        """As a peer, end work that was answered with `Accepted`. `key` is its `Context.key`."""
-        ending = {"status": "ok", "result": result}
+        """As a peer, finish work that a skill answered with `Accepted`.
+
+        Args:
+            key: The `Context.key` of that work.
+            result: The result, if the work succeeded.
+            error: The message for the caller, if the work failed.
+            cost_usd: What the work cost. The mesh charges no more than the skill's price.
+        """
+        outcome = {"status": "ok", "result": result}
         if error is not None:
-            ending = {"status": "error", "error": error}
+            outcome = {"status": "error", "error": error}
         path = f"/v1/results/{quote(key, safe='')}"
-        await self.call("POST", path, ending | {"cost_usd": cost_usd})
+        await self.call("POST", path, outcome | {"cost_usd": cost_usd})
 
     async def verify_callback(self, body: bytes, signature: str | None, *, url: str) -> Answer:
-        """The answer in a callback, if the mesh signed this body for `url`. Else `Rejected`."""
+        """Check that the mesh sent a callback, and return the answer in it.
+
+        Args:
+            body: The request's body, exactly as it arrived.
+            signature: Its X-Mesh-Signature header.
+            url: The `reply_to` address that the callback was meant for.
+
+        Raises:
+            Rejected: The mesh did not sign this body for `url`, or the signature has expired.
+        """
         await self._verifier.check(
             body, signature or "", url, lambda: self.call("GET", "/.well-known/jwks.json")
         )
         return Answer.model_validate(load_json(body))
 
     async def call(self, method: str, path: str, body: Any = None) -> dict[str, Any]:
-        """Any other call of the HTTP API that is safe to repeat."""
+        """Make any other call of the HTTP API that is safe to repeat, and return its JSON.
+
+        Args:
+            method: The HTTP method.
+            path: The path and any query, as in `/v1/peers`.
+            body: A value to send as JSON.
+        """
         raw = None if body is None else write_json(body, inf_nan_mode="null")
-        left = Time(RETRY_S)
+        deadline = CallDeadline(RETRY_S)
         return await with_retries(
-            lambda: self._connection.send(method, path, raw, {}, left.to_wait), left, self._retries
+            lambda: self._connection.send(method, path, raw, {}, deadline.wait_left_s),
+            deadline,
+            self._retries,
         )
 
     def _request(
         self, intent: str | None, payload: Any, text: str | None, options: Options, **more: Any
-    ) -> Request:
-        asked = {"intent": intent, "payload": payload, "text": text, "sender": self._sender}
-        return Request(asked | more, options)
+    ) -> PreparedRequest:
+        content = {"intent": intent, "payload": payload, "text": text, "sender": self._sender}
+        return PreparedRequest(content | more, options)
 
-    async def _send(self, path: str, request: Request) -> Reply:
+    async def _send(self, path: str, request: PreparedRequest) -> MeshResponse:
         return await self._connection.send(
-            "POST", path, request.body(), request.headers, request.time.to_wait
+            "POST", path, request.body(), request.headers, request.deadline.wait_left_s
         )
 
-    async def _delegate(self, request: Request) -> Answer:
+    async def _delegate(self, request: PreparedRequest) -> Answer:
         body = await with_retries(
             lambda: self._send("/v1/delegate", request),
-            request.time,
+            request.deadline,
             self._retries,
             key=request.key,
             request_id=request.request_id,
@@ -191,19 +273,19 @@ class AsyncClient:
         return _read_as(Answer, body, request.key)
 
     async def _poll(self, answer: Answer, timeout_s: float) -> Answer:
-        """The last answer seen within the time. A mesh that is away for a while is waited out."""
+        """Poll until the work ends or time runs out, even through an outage of the mesh."""
         request_id, polls = answer.request_id or "", 0
         try:
             async with asyncio.timeout(None if timeout_s == math.inf else timeout_s):
                 while answer.status in _UNFINISHED:
                     await asyncio.sleep(pause_s(polls, FIRST_POLL_S))
                     polls += 1
-                    answer = await self._look_again(request_id, answer)
+                    answer = await self._poll_once(request_id, answer)
         except TimeoutError:
             pass
         return answer
 
-    async def _look_again(self, request_id: str, last: Answer) -> Answer:
+    async def _poll_once(self, request_id: str, last: Answer) -> Answer:
         try:
             return await self.outcome(request_id)
         except DelegationError as error:
@@ -212,6 +294,6 @@ class AsyncClient:
             cause = str(error)
         except Exception as error:  # from a token source
             cause = f"Asking failed ({type(error).__name__})."
-        # The look-up failed, which says nothing of the work.
+        # Report `unknown`, because a failed look-up does not show whether the work ran.
         message = f"It was running, and its outcome could not be read. {cause}"
         return failed("unknown", "no_answer", message, request_id=request_id)

@@ -1,4 +1,4 @@
-"""One HTTP request to the mesh, and what its reply proves."""
+"""Sends one HTTP request to the mesh, and classifies the response."""
 
 import asyncio
 import os
@@ -11,27 +11,31 @@ from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
-from intentmesh.net.calling import base_url, bearer, not_a_mesh
+from intentmesh.net import mesh_failures
 from intentmesh.net.exchange import retry_after
-from intentmesh.net.local import LOOPBACK_HOSTS
+from intentmesh.net.mesh_address import LOOPBACK_HOSTS, base_url, bearer
 from intentmesh.ports.runtime import SecretMissing
 from intentmesh.sdk import loop
 from intentmesh.sdk.results import failed
 from intentmesh_core.catalogue.config import PeerAuth
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import load_json
-from intentmesh_core.model.errors import Status
 
 CONNECT_S = 5.0
 
 Token = str | Callable[[], str]
 
 
-class Reply(NamedTuple):
-    body: dict[str, Any] | None = None  # of a 2xx
-    refusal: Answer | None = None  # of anything else: the mesh's own, or one made in its place
-    lost: bool = False  # the mesh may have acted, and its answer did not arrive
-    passing: bool = False  # the same request may well succeed later
+class MeshResponse(NamedTuple):
+    body: dict[str, Any] | None = None  # set for a 2xx
+    error: Answer | None = None  # set otherwise: the mesh's own, or one that the SDK made
+    may_have_run: bool = False  # the mesh may have acted, and its answer did not arrive
+    is_transient: bool = False  # the same request may succeed later
+
+
+def _failed_response(failure: mesh_failures.CallFailure, **fields: Any) -> MeshResponse:
+    answer = failed(failure.status, failure.code, failure.message, **fields)
+    return MeshResponse(None, answer, failure.may_have_run, failure.is_transient)
 
 
 class Connection:
@@ -49,13 +53,13 @@ class Connection:
 
     async def send(
         self, method: str, path: str, body: bytes | None, headers: Mapping[str, str], wait_s: float
-    ) -> Reply:
+    ) -> MeshResponse:
         url, headers = self.url + path, {"Content-Type": "application/json", **headers}
         try:
             headers |= await self._credentials(method, url, headers, body)
         except SecretMissing:
             message = "`sigv4=True` needs AWS credentials and a region. Set both, or give a token."
-            return Reply(refusal=failed("rejected", "unauthenticated", message, http=401))
+            return MeshResponse(error=failed("rejected", "unauthenticated", message, http=401))
         return await loop.in_background(self._exchange(method, url, headers, body, wait_s))
 
     async def _credentials(
@@ -70,7 +74,7 @@ class Connection:
 
     async def _exchange(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, wait_s: float
-    ) -> Reply:
+    ) -> MeshResponse:
         import aiohttp  # slow to import, and an agent that makes no calls never needs it
         from aiohttp.http_exceptions import HttpProcessingError
         from yarl import URL
@@ -101,35 +105,25 @@ class Connection:
             aiohttp.ClientHttpProxyError,  # it refused the tunnel, so nothing was sent
             aiohttp.InvalidURL,
         ) as error:
-            message = (
-                f"Cannot reach the mesh at {self.url} ({type(error).__name__}). Start it with "
-                "`intentmesh serve`, or check INTENTMESH_URL and any HTTPS_PROXY."
-            )
-            return Reply(refusal=failed("no_route", "mesh_unreachable", message), passing=True)
+            failure = mesh_failures.unreachable(self.url, type(error).__name__, "INTENTMESH_URL")
+            return _failed_response(failure)
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
-            message = f"The mesh at {self.url} gave no answer ({type(error).__name__})."
-            return Reply(refusal=failed("unknown", "no_answer", message), lost=True, passing=True)
+            return _failed_response(mesh_failures.no_answer(self.url, error))
         return self._read(response.status, response.headers, raw)
 
-    def _read(self, http: int, headers: Mapping[str, str], raw: bytes) -> Reply:
+    def _read(self, http: int, headers: Mapping[str, str], raw: bytes) -> MeshResponse:
         wait_s = None if http < 300 else retry_after(headers, time.time())
-        known = {"http": http, "retry_after_s": wait_s}
-        data = None
+        http_fields = {"http": http, "retry_after_s": wait_s}
+        data: Any = None
         with suppress(ValueError):
             data = load_json(raw)
-        if isinstance(data, dict):
-            if http < 300:
-                return Reply(data)
+        if http < 300 and isinstance(data, dict):
+            return MeshResponse(data)
+        if mesh_failures.is_mesh_error(data):
             with suppress(ValidationError):
-                answer = Answer.model_validate(data | known)
-                if answer.error and answer.status != "ok":
-                    return Reply(refusal=answer, passing=wait_s is not None)
-        message = not_a_mesh(self.url, http)
-        # A gateway says 5xx after it has forwarded a request as readily as before.
-        lost = http >= 500 or http < 300
-        refused: Status = "rejected" if http in (401, 403, 429) else "invalid"
-        refusal = failed("unknown" if lost else refused, "not_a_mesh", message, **known)
-        return Reply(refusal=refusal, lost=lost, passing=http >= 500 or http in (408, 429))
+                answer = Answer.model_validate(data | http_fields)
+                return MeshResponse(error=answer, is_transient=wait_s is not None)
+        return _failed_response(mesh_failures.not_a_mesh(self.url, http), **http_fields)
 
 
 def _proxy_for(url: str) -> str | None:

@@ -27,15 +27,16 @@ class Context:
 
     @property
     def key(self) -> str:
-        """The same on every attempt at this request, and another for another caller."""
+        """The idempotency key. It is the same on every attempt, and differs between callers."""
         return self.envelope.idempotency_key or ""
 
     @property
     def seconds_left(self) -> float:
+        """The time until the deadline, or infinity if there is none."""
         deadline = self.envelope.deadline
         return deadline.timestamp() - time.time() if deadline else math.inf
 
-    def passed_on(self) -> dict[str, Any]:
+    def inherited_fields(self) -> dict[str, Any]:
         """The envelope fields of a nested call."""
         envelope = self.envelope
         return {
@@ -48,6 +49,7 @@ class Context:
         }
 
     def trace_headers(self) -> dict[str, str]:
+        """The W3C trace headers for a nested call."""
         headers = {"traceparent": self.traceparent, "tracestate": self.tracestate}
         return {
             name: value

@@ -1,4 +1,4 @@
-"""The two ways in to an agent: HTTP, where the caller must be the mesh, and Lambda."""
+"""Serves an agent over HTTP, where the caller must be the mesh, and as a Lambda function."""
 
 import asyncio
 import hmac
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, MutableMapping, Sequen
 from typing import Any
 
 from intentmesh.sdk.context import Context
-from intentmesh.sdk.runner import Ending, Runner, error
+from intentmesh.sdk.runner import AgentResponse, Runner, error_response
 from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import parse_envelope
@@ -22,7 +22,7 @@ NO_SECRET = (
     f"The agent has no secret to tell the mesh by. Set {SECRET_ENV}, and give the peer "
     f"`auth: {{type: bearer, token_env: {SECRET_ENV}}}` in mesh.yaml."
 )
-# The mesh writes an envelope anew, which can make it longer than the one that it took.
+# Twice the mesh's limit, because the mesh serializes an envelope again and that can lengthen it.
 BODY_BYTES = 2 * limits.BODY_BYTES
 
 
@@ -43,58 +43,60 @@ class AgentServer:
 
     async def http(self, scope: Message, receive: Receive, send: Send, state: str) -> None:
         if scope["method"] in ("GET", "HEAD"):
-            ending = Ending(200 if state in ("up", "degraded") else 503, {"state": state})
+            response = AgentResponse(200 if state in ("up", "degraded") else 503, {"state": state})
         elif scope["method"] == "POST":
-            ending = await self._post(scope, receive)
+            response = await self._post(scope, receive)
         else:
-            ending = error(405, "Use POST for work, or GET for health.")
-        body = ending.json()
+            response = error_response(405, "Use POST for work, or GET for health.")
+        body = response.json()
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        await send({"type": "http.response.start", "status": ending.http, "headers": headers})
+        await send({"type": "http.response.start", "status": response.http, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 
     def invoke(self, app: Any, event: Any, context: Any) -> dict[str, Any]:
-        """A skill's own connections outlive an invocation, so the event loop must too."""
+        """Handle a Lambda event. The event loop is reused, since a skill may keep connections."""
         self._loop = self._loop or asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
-        # A caller can add `requestContext` to an envelope, but never `intent` to an HTTP event.
+        # Tell an HTTP event from a direct invocation by both fields. A caller can add
+        # `requestContext` to an envelope, but cannot add `intent` to an HTTP event.
         if isinstance(event, dict) and "requestContext" in event and "intent" not in event:
             from mangum import Mangum
 
             return Mangum(app, lifespan="off")(event, context)
         custom = getattr(getattr(context, "client_context", None), "custom", None)
-        ending = self._loop.run_until_complete(self._take(event, custom or {}))
-        if ending.http >= 500:
-            raise SkillFailed(ending.fields["error"])
-        return dict(load_json(ending.json()))
+        response = self._loop.run_until_complete(self._run_envelope(event, custom or {}))
+        if response.http >= 500:
+            raise SkillFailed(response.fields["error"])
+        return dict(load_json(response.json()))
 
-    async def _post(self, scope: Message, receive: Receive) -> Ending:
+    async def _post(self, scope: Message, receive: Receive) -> AgentResponse:
         headers = {name.decode("latin-1"): raw.decode("latin-1") for name, raw in scope["headers"]}
         if not self._from_mesh(headers.get("authorization", "")):
             wrong = "Only the mesh may call this agent. Check the peer's `auth` in mesh.yaml."
             # `rejected` tells the mesh that nothing ran, so it fails over and frees the key.
-            said = NO_SECRET if self.lacks_secret else wrong
-            return Ending(401, {"status": "rejected", "error": said})
+            message = NO_SECRET if self.lacks_secret else wrong
+            return AgentResponse(401, {"status": "rejected", "error": message})
         try:
             data = read_json(await _body(receive))
-        except MeshError as fault:
-            return error(fault.http, fault.message)
-        return await self._take(data, headers)
+        except MeshError as error:
+            return error_response(error.http, error.message)
+        return await self._run_envelope(data, headers)
 
-    async def _take(self, data: Any, headers: Mapping[str, str]) -> Ending:
+    async def _run_envelope(self, data: Any, headers: Mapping[str, str]) -> AgentResponse:
         try:
             envelope = parse_envelope(data)
-        except MeshError as fault:
-            return error(fault.http, fault.message)
+        except MeshError as error:
+            return error_response(error.http, error.message)
         context = Context(envelope, headers.get("traceparent"), headers.get("tracestate"))
         return await self._runner.run(context)
 
     def _from_mesh(self, authorization: str) -> bool:
         if self._secrets is None:
             return True
-        scheme, _, shown = authorization.partition(" ")
+        scheme, _, presented = authorization.partition(" ")
         return scheme.lower() == "bearer" and any(
-            hmac.compare_digest(shown.strip().encode(), secret.encode()) for secret in self._secrets
+            hmac.compare_digest(presented.strip().encode(), secret.encode())
+            for secret in self._secrets
         )
 
 

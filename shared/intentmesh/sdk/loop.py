@@ -22,7 +22,8 @@ T = TypeVar("T")
 
 class _Loop:
     def __init__(self) -> None:
-        # With epoll, a forked child that closed its copy of a socket would deafen its parent to it.
+        # Use poll, not epoll. A forked child shares its parent's epoll set, so closing a socket
+        # in the child would stop the parent's events for it.
         kind = selectors.SelectSelector if sys.platform == "win32" else selectors.PollSelector
         self.loop = asyncio.SelectorEventLoop(kind())
         self.sessions: dict[object, ClientSession] = {}
@@ -33,12 +34,12 @@ class _Loop:
             await self.sessions.popitem()[1].close()
 
 
-# By process id: a forked child has its parent's loop, but not the thread that ran it.
+# One loop for each process id, because a forked child has its parent's loop but not its thread.
 _loops: dict[int, _Loop] = {}
 _starting: dict[int, threading.Lock] = {}
 
 
-def _own() -> _Loop:
+def _process_loop() -> _Loop:
     pid = os.getpid()
     if pid not in _loops:
         with _starting.setdefault(pid, threading.Lock()):
@@ -49,11 +50,11 @@ def _own() -> _Loop:
 
 def sessions() -> "dict[object, ClientSession]":
     """This process's connection pools. Only the background loop may use them."""
-    return _own().sessions
+    return _process_loop().sessions
 
 
 def _start(work: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(work, _own().loop)
+    return asyncio.run_coroutine_threadsafe(work, _process_loop().loop)
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:
@@ -65,22 +66,22 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def in_background(work: Coroutine[Any, Any, T]) -> T:
-    if asyncio.get_running_loop() is _own().loop:
+    if asyncio.get_running_loop() is _process_loop().loop:
         return await work
     return await asyncio.wrap_future(_start(work))
 
 
 def release(owner: object) -> Future[None] | None:
     """Start closing one owner's connections."""
-    own = _loops.get(os.getpid())
-    session = own.sessions.pop(owner, None) if own else None
+    background = _loops.get(os.getpid())
+    session = background.sessions.pop(owner, None) if background else None
     return _start(session.close()) if session else None
 
 
 @atexit.register
 def _close_all() -> None:
-    for pid, held in _loops.items():
+    for pid, background in _loops.items():
         if pid == os.getpid():
-            block_on(held.close())
+            block_on(background.close())
         else:  # its connections are the parent's to close
-            held.loop.set_exception_handler(lambda loop, context: None)
+            background.loop.set_exception_handler(lambda loop, context: None)

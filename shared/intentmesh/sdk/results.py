@@ -24,7 +24,7 @@ class Result(Answer, Generic[T]):
 
 
 class DelegationError(Exception):
-    """`answer` is what the mesh said. Sending again under `key` never runs the work twice."""
+    """`answer` is the mesh's answer. Sending again under `key` never runs the work twice."""
 
     def __init__(self, answer: Answer, key: str | None = None) -> None:
         super().__init__(answer, key)
@@ -115,7 +115,7 @@ def failed(status: Status, code: str, message: str, **fields: Any) -> Answer:
     return Answer(status=status, error=Problem(code=code, message=message), **fields)
 
 
-def faults(error: ValidationError, whole: str) -> str:
+def describe_errors(error: ValidationError, whole: str) -> str:
     """Each field at fault and why, without its value."""
     return " ".join(
         f"{'.'.join(map(str, fault['loc']))[:100] or whole}: {fault['msg']}."
@@ -129,7 +129,7 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def adapter_for(returns: Any) -> TypeAdapter[Any] | None:
-    """Built before sending, so that a type which pydantic cannot read fails before work runs."""
+    """The validator for `returns`. Build it before sending, so that a bad type fails early."""
     return None if returns is None else _adapter(returns)
 
 
@@ -137,7 +137,7 @@ def as_type(adapter: TypeAdapter[T], value: Any) -> T:
     """Read a JSON value by pydantic's rules for JSON, or raise `ValidationError`."""
     if not long_digits(value):
         return adapter.validate_json(to_json(value))
-    # Those rules round a long decimal to a double, even for a `Decimal` and its validators.
+    # Validate long decimals as Python values, because the JSON rules round them to doubles.
     try:
         return adapter.validate_python(value)
     except ValidationError:
@@ -157,7 +157,7 @@ def result_of(answer: Answer, key: str | None, returns: TypeAdapter[T] | None) -
             value = as_type(returns, value)
         except ValidationError as error:
             message = (
-                f"The result does not fit `returns`. {faults(error, 'result')} "
+                f"The result does not fit `returns`. {describe_errors(error, 'result')} "
                 "The work ran, and `answer.result` holds what came back."
             )
             problem = Problem(code="wrong_type", message=message)

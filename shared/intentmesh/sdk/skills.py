@@ -14,7 +14,7 @@ from intentmesh.sdk.context import Context
 from intentmesh.sdk.results import as_type
 from intentmesh_core.model.envelope import Envelope
 
-# asyncio's own pool has a few threads for each core, and skills mostly wait.
+# Synchronous skills run here. They mostly wait on I/O, so asyncio's own pool is too small.
 _THREADS = ThreadPoolExecutor(256, thread_name_prefix="intentmesh-skill")
 
 
@@ -44,14 +44,20 @@ class SkillFunction:
                 f"{function.__name__}: a skill's parameters are passed by name. For any payload, "
                 "take one parameter named `payload`."
             )
-        kinds = {p.name: hints.get(p.name, Any) for p in parameters}
-        self._contexts = [n for n, kind in kinds.items() if Context in (kind, *get_args(kind))]
-        taken = [p for p in parameters if p.name not in self._contexts]
-        self._names = [p.name for p in taken]
-        self._whole = len(taken) == 1 and (
-            self._names == ["payload"] or _is_model(kinds[self._names[0]])
+        annotations = {p.name: hints.get(p.name, Any) for p in parameters}
+        self._contexts = [
+            n for n, kind in annotations.items() if Context in (kind, *get_args(kind))
+        ]
+        inputs = [p for p in parameters if p.name not in self._contexts]
+        self._names = [p.name for p in inputs]
+        self._takes_whole_payload = len(inputs) == 1 and (
+            self._names == ["payload"] or _is_model(annotations[self._names[0]])
         )
-        shape = kinds[self._names[0]] if self._whole else _model_of(taken, kinds)
+        shape = (
+            annotations[self._names[0]]
+            if self._takes_whole_payload
+            else _model_of(inputs, annotations)
+        )
         self._adapter: TypeAdapter[Any] = TypeAdapter(shape)
         self._fields = {
             field.alias or name: field for name, field in getattr(shape, "model_fields", {}).items()
@@ -61,7 +67,7 @@ class SkillFunction:
     def arguments(self, context: Context) -> dict[str, Any]:
         """Raises `ValidationError` for a request that does not fit."""
         value = as_type(self._adapter, self._input(context.envelope))
-        values = [value] if self._whole else [field for _, field in value]
+        values = [value] if self._takes_whole_payload else [field for _, field in value]
         return dict(zip(self._names, values, strict=True)) | dict.fromkeys(self._contexts, context)
 
     def _input(self, envelope: Envelope) -> Any:
@@ -93,15 +99,15 @@ def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         raise RuntimeError("The skill raised StopIteration.") from error
 
 
-def _model_of(parameters: list[inspect.Parameter], kinds: dict[str, Any]) -> type[BaseModel]:
+def _model_of(parameters: list[inspect.Parameter], annotations: dict[str, Any]) -> type[BaseModel]:
     """Parameters are aliases here, so that names such as `schema` and `json` are free to use."""
     fields: dict[str, Any] = {
-        f"field_{place}": (
-            Annotated[kinds[p.name], Field(alias=p.name)],
+        f"field_{position}": (
+            Annotated[annotations[p.name], Field(alias=p.name)],
             ... if p.default is p.empty else p.default,
         )
-        for place, p in enumerate(parameters)
+        for position, p in enumerate(parameters)
     }
-    # A misspelt argument would otherwise run the skill with that argument's default.
+    # Refuse unknown arguments. A misspelt one would otherwise run the skill with its default.
     config = ConfigDict(extra="forbid" if parameters else "ignore")
     return create_model("Arguments", __config__=config, **fields)

@@ -12,13 +12,13 @@ from urllib.parse import urlsplit
 
 import typer
 
-from intentmesh.cli.client import Client
+from intentmesh.cli.client import CliClient
 from intentmesh.cli.commands.check import ConfigOption, read_config
 from intentmesh.cli.options import ConfigPath, Json, Token, Url
-from intentmesh.cli.output import note, say, show_json, show_notes, working
+from intentmesh.cli.output import echo, echo_stderr, show_json, show_notes, spinner
 from intentmesh.cli.text import count
 from intentmesh.components.registry.versions import file_json
-from intentmesh.net.local import LOOPBACK_HOSTS
+from intentmesh.net.mesh_address import LOOPBACK_HOSTS
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.catalogue.changes import Change
@@ -54,13 +54,13 @@ def apply(
     With no target named, it goes to the stack in ./samconfig.toml, or else to the local mesh.
     """
     file, _ = read_config(config or path)
-    kind, place = _choose(ctx, {"state": state, "stack": stack, "url": url})
-    with _open(kind, place, token, file) as (name, target):
-        note(f"Target: {name}")
+    kind, location = _choose_target(ctx, {"state": state, "stack": stack, "url": url})
+    with _open_target(kind, location, token, file) as (name, target):
+        echo_stderr(f"Target: {name}")
         for warning in on_a_stack(file) if kind == "stack" else ():
-            note(f"Warning: {warning}")
+            echo_stderr(f"Warning: {warning}")
         ask = sys.stdin.isatty() and not (yes or dry_run or as_json)
-        with working("Working out the changes" if ask or dry_run else "Applying"):
+        with spinner("Working out the changes" if ask or dry_run else "Applying"):
             report = target(ask or dry_run, if_version)
         if as_json:
             show_json(report)
@@ -69,18 +69,20 @@ def apply(
         if ask:
             if report["changes"]:
                 typer.confirm("Apply these changes?", abort=True, err=True)
-            with working("Applying"):
+            with spinner("Applying"):
                 report = target(False, report["version"])
     if not report["changes"]:
-        say(f"No changes. The catalogue is at version {report['version']}.")
+        echo(f"No changes. The catalogue is at version {report['version']}.")
     elif dry_run:
-        say(f"{count(len(report['changes']), 'change')} to version {report['version']}; none made.")
+        echo(
+            f"{count(len(report['changes']), 'change')} to version {report['version']}; none made."
+        )
     else:
-        say(f"Applied {count(len(report['changes']), 'change')} as version {report['version']}.")
+        echo(f"Applied {count(len(report['changes']), 'change')} as version {report['version']}.")
 
 
 def on_a_stack(file: MeshFile) -> Iterator[str]:
-    """What works on one machine, and cannot on Lambda."""
+    """Warnings about settings that work on one machine and not on Lambda."""
     if not file.callers:
         yield "with no `callers` the stack lets no one in. `intentmesh token` makes one."
     for peer in file.peers:
@@ -90,9 +92,9 @@ def on_a_stack(file: MeshFile) -> Iterator[str]:
             yield f"{peer.id} has `token_env`. A stack needs `token_secret` or `token_parameter`."
 
 
-def _choose(ctx: typer.Context, named: dict[str, Any]) -> tuple[str, Any]:
+def _choose_target(ctx: typer.Context, named: dict[str, Any]) -> tuple[str, Any]:
     """A target on the command line wins over one from the environment."""
-    chosen = [kind for kind, place in named.items() if place]
+    chosen = [kind for kind, location in named.items() if location]
     typed = [k for k in chosen if getattr(ctx.get_parameter_source(k), "name", "") == "COMMANDLINE"]
     match typed or chosen:
         case [kind]:
@@ -106,9 +108,11 @@ def _choose(ctx: typer.Context, named: dict[str, Any]) -> tuple[str, Any]:
 
 
 @contextmanager
-def _open(kind: str, place: Any, token: str | None, file: MeshFile) -> Iterator[tuple[str, Target]]:
+def _open_target(
+    kind: str, location: Any, token: str | None, file: MeshFile
+) -> Iterator[tuple[str, Target]]:
     if kind == "url":
-        client, body = Client(place, token), file_json(file)
+        client, body = CliClient(location, token), file_json(file)
         yield (
             client.url,
             lambda dry_run, if_version: client.call(
@@ -122,10 +126,10 @@ def _open(kind: str, place: Any, token: str | None, file: MeshFile) -> Iterator[
         if kind == "stack":
             from intentmesh.hosts.aws.stack import open_stack
 
-            return open_stack(place)
+            return open_stack(location)
         from intentmesh.hosts.serve.server import open_mesh
 
-        return open_mesh(place)
+        return open_mesh(location)
 
     def target(dry_run: bool, if_version: int | None) -> dict[str, Any]:
         work = apply_config(
@@ -137,7 +141,7 @@ def _open(kind: str, place: Any, token: str | None, file: MeshFile) -> Iterator[
         try:
             mesh = runner.run(opened())
             try:
-                yield f"{kind} {place}", target
+                yield f"{kind} {location}", target
             finally:
                 runner.run(mesh.close())
         except StoreUnavailable as error:
@@ -153,9 +157,9 @@ def _user() -> str:
 
 def _show(report: dict[str, Any]) -> None:
     for change in report["changes"]:
-        say(Change(**change), colour=_COLOURS[change["op"]])
+        echo(Change(**change), colour=_COLOURS[change["op"]])
     for kept in report["kept"]:
         now = "stays removed" if kept["op"] == "remove" else f"stays {kept['after']}"
         was = f", though the file has {kept['before']}" if kept["before"] else ""
-        note(f"kept: {kept['path']} {now}{was}.")
+        echo_stderr(f"kept: {kept['path']} {now}{was}.")
     show_notes(report["notes"])

@@ -9,7 +9,7 @@ import typer
 from intentmesh.admin.configfile import Config, parse_located, read_config_file
 from intentmesh.cli.exits import FAILED
 from intentmesh.cli.options import ConfigPath, Json, read_input
-from intentmesh.cli.output import say, show_json, working
+from intentmesh.cli.output import echo, show_json, spinner
 from intentmesh.cli.text import count
 from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile
 from intentmesh_core.catalogue.merge import merge
@@ -35,10 +35,10 @@ def check(
 ) -> None:
     """Check a config (- reads stdin), and warn of likely mistakes."""
     path = config or path
-    with working("Checking"):
+    with spinner("Checking"):
         file, document = read_config(path)
         catalogue = merge(MeshFile(), file, Catalogue())
-        found = [*advise(catalogue), *_look_alikes(catalogue), *_missing_model(catalogue)]
+        found = [*advise(catalogue), *_confusable_skills(catalogue), *_missing_model(catalogue)]
     found.sort(key=lambda advice: document.line_of(advice.at))
     sizes = {"peer": len(file.peers), "skill": len(catalogue.offers), "caller": len(file.callers)}
     if as_json:
@@ -49,9 +49,9 @@ def check(
         show_json({"status": "ok", **{f"{k}s": n for k, n in sizes.items()}, "warnings": warnings})
     else:
         for at, _, message in found:
-            say(f"{path}:{document.line_of(at)}: warning: {message}", colour="yellow")
+            echo(f"{path}:{document.line_of(at)}: warning: {message}", colour="yellow")
         sizes |= {"warning": len(found)} if found else {}
-        say(f"{path} is valid: {', '.join(count(n, noun) for noun, n in sizes.items())}.")
+        echo(f"{path} is valid: {', '.join(count(n, noun) for noun, n in sizes.items())}.")
     raise typer.Exit(FAILED if strict and found else 0)
 
 
@@ -63,7 +63,7 @@ def _missing_model(catalogue: Catalogue) -> Iterator[Advice]:
             yield Advice(("matching", "semantic"), "no_model", message)
 
 
-def _look_alikes(catalogue: Catalogue) -> Iterator[Advice]:
+def _confusable_skills(catalogue: Catalogue) -> Iterator[Advice]:
     if len(catalogue.offers) < 2:
         return
     from intentmesh_core.matching.overlap import confusable

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from intentmesh.cli.client import Client
+from intentmesh.cli.client import CliClient
 from intentmesh.cli.options import Json, Limit, Token, Url, inherit
-from intentmesh.cli.output import note, report, show_json, show_table, working
-from intentmesh.cli.text import count, moment
+from intentmesh.cli.output import echo_stderr, report, show_json, show_table, spinner
+from intentmesh.cli.text import count, local_time
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -28,38 +28,39 @@ def corrections(
     if ctx.invoked_subcommand:
         inherit(ctx)
         return
-    client = Client(url, token)
+    client = CliClient(url, token)
     found = client.call("GET", "/v1/corrections", caller=caller, intent=intent, limit=limit)
     if as_json:
         show_json(found)
         return
     rows = [
-        (p["id"], moment(p["at"]), p["caller"], p["intent"], p["text"]) for p in found["proposals"]
+        (p["id"], local_time(p["at"]), p["caller"], p["intent"], p["text"])
+        for p in found["proposals"]
     ]
     show_table(("Id", "Time", "Caller", "Intent", "Text"), rows, empty="No corrections wait.")
     if found["total"] > len(rows):
-        note(f"{found['total'] - len(rows):,} more wait. Raise --limit to see them.")
+        echo_stderr(f"{found['total'] - len(rows):,} more wait. Raise --limit to see them.")
 
 
 @app.command()
 def accept(ids: Ids, url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """Make corrections into examples of their skills."""
-    with working("Learning"):
-        done = Client(url, token).call("POST", "/v1/corrections/accept", {"ids": ids})
+    with spinner("Learning"):
+        done = CliClient(url, token).call("POST", "/v1/corrections/accept", {"ids": ids})
     report(done, f"Accepted {count(len(done['proposals']), 'example')}.", as_json)
 
 
 @app.command()
 def dismiss(ids: Ids, url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """Drop corrections."""
-    done = Client(url, token).call("POST", "/v1/corrections/dismiss", {"ids": ids})
+    done = CliClient(url, token).call("POST", "/v1/corrections/dismiss", {"ids": ids})
     report(done, f"Dismissed {count(len(done['proposals']), 'correction')}.", as_json)
 
 
 @app.command()
 def learned(url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """List the accepted examples."""
-    found = Client(url, token).call("GET", "/v1/corrections/learned")
+    found = CliClient(url, token).call("GET", "/v1/corrections/learned")
     if as_json:
         show_json(found)
         return
@@ -76,8 +77,8 @@ def forget(
     as_json: Json = False,
 ) -> None:
     """Take back an accepted example."""
-    with working("Learning"):
-        done = Client(url, token).call(
+    with spinner("Learning"):
+        done = CliClient(url, token).call(
             "POST", "/v1/corrections/forget", {"intent": intent, "text": text}
         )
     report(done, "Forgotten.", as_json)

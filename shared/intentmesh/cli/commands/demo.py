@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from intentmesh.cli.options import Json
-from intentmesh.cli.output import say, show_json
+from intentmesh.cli.output import echo, show_json
 from intentmesh.cli.text import count, usd
 from intentmesh.demo.tour import Demo, Step, demo_mesh
 from intentmesh.hosts.serve.server import until_signalled
@@ -33,44 +33,46 @@ async def _run(port: int, *, stay: bool, as_json: bool) -> None:
         else:
             await _narrate(mesh, stay=stay)
         if stay:
-            await mesh.add_troubles()
-            traffic = asyncio.create_task(mesh.trickle())
+            await mesh.add_problem_peers()
+            traffic = asyncio.create_task(mesh.send_traffic())
             await stopped
             traffic.cancel()
         stopped.cancel()
 
 
 async def _narrate(mesh: Demo, *, stay: bool) -> None:
-    say(f"A mesh at {mesh.url}, with {count(len(mesh.agents), 'agent')}: {', '.join(mesh.agents)}")
+    echo(f"A mesh at {mesh.url}, with {count(len(mesh.agents), 'agent')}: {', '.join(mesh.agents)}")
     scene = None
     async for step in mesh.tour():
         if step.scene != scene:
-            say()
-            say(scene := step.scene, bold=True)
+            echo()
+            echo(scene := step.scene, bold=True)
         _show(step)
-    say()
+    echo()
     if stay:
-        say(f"Console: {mesh.url}/mesh", bold=True)
-        say("There, translator fails every call, and units-north awaits your approval.")
-        say(f'Try: intentmesh route "5 feet in cm" --url {mesh.url}')
-        say("Ctrl-C stops it.")
+        echo(f"Console: {mesh.url}/mesh", bold=True)
+        echo("There, translator fails every call, and units-north awaits your approval.")
+        echo(f'Try: intentmesh route "5 feet in cm" --url {mesh.url}')
+        echo("Ctrl-C stops it.")
     else:
-        say("Next: `intentmesh demo --stay` for the console, or `intentmesh init` for your agents.")
+        echo(
+            "Next: `intentmesh demo --stay` for the console, or `intentmesh init` for your agents."
+        )
 
 
 def _show(step: Step) -> None:
     answer = step.answer
     if step.before:
-        say(f"  {step.before}")
-    say(f'  > "{step.text}"', colour="cyan")
+        echo(f"  {step.before}")
+    echo(f'  > "{step.text}"', colour="cyan")
     for attempt in answer["attempts"]:
         if attempt["outcome"] != "ok":
-            say(f"    {attempt['peer']}: {attempt['outcome']}", colour="yellow")
+            echo(f"    {attempt['peer']}: {attempt['outcome']}", colour="yellow")
     if answer["status"] == "ok":
         how = "replayed" if answer["replayed"] else usd(answer["cost_usd"])
         result = json.dumps(answer["result"])
-        say(f"    {answer['intent']} by {answer['peer']} ({how}): {result}", colour="green")
+        echo(f"    {answer['intent']} by {answer['peer']} ({how}): {result}", colour="green")
     else:
-        say(f"    {answer['status']}: {answer['error']['message']}", colour="yellow")
+        echo(f"    {answer['status']}: {answer['error']['message']}", colour="yellow")
     if step.after:
-        say(f"    {step.after}")
+        echo(f"    {step.after}")

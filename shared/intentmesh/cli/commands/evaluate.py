@@ -16,7 +16,7 @@ from intentmesh.admin.evaluation import MemoryBlobs, Progress, Report
 from intentmesh.cli.commands.check import read_config
 from intentmesh.cli.exits import FAILED
 from intentmesh.cli.options import Json, read_input
-from intentmesh.cli.output import console, note, say, show_fields, show_json, show_table
+from intentmesh.cli.output import console, echo, echo_stderr, show_fields, show_json, show_table
 from intentmesh.cli.text import count
 from intentmesh.components.registry.matcher import Matcher, model_warning
 from intentmesh.hosts.secrets import HostSecrets
@@ -30,7 +30,7 @@ from intentmesh_core.model.errors import invalid
 _LINE_EVERY_S = 5
 
 
-def _least(what: str) -> typer.models.OptionInfo:
+def _minimum_option(what: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(
         min=0, max=100, help=f"Exit 1 if {what} is lower: a share such as 0.85, or a percentage."
     )
@@ -46,33 +46,33 @@ def evaluate(
         "mesh.yaml"
     ),
     cases_file: Annotated[str | None, typer.Option("--cases", help="The same as CASES.")] = None,
-    min_accuracy: Annotated[float | None, _least("accuracy")] = None,
-    min_recall: Annotated[float | None, _least("out-of-scope recall")] = None,
+    min_accuracy: Annotated[float | None, _minimum_option("accuracy")] = None,
+    min_recall: Annotated[float | None, _minimum_option("out-of-scope recall")] = None,
     as_json: Json = False,
 ) -> None:
     """Measure matching on a file of cases. With none, cross-validate the config's examples."""
     catalogue = merge(MeshFile(), read_config(config).file, Catalogue())
     if unread := [peer.id for peer in catalogue.peers if peer.unread]:
-        note(f"warning: skills that are read from a peer are left out: {', '.join(unread)}.")
+        echo_stderr(f"warning: skills that are read from a peer are left out: {', '.join(unread)}.")
     given = None
     if source := cases or cases_file:
         given = read_cases(read_input(source, limits.CONFIG_BYTES), source, catalogue)
     with _progress() as progress:
         report = asyncio.run(_run(catalogue, given, progress))
     misses = [
-        *_miss("accuracy", report.accuracy, min_accuracy),
-        *_miss("out-of-scope recall", report.out_of_scope_recall, min_recall),
+        *_below_minimum("accuracy", report.accuracy, min_accuracy),
+        *_below_minimum("out-of-scope recall", report.out_of_scope_recall, min_recall),
     ]
     if as_json:
         show_json({"status": "error" if misses else "ok", **report.model_dump()})
     else:
         _show(report)
     if report.degraded:
-        note(f"warning: measured without the model. {report.degraded}", colour="yellow")
+        echo_stderr(f"warning: measured without the model. {report.degraded}", colour="yellow")
     elif warning := model_warning(catalogue):
-        note(f"warning: {warning}", colour="yellow")
+        echo_stderr(f"warning: {warning}", colour="yellow")
     for miss in misses:
-        note(f"error: {miss}", colour="red")
+        echo_stderr(f"error: {miss}", colour="red")
     raise typer.Exit(FAILED if misses else 0)
 
 
@@ -87,12 +87,12 @@ async def _run(catalogue: Catalogue, cases: list[Case] | None, progress: Progres
         await http.close()
 
 
-def _miss(what: str, measured: float | None, least: float | None) -> list[str]:
-    if least is None:
+def _below_minimum(what: str, measured: float | None, minimum: float | None) -> list[str]:
+    if minimum is None:
         return []
     if measured is None:
         raise invalid("bad_cases", f"No case measures {what}. Add some, or drop its minimum.")
-    share = least / 100 if least > 1 else least
+    share = minimum / 100 if minimum > 1 else minimum
     return [] if measured >= share - 1e-12 else [f"{what} is {measured:.2%}, below {share:.2%}."]
 
 
@@ -114,7 +114,7 @@ def _progress() -> Iterator[Progress]:
         nonlocal last
         if done == total or time.monotonic() - last >= _LINE_EVERY_S:
             last = time.monotonic()
-            note(f"Matched {done:,} of {total:,}.")
+            echo_stderr(f"Matched {done:,} of {total:,}.")
 
     yield line
 
@@ -125,11 +125,11 @@ def _percent(share: float | None) -> str:
 
 def _show(report: Report) -> None:
     if report.cross_validated:
-        say(f"Cross-validated {count(report.in_scope, 'example')}.")
-        say("Out of scope here is an example with its own skill barred, which is a hard test.")
+        echo(f"Cross-validated {count(report.in_scope, 'example')}.")
+        echo("Out of scope here is an example with its own skill barred, which is a hard test.")
     else:
-        say(f"{count(report.in_scope, 'case')} in scope, {report.out_of_scope:,} out of scope.")
-    say()
+        echo(f"{count(report.in_scope, 'case')} in scope, {report.out_of_scope:,} out of scope.")
+    echo()
     show_fields(
         {
             "Accuracy": _percent(report.accuracy),
@@ -139,7 +139,7 @@ def _show(report: Report) -> None:
         }
     )
     if report.confused:
-        say()
+        echo()
         show_table(
             ["Expected", "Matched", ">Cases", "For example"],
             [
@@ -147,7 +147,7 @@ def _show(report: Report) -> None:
                 for pair in report.confused
             ],
         )
-    say()
+    echo()
     show_table(
         [">matching.threshold", ">Accuracy", ">Wrong skill", ">Out-of-scope recall"],
         [

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from intentmesh.cli.options import ConfigPath, Json
-from intentmesh.cli.output import report, say, show_json
+from intentmesh.cli.output import echo, report, show_json
 from intentmesh.cli.text import clean
 from intentmesh_core.model.digests import token_digest
 from intentmesh_core.model.errors import invalid
@@ -44,16 +44,16 @@ def token(
     if as_json:
         show_json({"token": secret, "token_sha256": digest})
         return
-    say("Give the caller this token. It is not shown again.")
-    say()
-    say(f"  {secret}", bold=True)
-    say()
-    say("Add this under `callers:` in mesh.yaml.")
-    say()
-    say(f"  - id: {json.dumps(caller)}")
-    say(f"    token_sha256: {digest}")
+    echo("Give the caller this token. It is not shown again.")
+    echo()
+    echo(f"  {secret}", bold=True)
+    echo()
+    echo("Add this under `callers:` in mesh.yaml.")
+    echo()
+    echo(f"  - id: {json.dumps(caller)}")
+    echo(f"    token_sha256: {digest}")
     if operator:
-        say("    role: operator")
+        echo("    role: operator")
 
 
 def schema(as_json: Json = False) -> None:

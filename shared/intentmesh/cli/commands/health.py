@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from intentmesh.cli.client import Client
+from intentmesh.cli.client import CliClient
 from intentmesh.cli.exits import FAILED
 from intentmesh.cli.options import Json, Token, Url
-from intentmesh.cli.output import State, console, show_json, table
+from intentmesh.cli.output import StateCell, console, show_json, table
 from intentmesh.cli.text import clean
 from intentmesh_core.model.errors import MeshError
 
@@ -32,19 +32,19 @@ def health(
     as_json: Json = False,
 ) -> None:
     """Show each peer's condition, health and latency, the worst first."""
-    client = Client(url, token)
+    client = CliClient(url, token)
     report = client.call("GET", "/v1/conditions")
     if watch:
         with suppress(KeyboardInterrupt):
             _watch(_reports(client, report, every), as_json)
         return
-    show_json(report) if as_json else console().print(_drawn(report))
-    sick = any(peer["group"] == "broken" for peer in report["peers"])
-    raise typer.Exit(FAILED if strict and sick else 0)
+    show_json(report) if as_json else console().print(_render(report))
+    any_broken = any(peer["group"] == "broken" for peer in report["peers"])
+    raise typer.Exit(FAILED if strict and any_broken else 0)
 
 
-def _reports(client: Client, report: Any, every: float) -> Iterator[dict[str, Any]]:
-    """A watch outlasts a restart of the mesh."""
+def _reports(client: CliClient, report: Any, every: float) -> Iterator[dict[str, Any]]:
+    """Poll for ever. Errors are shown as reports, so that a watch survives a mesh's restart."""
     while True:
         yield report
         time.sleep(every)
@@ -63,13 +63,13 @@ def _watch(reports: Iterator[dict[str, Any]], as_json: bool) -> None:
 
         with Live(console=console(), auto_refresh=False) as live:
             for report in reports:
-                live.update(_drawn(report), refresh=True)
+                live.update(_render(report), refresh=True)
     else:
         for report in reports:
-            console().print(_drawn(report), "")
+            console().print(_render(report), "")
 
 
-def _drawn(report: dict[str, Any]) -> "RenderableType":
+def _render(report: dict[str, Any]) -> "RenderableType":
     if "error" in report:
         return clean(report["error"]["message"])
     if not report["peers"]:
@@ -79,11 +79,11 @@ def _drawn(report: dict[str, Any]) -> "RenderableType":
         [
             (
                 peer["peer"],
-                State(peer["condition"], _COLOURS.get(peer["group"], "")),
+                StateCell(peer["condition"], _COLOURS.get(peer["group"], "")),
                 f"{peer['health']:.0%}" if peer["calls"] else None,
                 f"{peer['failed']} of {peer['attempts']}" if peer["attempts"] else None,
                 f"{peer['latency_ms']:,}" if peer["calls"] else None,
-                State(peer["circuit"]),
+                StateCell(peer["circuit"]),
                 peer["in_flight"],
             )
             for peer in report["peers"]

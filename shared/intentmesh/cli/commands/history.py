@@ -4,11 +4,19 @@ from typing import Annotated, Any
 
 import typer
 
-from intentmesh.cli.client import Client, segment
+from intentmesh.cli.client import CliClient, segment
 from intentmesh.cli.decision import show_decision
 from intentmesh.cli.options import Json, Limit, Token, Url, inherit
-from intentmesh.cli.output import State, report, say, show_fields, show_json, show_table, show_value
-from intentmesh.cli.text import moment, usd
+from intentmesh.cli.output import (
+    StateCell,
+    echo,
+    report,
+    show_fields,
+    show_json,
+    show_table,
+    show_value,
+)
+from intentmesh.cli.text import local_time, usd
 from intentmesh_core.model.errors import MeshError, not_found
 
 app = typer.Typer(rich_markup_mode=None)
@@ -36,7 +44,9 @@ def history(
         inherit(ctx)
         return
     filters = {"caller": caller, "peer": peer, "status": status, "intent": intent, "trace": trace}
-    rows = list(Client(url, token).pages("/v1/history", "delegations", limit, root=root, **filters))
+    rows = list(
+        CliClient(url, token).pages("/v1/history", "delegations", limit, root=root, **filters)
+    )
     if as_json:
         show_json({"delegations": rows})
         return
@@ -44,12 +54,12 @@ def history(
         ("Time", "Request", "Caller", "Intent", "Peer", "Status", ">ms", ">Cost"),
         [
             (
-                moment(row["at"]),
+                local_time(row["at"]),
                 ("  " * row["depth"] if root else "") + row["request_id"],
                 row["caller"],
                 row["intent"],
                 " > ".join(attempt["peer"] for attempt in row["attempts"]),
-                State(row["status"]),
+                StateCell(row["status"]),
                 row["duration_ms"],
                 usd(row["cost_usd"]),
             )
@@ -59,11 +69,11 @@ def history(
     )
 
 
-def _find(client: Client, which: str, caller: str | None) -> str:
+def _find(client: CliClient, which: str, caller: str | None) -> str:
     """The path of the one delegation that is meant."""
     rows = list(client.pages("/v1/history", "delegations", 10, request_id=which, caller=caller))
     if len(rows) > 1:
-        choices = [f"{row['id']} ({row['caller']}, {moment(row['at'])})" for row in rows]
+        choices = [f"{row['id']} ({row['caller']}, {local_time(row['at'])})" for row in rows]
         message = "\n".join(["Several delegations have that request id. Name one:", *choices])
         raise MeshError("conflict", "ambiguous", message)
     path = f"/v1/history/{segment(rows[0]['id'] if rows else which)}"
@@ -77,7 +87,7 @@ def show(
     which: Which, caller: Caller = None, url: Url = None, token: Token = None, as_json: Json = False
 ) -> None:
     """Show one delegation: its attempts, and the decision as it was made then."""
-    client = Client(url, token)
+    client = CliClient(url, token)
     found = client.call("GET", _find(client, which, caller))
     show_json(found) if as_json else _show(found)
 
@@ -89,7 +99,7 @@ def _show(found: dict[str, Any]) -> None:
             "request": found["request_id"],
             "status": found["status"],
             "error": found["error"] and found["error"]["message"],
-            "started": moment(found["started_at"]),
+            "started": local_time(found["started_at"]),
             "caller": found["caller"],
             "intent": found["intent"],
             "peer": found["peer"],
@@ -102,19 +112,24 @@ def _show(found: dict[str, Any]) -> None:
         }
     )
     if found["attempts"]:
-        say()
+        echo()
         show_table(
             ("Attempt", "Outcome", ">At ms", ">Took ms"),
             [
-                (tried["peer"], State(tried["outcome"]), tried["offset_ms"], tried["latency_ms"])
+                (
+                    tried["peer"],
+                    StateCell(tried["outcome"]),
+                    tried["offset_ms"],
+                    tried["latency_ms"],
+                )
                 for tried in found["attempts"]
             ],
         )
     show_decision(found["decision"] or {}, next((a["peer"] for a in found["attempts"]), None))
     for part in ("text", "payload", "result"):
         if found[part] is not None:
-            say()
-            say(part.title(), bold=True)
+            echo()
+            echo(part.title(), bold=True)
             show_value(found[part])
 
 
@@ -130,6 +145,6 @@ def settle(
     as_json: Json = False,
 ) -> None:
     """Settle an `unknown` outcome, once you have asked the peer."""
-    client = Client(url, token)
+    client = CliClient(url, token)
     found = client.call("POST", f"{_find(client, which, caller)}/settle", {"done": done})
     report(found, f"Settled as {'done' if done else 'not done'}.", as_json)

@@ -1,4 +1,4 @@
-"""`intentmesh peers`: the registry, and an operator's hand on it."""
+"""`intentmesh peers`: list and change the registered peers."""
 
 import re
 from typing import Annotated, Any
@@ -6,19 +6,19 @@ from urllib.parse import urlsplit
 
 import typer
 
-from intentmesh.cli.client import Client, segment
+from intentmesh.cli.client import CliClient, segment
 from intentmesh.cli.options import Json, Token, Url, given, inherit, json_input
 from intentmesh.cli.output import (
-    State,
+    StateCell,
+    echo,
     report,
-    say,
     show_fields,
     show_json,
     show_notes,
     show_table,
-    working,
+    spinner,
 )
-from intentmesh.cli.text import count, moment, usd
+from intentmesh.cli.text import count, local_time, usd
 from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.values import TRUST_SCORE
 
@@ -43,13 +43,13 @@ def _report(peer: dict[str, Any], line: str, as_json: bool) -> None:
         show_notes(peer["notes"])
 
 
-def _last_failure(client: Client, peer: str) -> str | None:
+def _last_failure(client: CliClient, peer: str) -> str | None:
     http, page = client.send("GET", "/v1/history", failed_at=peer, limit=1)
     if http != 200 or not page["delegations"]:  # history is for operators
         return None
     row = page["delegations"][0]
     outcome = next(a["outcome"] for a in reversed(row["attempts"]) if a["peer"] == peer)
-    line = f"{moment(row['at'])}, {outcome}, request {row['request_id']}"
+    line = f"{local_time(row['at'])}, {outcome}, request {row['request_id']}"
     error = row["peer"] in (peer, None) and client.call("GET", f"/v1/history/{row['id']}")["error"]
     return f"{line}. {error['message']}" if error else line
 
@@ -66,7 +66,7 @@ def peers(ctx: typer.Context, url: Url = None, token: Token = None, as_json: Jso
 @app.command("list")
 def list_peers(url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """List every peer."""
-    listing = Client(url, token).call("GET", "/v1/peers")
+    listing = CliClient(url, token).call("GET", "/v1/peers")
     if as_json:
         show_json(listing)
         return
@@ -75,8 +75,8 @@ def list_peers(url: Url = None, token: Token = None, as_json: Json = False) -> N
         skills = [skill["id"] for skill in peer["skills"]]
         if len(skills) > _SKILLS_LISTED:
             skills[_SKILLS_LISTED - 1 :] = [f"{len(skills) - _SKILLS_LISTED + 1} more"]
-        state = State(_state(peer))
-        return [peer["id"], peer["protocol"], State(peer["trust"]), state, ", ".join(skills)]
+        state = StateCell(_state(peer))
+        return [peer["id"], peer["protocol"], StateCell(peer["trust"]), state, ", ".join(skills)]
 
     show_table(
         ("Peer", "Protocol", "Trust", "State", "Skills"),
@@ -90,7 +90,7 @@ def list_peers(url: Url = None, token: Token = None, as_json: Json = False) -> N
 @app.command()
 def show(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """Show one peer and its skills."""
-    client = Client(url, token)
+    client = CliClient(url, token)
     found = client.call("GET", _path(peer))
     if as_json:
         show_json(found)
@@ -105,7 +105,7 @@ def show(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = Fal
             "last failure": _last_failure(client, peer),
         }
     )
-    say()
+    echo()
     show_table(
         ("Skill", ">Cost", "Idempotent", "Description"),
         [
@@ -166,11 +166,11 @@ def add(
         auth=token_env and {"type": "bearer", "token_env": token_env},
     )
     peer = str(entry.get("id") or _id_from(str(entry["url"])))
-    client = Client(url, token)
+    client = CliClient(url, token)
     if not replace and client.send("GET", _path(peer))[0] == 200:
         message = f"There is a peer {peer!r} already. Choose another --id, or add --replace."
         raise MeshError("conflict", "exists", message)
-    with working("Reading the peer"):
+    with spinner("Reading the peer"):
         added = client.call("PUT", _path(peer), entry)
     names = ", ".join(offered["id"] for offered in added["skills"][:20])
     _report(added, f"Added {peer} with {count(len(added['skills']), 'skill')}: {names}", as_json)
@@ -179,20 +179,20 @@ def add(
 @app.command()
 def remove(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """Remove a peer."""
-    _report(Client(url, token).call("DELETE", _path(peer)), f"Removed {peer}.", as_json)
+    _report(CliClient(url, token).call("DELETE", _path(peer)), f"Removed {peer}.", as_json)
 
 
 @app.command()
 def drain(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """Give a peer no new work. Calls under way finish."""
-    found = Client(url, token).call("PATCH", _path(peer), {"drained": True})
+    found = CliClient(url, token).call("PATCH", _path(peer), {"drained": True})
     _report(found, f"{peer} is drained.", as_json)
 
 
 @app.command()
 def resume(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """End a peer's drain."""
-    found = Client(url, token).call("PATCH", _path(peer), {"drained": False})
+    found = CliClient(url, token).call("PATCH", _path(peer), {"drained": False})
     _report(found, f"{peer} is no longer drained.", as_json)
 
 
@@ -205,27 +205,27 @@ def trust(
     as_json: Json = False,
 ) -> None:
     """Set a peer's trust level."""
-    found = Client(url, token).call("PATCH", _path(peer), {"trust": level})
+    found = CliClient(url, token).call("PATCH", _path(peer), {"trust": level})
     _report(found, f"{peer} is {found['trust']}.", as_json)
 
 
 @app.command()
 def approve(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """Give a newcomer the lowest trust that gets work."""
-    found = Client(url, token).call("POST", f"{_path(peer)}/approve")
+    found = CliClient(url, token).call("POST", f"{_path(peer)}/approve")
     _report(found, f"{peer} is {found['trust']}.", as_json)
 
 
 @app.command()
 def refresh(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """Read a peer's card now, and accept a move to another origin."""
-    with working("Reading the peer"):
-        found = Client(url, token).call("POST", f"{_path(peer)}/refresh")
+    with spinner("Reading the peer"):
+        found = CliClient(url, token).call("POST", f"{_path(peer)}/refresh")
     _report(found, f"{peer} has {count(len(found['skills']), 'skill')}.", as_json)
 
 
 @app.command()
 def reset(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
     """Close a peer's breaker."""
-    reply = Client(url, token).call("POST", f"{_path(peer)}/breaker/reset")
+    reply = CliClient(url, token).call("POST", f"{_path(peer)}/breaker/reset")
     report(reply, f"The breaker of {peer} is closed.", as_json)

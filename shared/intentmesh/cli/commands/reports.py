@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
-from intentmesh.cli.client import Client
+from intentmesh.cli.client import CliClient
 from intentmesh.cli.options import Json, Limit, Token, Url
-from intentmesh.cli.output import say, show_json, show_table
-from intentmesh.cli.text import count, moment, usd
+from intentmesh.cli.output import echo, show_json, show_table
+from intentmesh.cli.text import count, local_time, usd
 
 _WINDOWS = ("15m", "1h", "24h", "7d", "30d")
 
@@ -21,7 +21,7 @@ def spend(
     as_json: Json = False,
 ) -> None:
     """Show spend and share of traffic, by caller and by peer."""
-    usage = Client(url, token).call("GET", "/v1/usage", window=window)
+    usage = CliClient(url, token).call("GET", "/v1/usage", window=window)
     if as_json:
         show_json(usage)
         return
@@ -35,9 +35,9 @@ def spend(
         )
 
     total = f"{usd(usage['spend_usd'])} on {count(usage['calls'], 'call')}"
-    say(f"{total} in the last {window}; {usage['failed']:,} failed.", bold=True)
+    echo(f"{total} in the last {window}; {usage['failed']:,} failed.", bold=True)
     if usage["callers"]:
-        say()
+        echo()
         show_table(
             ("Caller", ">Calls", ">Failed", ">Share", ">Spend", ">Today", ">Daily budget"),
             [
@@ -46,7 +46,7 @@ def spend(
             ],
         )
     if usage["peers"]:
-        say()
+        echo()
         show_table(
             ("Peer", ">Attempts", ">Failed", ">Share", ">Spend", ">Latency ms"),
             [(peer["peer"], *figures(peer), peer["latency_ms"]) for peer in usage["peers"]],
@@ -64,16 +64,16 @@ def audit(
 ) -> None:
     """Show who changed what, newest first."""
     filters = {"actor": actor, "action": action, "target": target}
-    entries = list(Client(url, token).pages("/v1/audit", "entries", limit, **filters))
+    entries = list(CliClient(url, token).pages("/v1/audit", "entries", limit, **filters))
     if as_json:
         show_json({"entries": entries})
         return
     for entry in entries:
-        say(f"{moment(entry['at'])}  {entry['actor']}  {entry['action']}  {entry['target']}")
+        echo(f"{local_time(entry['at'])}  {entry['actor']}  {entry['action']}  {entry['target']}")
         detail = entry["detail"]
         for line in detail.get("changes") or [f"{key}: {value}" for key, value in detail.items()]:
-            say(f"    {line}")
+            echo(f"    {line}")
         if detail.get("more"):
-            say(f"    and {detail['more']:,} more")
+            echo(f"    and {detail['more']:,} more")
     if not entries:
-        say("No entries to show.")
+        echo("No entries to show.")

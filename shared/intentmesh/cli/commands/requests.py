@@ -8,11 +8,11 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from intentmesh.cli.client import Client, segment
+from intentmesh.cli.client import CliClient, segment
 from intentmesh.cli.decision import show_decision
 from intentmesh.cli.exits import BY_STATUS, FAILED, NOT_FOUND
 from intentmesh.cli.options import Json, Token, Url, given, json_input, read_input
-from intentmesh.cli.output import note, report, say, show_json, show_value, working
+from intentmesh.cli.output import echo, echo_stderr, report, show_json, show_value, spinner
 from intentmesh.cli.text import usd
 from intentmesh_core.model import limits
 from intentmesh_core.model.errors import MeshError, invalid
@@ -69,17 +69,17 @@ def route(
         max_cost_usd=max_cost,
         classification=classification,
     )
-    decision = Client(url, token).call("POST", "/v1/route", envelope)
+    decision = CliClient(url, token).call("POST", "/v1/route", envelope)
     code = NOT_FOUND if decision["decision"] == "none" else 0
     if as_json:
         show_json(decision)
     else:
-        say(_verdict(decision), bold=True)
+        echo(_headline(decision), bold=True)
         show_decision(decision)
     raise typer.Exit(code)
 
 
-def _verdict(decision: dict[str, Any]) -> str:
+def _headline(decision: dict[str, Any]) -> str:
     intent = decision["intent"]
     if decision["decision"] == "local":
         return f"{intent}: the sender's own skill"
@@ -130,36 +130,36 @@ def delegate(
         retry_safe=retry_safe or None,
         respond_async=queue or None,
     )
-    key = _keyed(envelope)
+    key = _ensure_key(envelope)
     try:
-        with working("Waiting for the answer"):  # the mesh itself keeps the deadline
-            _, answer = Client(url, token).send(
+        with spinner("Waiting for the answer"):  # the mesh itself keeps the deadline
+            _, answer = CliClient(url, token).send(
                 "POST", "/v1/delegate", envelope, timeout_s=limits.TIMEOUT_S
             )
     except KeyboardInterrupt:
-        raise MeshError("unknown", "interrupted", f"Interrupted. {_ask_again(key)}") from None
+        raise MeshError("unknown", "interrupted", f"Interrupted. {_retry_advice(key)}") from None
     except MeshError as error:
         if error.status != "unknown":
             raise
-        raise MeshError("unknown", error.code, f"{error.message} {_ask_again(key)}") from None
-    _end_with(answer, _standing(answer), as_json)
+        raise MeshError("unknown", error.code, f"{error.message} {_retry_advice(key)}") from None
+    _print_and_exit(answer, _exit_status(answer), as_json)
 
 
-def _end_with(answer: dict[str, Any], standing: str, as_json: bool) -> NoReturn:
+def _print_and_exit(answer: dict[str, Any], exit_status: str, as_json: bool) -> NoReturn:
     if as_json:
         show_json(answer)
     else:
         _show_answer(answer)
-    raise typer.Exit(BY_STATUS.get(standing, FAILED))
+    raise typer.Exit(BY_STATUS.get(exit_status, FAILED))
 
 
-def _standing(answer: dict[str, Any]) -> str:
-    """Work that waits for the answer to a question has not ended."""
+def _exit_status(answer: dict[str, Any]) -> str:
+    """The status that sets the exit code. A peer's question counts as `in_progress`."""
     return "in_progress" if question_in(answer.get("result")) else str(answer["status"])
 
 
-def _keyed(envelope: dict[str, Any]) -> str:
-    """Make sure that the envelope has a key, so that an answer lost on its way can be had again."""
+def _ensure_key(envelope: dict[str, Any]) -> str:
+    """Give the envelope an idempotency key if it has none, so that a retry is safe."""
     for name in ("idempotency_key", "idempotencyKey", "request_id", "requestId"):
         if envelope.get(name):
             return str(envelope[name])
@@ -167,7 +167,7 @@ def _keyed(envelope: dict[str, Any]) -> str:
     return key
 
 
-def _ask_again(key: str) -> str:
+def _retry_advice(key: str) -> str:
     option = f"--key {shlex.quote(key)}"
     return f"It may have run. Repeat the command with {option}, which will not run it again."
 
@@ -175,10 +175,10 @@ def _ask_again(key: str) -> str:
 def _show_answer(answer: dict[str, Any]) -> None:
     status, attempts = answer["status"], answer.get("attempts", [])
     for attempt in attempts[:-1] if status == "ok" else attempts:
-        note(f"{attempt['peer']}: {attempt['outcome']} after {attempt['latency_ms']} ms")
+        echo_stderr(f"{attempt['peer']}: {attempt['outcome']} after {attempt['latency_ms']} ms")
     if question := question_in(answer.get("result")):
         show_value(question)
-        note(
+        echo_stderr(
             f"not done: {answer['peer']} asks this. Answer with "
             f"`intentmesh delegate --follows {shlex.quote(answer['request_id'])} TEXT`.",
             colour="yellow",
@@ -187,13 +187,15 @@ def _show_answer(answer: dict[str, Any]) -> None:
         show_value(answer["result"])
         how = "replayed" if answer["replayed"] else usd(answer["cost_usd"])
         summary = f"{answer['intent']} by {answer['peer']}, {how}, request {answer['request_id']}"
-        note(f"ok: {summary}", colour="green")
+        echo_stderr(f"ok: {summary}", colour="green")
     elif status == "accepted":
-        say(answer["request_id"])
+        echo(answer["request_id"])
         command = shlex.join(["intentmesh", "result", answer["request_id"], "--wait"])
-        note(f"accepted: see it with `{command}`")
+        echo_stderr(f"accepted: see it with `{command}`")
     else:
-        note(f"{status}: {(answer['error'] or {}).get('message', 'not ended yet')}", colour="red")
+        echo_stderr(
+            f"{status}: {(answer['error'] or {}).get('message', 'not ended yet')}", colour="red"
+        )
 
 
 def result(
@@ -204,22 +206,22 @@ def result(
     as_json: Json = False,
 ) -> None:
     """Fetch the stored outcome of a delegation."""
-    client, path = Client(url, token), f"/v1/delegations/{segment(request_id)}"
-    with working("Waiting for the outcome"):
+    client, path = CliClient(url, token), f"/v1/delegations/{segment(request_id)}"
+    with spinner("Waiting for the outcome"):
         for pause_s in chain((0.1, 0.2, 0.5, 1), repeat(2)):
             http, answer = client.send("GET", path)
             if not wait or http != 202:
                 break
             time.sleep(pause_s)
-    status = "in_progress" if http == 202 else "no_route" if http == 404 else _standing(answer)
-    _end_with(answer, status, as_json)
+    status = "in_progress" if http == 202 else "no_route" if http == 404 else _exit_status(answer)
+    _print_and_exit(answer, status, as_json)
 
 
 def cancel(
     request_id: RequestId, url: Url = None, token: Token = None, as_json: Json = False
 ) -> None:
     """Cancel a queued request that has not started."""
-    reply = Client(url, token).call("POST", f"/v1/delegations/{segment(request_id)}/cancel")
+    reply = CliClient(url, token).call("POST", f"/v1/delegations/{segment(request_id)}/cancel")
     report(reply, "Cancelled.", as_json)
 
 
@@ -235,5 +237,5 @@ def feedback(
 ) -> None:
     """Score an answer, or correct its intent."""
     path = f"/v1/delegations/{segment(request_id)}/feedback"
-    reply = Client(url, token).call("POST", path, given(score=score, intent=intent))
+    reply = CliClient(url, token).call("POST", path, given(score=score, intent=intent))
     report(reply, "Recorded.", as_json)

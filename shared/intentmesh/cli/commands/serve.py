@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from intentmesh.cli.options import Json
-from intentmesh.cli.output import say, show_json
+from intentmesh.cli.output import echo, show_json
 from intentmesh.hosts.serve import server
-from intentmesh.net.local import DEFAULT_PORT
+from intentmesh.net.mesh_address import DEFAULT_PORT
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.model.errors import MeshError
 
@@ -43,8 +43,8 @@ def serve(
             show_json({"url": started.url, "console": f"{started.url}/mesh"}, indent=None)
             return
         source = config or f"the catalogue in {state} (there is no mesh.yaml here)"
-        say(f"Serving {source} at {started.url}")
-        say(f"Console: {started.url}/mesh")
+        echo(f"Serving {source} at {started.url}")
+        echo(f"Console: {started.url}/mesh")
 
     try:
         server.serve(config, state, host=host, port=port, log_level=log_level.value, on_ready=ready)

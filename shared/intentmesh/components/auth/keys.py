@@ -1,4 +1,4 @@
-"""What the mesh's own key is for: sealing a queued job's token, and signing callbacks."""
+"""Encrypts queued jobs' tokens and signs callbacks, with keys derived from the mesh's own key."""
 
 import base64
 import hashlib

@@ -8,7 +8,7 @@ import jwt
 from intentmesh_core.catalogue.config import Oidc
 from intentmesh_core.model.errors import invalid, unauthenticated
 
-CLOCK_SKEW_S = 60  # for `nbf` only: an expired token is expired
+CLOCK_SKEW_S = 60  # allowed for `nbf`, and not for `exp`
 TOKEN_CHARS = 16_384
 
 # Asymmetric only: with HMAC, anyone could sign with the public key.
@@ -30,24 +30,25 @@ def read_header(token: str) -> tuple[str, str | None]:
     return algorithm, header.get("kid")
 
 
-def read_keys(document: Any) -> dict[str, list[jwt.PyJWK]]:
+def read_keys(document: Any) -> list[jwt.PyJWK]:
+    """The signing keys of a set. A key that names no algorithm is listed for each that fits."""
     entries = document.get("keys") if isinstance(document, dict) else None
     if not isinstance(entries, list):
         raise invalid("bad_key_set", "It is not a JSON Web Key Set.")
-    keys: dict[str, list[jwt.PyJWK]] = {}
+    keys: list[jwt.PyJWK] = []
     for entry in entries:
-        # A key whose private half (`d`) is published proves nothing.
+        # Skip a key whose private half (`d`) is published, since anyone could sign with it.
         if not isinstance(entry, dict) or entry.get("use", "sig") != "sig" or "d" in entry:
             continue
         for algorithm, key_type in _KEY_TYPE.items():
             if entry.get("kty") == key_type and entry.get("alg", algorithm) == algorithm:
                 with suppress(jwt.PyJWTError, ValueError, TypeError):
-                    keys.setdefault(algorithm, []).append(jwt.PyJWK(entry, algorithm))
+                    keys.append(jwt.PyJWK(entry, algorithm))
     return keys
 
 
 def signed_claims(token: str, key: jwt.PyJWK, settings: Oidc) -> dict[str, Any] | None:
-    """None if this key did not sign the token."""
+    """The token's claims, or None if this key did not sign it."""
     try:
         return jwt.decode(
             token,
@@ -67,14 +68,14 @@ def signed_claims(token: str, key: jwt.PyJWK, settings: Oidc) -> dict[str, Any] 
     except (jwt.InvalidSignatureError, jwt.InvalidKeyError):
         return None
     except jwt.InvalidIssuerError:
-        fault = "The JWT's `iss` is not the configured issuer."
+        message = "The JWT's `iss` is not the configured issuer."
     except jwt.InvalidAudienceError:
-        fault = "The JWT's `aud` does not name this mesh. Ask for a token with its audience."
+        message = "The JWT's `aud` does not name this mesh. Ask for a token with its audience."
     except jwt.MissingRequiredClaimError as error:
-        fault = f"The JWT needs the claim `{error.claim}`."
+        message = f"The JWT needs the claim `{error.claim}`."
     except (jwt.PyJWTError, ValueError, TypeError):
-        fault = "The JWT is malformed."
-    raise unauthenticated(fault)
+        message = "The JWT is malformed."
+    raise unauthenticated(message)
 
 
 def check_times(claims: dict[str, Any], now: float) -> None:

@@ -1,10 +1,12 @@
-"""What the SDK and the command line share: a mesh's address, a token, and a stranger's reply."""
+"""A mesh's address and a caller's token, as the server, the SDK and the commands read them."""
 
 import re
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from intentmesh.net.local import DEFAULT_URL
+DEFAULT_PORT = 8420
+DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
+LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 
 
 def base_url(given: str | None) -> str:
@@ -24,10 +26,3 @@ def bearer(token: str) -> dict[str, str]:
     if not (token.isascii() and token.isprintable()):
         raise ValueError("The token holds a character that no token has. Copy it again.")
     return {"Authorization": f"Bearer {token}"} if token else {}
-
-
-def not_a_mesh(url: str, http: int) -> str:
-    return (
-        f"{url} answered HTTP {http}, but not as a mesh does. Check the url, with its stage, and "
-        "any gateway in front of it."
-    )
