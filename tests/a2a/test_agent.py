@@ -16,6 +16,7 @@ from intentmesh.protocols.a2a.content import put_together, take_apart
 from intentmesh.protocols.a2a.parts import read_message, write_message
 from tests.a2a.scripted import a2a_peer, call, calls, params, result, send, state, task, words
 from tests.support.a2a import delegate_over_a2a, rpc, sdk_client, sdk_send
+from tests.support.deadlines import TIMEOUT_MS, skipping_silence
 from tests.support.meshes import as_caller, caller, peer, run_jobs, token_of
 from tests.support.peers import HANG, RESET
 
@@ -154,15 +155,16 @@ async def test_a_key_in_metadata_is_the_envelopes_key(start_mesh, start_peer):
     [
         ({"status": "error", "error": "no funds"}, {}, "FAILED", "error"),
         (RESET, {}, "UNSPECIFIED", "unknown"),
-        (HANG, {"timeout_ms": 300}, "UNSPECIFIED", "unknown"),
-        (HANG, {"timeout_ms": 300, "retry_safe": True}, "FAILED", "timeout"),
+        (HANG, {"timeout_ms": TIMEOUT_MS}, "UNSPECIFIED", "unknown"),
+        (HANG, {"timeout_ms": TIMEOUT_MS, "retry_safe": True}, "FAILED", "timeout"),
         (HANG, {"max_cost_usd": 0.5}, "REJECTED", "rejected"),
         (HANG, {"intent": "other"}, "REJECTED", "no_route"),
     ],
 )
 async def test_each_ending_has_its_state(
-    start_mesh, start_peer, behaviour, options, expected, status
+    start_mesh, start_peer, movable_clock, behaviour, options, expected, status
 ):
+    behaviour = skipping_silence(movable_clock, behaviour)
     mesh = await start_mesh(peers=[peer("w", await start_peer(behaviour), cost_usd=1)])
     ended = await send(mesh, options=options)
     answer = ended["metadata"]["intentmesh"]

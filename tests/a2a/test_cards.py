@@ -1,7 +1,6 @@
 """Reading peers' cards. No test connects to an address that a card names, unless it is its own."""
 
 import json
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -12,12 +11,48 @@ from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.model.errors import MeshError
 from tests.a2a.scripted import calls, card, task
 
-REAL_CARDS = Path(__file__).parents[3] / "shared/data/agent-cards"
-REFUSED = {
-    "browser": "no_endpoint",
-    "burger-seller": "unsupported_transport",
-    "minimal": "no_endpoint",
+SKILLS = [
+    {"id": "find_route", "name": "Find a route", "tags": ["maps"], "examples": ["Leeds to York"]},
+    {"id": "Fare Lookup", "name": "Fares", "description": "Prices a trip.", "inputModes": ["text"]},
+]
+# The forms that agents publish in practice, including three that cannot be used.
+SAMPLE_CARDS = {
+    "before-versions": {
+        "name": "Trips",
+        "url": "http://localhost:10001/",
+        "authentication": {"schemes": ["public"]},
+        "defaultInputModes": ["text", "text/plain"],
+        "capabilities": {"streaming": True, "pushNotifications": False},
+        "skills": SKILLS,
+    },
+    "version-0-3": {
+        "name": "Trips",
+        "protocolVersion": "0.3.0",
+        "url": "https://trips.example/a2a/v1",
+        "preferredTransport": "JSONRPC",
+        "additionalInterfaces": [{"url": "https://trips.example/grpc", "transport": "GRPC"}],
+        "securitySchemes": {"key": {"type": "apiKey", "in": "header", "name": "X-Key"}},
+        "skills": SKILLS,
+    },
+    "version-1-0": {
+        "name": "Trips",
+        "provider": {"organization": "Trips", "url": "https://trips.example"},
+        "supportedInterfaces": [
+            {"url": "https://trips.example/rest", "protocolBinding": "HTTP+JSON"},
+            {"url": "https://trips.example/rpc", "protocolBinding": "JSONRPC"},
+        ],
+        "skills": SKILLS,
+    },
+    "empty-url": {"name": "Trips", "url": "", "skills": SKILLS},
+    "rest-only": {
+        "name": "Trips",
+        "url": "https://trips.example/",
+        "preferredTransport": "HTTP+JSON",
+        "skills": SKILLS,
+    },
+    "bare": {"name": "Trips", "skills": []},
 }
+REFUSED = {"empty-url": "no_endpoint", "rest-only": "unsupported_transport", "bare": "no_endpoint"}
 HOME = "https://agent.example/"
 WELL_KNOWN = "/.well-known/agent-card.json"
 
@@ -135,8 +170,7 @@ async def test_a_refreshed_card_changes_skills_but_not_the_origin(
     assert not elsewhere.calls
 
 
-@pytest.mark.skipif(not REAL_CARDS.is_dir(), reason="needs the folder of real cards")
-async def test_each_real_card_imports_or_is_refused_with_its_cause(start_mesh, start_peer):
+async def test_each_sample_card_imports_or_is_refused_with_its_cause(start_mesh, start_peer):
     agent, mesh = await start_peer(), await start_mesh(peers=[])
 
     def moved_here(fields):
@@ -144,13 +178,13 @@ async def test_each_real_card_imports_or_is_refused_with_its_cause(start_mesh, s
             fields["url"] = agent.url.rstrip("/") + urlsplit(url).path
         return fields
 
-    for path in sorted(REAL_CARDS.glob("*.json")):
-        data = json.loads(path.read_text(), object_hook=moved_here)
+    for name, sample in SAMPLE_CARDS.items():
+        data = json.loads(json.dumps(sample), object_hook=moved_here)
         agent.behaviour = serving({WELL_KNOWN: data})
         entry = {"url": agent.url, "protocol": "a2a"}
-        reply = (await mesh.put(f"/v1/peers/{path.stem}", json=entry)).json()
-        if path.stem in REFUSED:
-            assert reply["error"]["code"] == REFUSED[path.stem]
+        reply = (await mesh.put(f"/v1/peers/{name}", json=entry)).json()
+        if name in REFUSED:
+            assert reply["error"]["code"] == REFUSED[name]
         else:
             assert [skill["id"] for skill in reply["skills"]] == [s["id"] for s in data["skills"]]
 

@@ -3,14 +3,24 @@
 import pytest
 from aiohttp import web
 
+from intentmesh.protocols.a2a import peer as peer_transport
 from tests.a2a.scripted import a2a_peer, calls, card, error, result, task
 from tests.support.a2a import ask_then_book, fail, hang
+from tests.support.deadlines import TIMEOUT_MS, TIMEOUT_S, skip_ahead
 from tests.support.meshes import caller, peer
 from tests.support.peers import HANG, RESET, status
 
 VERSIONS = pytest.mark.parametrize("version", ["1.0", "0.3"])
 PDF = {"content_type": "application/pdf", "base64": "JVBERg==", "filename": "a.pdf"}
 DONE = task("COMPLETED", {"text": "done"})
+
+
+@pytest.fixture
+def skip_to_cancel(movable_clock, monkeypatch):
+    """Skips to when the mesh cancels a task, and leaves it enough real time to do so."""
+    reserve_s = TIMEOUT_S / 5
+    monkeypatch.setattr(peer_transport, "CANCEL_RESERVE_S", reserve_s)
+    return lambda: skip_ahead(movable_clock, TIMEOUT_S - reserve_s)
 
 
 @pytest.fixture
@@ -77,20 +87,30 @@ async def test_a_failed_task_is_an_error_with_its_message(with_spare, start_sdk_
 
 
 @VERSIONS
-async def test_a_task_is_cancelled_at_the_deadline(start_mesh, start_sdk_peer, version):
-    agent = await start_sdk_peer(hang, version=version)
+async def test_a_task_is_cancelled_at_the_deadline(
+    start_mesh, start_sdk_peer, skip_to_cancel, version
+):
+    async def outlast(context, task):
+        skip_to_cancel()
+        await hang(context, task)
+
+    agent = await start_sdk_peer(outlast, version=version)
     mesh = await start_mesh(peers=[a2a_peer("a", agent)])
-    assert (await mesh.delegate(timeout_ms=1200)).json()["status"] == "unknown"
+    assert (await mesh.delegate(timeout_ms=TIMEOUT_MS)).json()["status"] == "unknown"
     await agent.cancelled.wait()
 
 
-async def test_a_task_that_ends_as_it_is_cancelled_gives_its_result(start_mesh, start_agent):
+async def test_a_task_that_ends_as_it_is_cancelled_gives_its_result(
+    start_mesh, start_agent, skip_to_cancel
+):
     def get(seen):
+        if len(calls(agent, "GetTask")) == 1:
+            skip_to_cancel()
         return DONE if calls(agent, "CancelTask") else task("WORKING")
 
     agent = await start_agent(send=task("WORKING"), get=get, cancel=error(-32002))
     mesh = await start_mesh(peers=[a2a_peer("a", agent)])
-    assert (await mesh.delegate(timeout_ms=1250)).json()["result"] == "done"
+    assert (await mesh.delegate(timeout_ms=TIMEOUT_MS)).json()["result"] == "done"
 
 
 async def test_polling_outlasts_an_outage(with_spare, start_agent):
@@ -114,9 +134,15 @@ async def test_polling_outlasts_an_outage(with_spare, start_agent):
     ],
     ids=["429", "404", "not-found", "version", "malformed", "no-state", "silence"],
 )
-async def test_a_task_that_cannot_be_polled_may_have_run(with_spare, start_agent, poll):
-    mesh, spare = await with_spare(await start_agent(send=task("WORKING"), get=poll))
-    assert (await mesh.delegate(timeout_ms=600)).json()["status"] == "unknown"
+async def test_a_task_that_cannot_be_polled_may_have_run(
+    with_spare, start_agent, movable_clock, poll
+):
+    def send(seen):
+        skip_ahead(movable_clock, TIMEOUT_S - 0.8)  # the rest is for polling
+        return task("WORKING")
+
+    mesh, spare = await with_spare(await start_agent(send=send, get=poll))
+    assert (await mesh.delegate(timeout_ms=TIMEOUT_MS)).json()["status"] == "unknown"
     assert not spare.calls
 
 

@@ -1,5 +1,6 @@
 """Peers that are Lambda functions, and HTTP peers that want a signature."""
 
+import asyncio
 import base64
 import hashlib
 import hmac
@@ -17,6 +18,7 @@ from intentmesh_core.catalogue.config import PeerAuth
 from tests.aws.policies import PEER_FUNCTION
 from tests.aws.samples import sample_config
 from tests.support.aws import aws_error, pointed_at
+from tests.support.deadlines import TIMEOUT_MS, skip_ahead
 from tests.support.meshes import peer
 
 FUNCTION = peer("function", PEER_FUNCTION, protocol="lambda")
@@ -68,13 +70,18 @@ async def test_a_function_is_invoked_once_whatever_happens(start_mesh, moto, res
     assert "123456789012" not in reply.text
 
 
-async def test_a_silent_function_ends_as_unknown_at_the_deadline(start_mesh, moto):
+async def test_a_silent_function_ends_as_unknown_at_the_deadline(start_mesh, moto, movable_clock):
     mesh = await start_mesh(peers=[FUNCTION])
     moto.intercept = lambda request, forward: returns({"status": "ok"})
     await mesh.delegate(timeout_ms=15_000)  # makes the client
-    release = threading.Event()
-    moto.intercept = lambda request, forward: release.wait(30) and returns({})
-    answer = (await mesh.delegate(timeout_ms=2000)).json()
+    release, loop = threading.Event(), asyncio.get_running_loop()
+
+    def stay_silent(request, forward):
+        loop.call_soon_threadsafe(skip_ahead, movable_clock)
+        return release.wait(30) and returns({})
+
+    moto.intercept = stay_silent
+    answer = (await mesh.delegate(timeout_ms=TIMEOUT_MS)).json()
     release.set()
     assert (answer["status"], len(moto.requests)) == ("unknown", 2)
 

@@ -1,31 +1,21 @@
-import json
 from statistics import mean
-
-import pytest
 
 from intentmesh.delegation.route import route
 from intentmesh_core.model.envelope import Envelope
-from tests.support.aws import ROOT
+from tests.support.helpdesk import CASES, SKILLS
 from tests.support.meshes import caller, peer
 
-DATA = ROOT.parent / "shared/data/routing/clinc150"
-EVERY = 100  # all 5,500 cases are routed on the stack's store; moto is too slow to deliver them all
+EVERY = 4  # every case is routed, but moto is too slow to deliver them all
 
 
-def rows(name):
-    return [json.loads(line) for line in (DATA / name).read_text().splitlines()]
-
-
-@pytest.mark.skipif(not DATA.is_dir(), reason="needs the CLINC150 data set")
 async def test_plain_words_reach_the_right_skill_through_the_ingest_handler(fresh, start_peer):
-    skills = rows("skills.jsonl")
     peers = []
     for n in range(3):
         agent = await start_peer(lambda seen: {"status": "ok", "result": seen.json["intent"]})
-        peers.append(peer(f"agent-{n}", agent, skills=skills[n::3]))
+        peers.append(peer(f"agent-{n}", agent, skills=SKILLS[n::3]))
     await fresh.apply({"peers": peers, "callers": [caller("planner")]})
 
-    mesh, cases = fresh.settings.open_mesh(), rows("cases.jsonl")
+    mesh, cases = fresh.settings.open_mesh(), [dict(case) for case in CASES]
     planner = (await mesh.registry.current()).catalogue.caller_by_id["planner"]
     for case in cases:
         case["routed"] = (await route(mesh, planner, Envelope(text=case["text"]))).intent

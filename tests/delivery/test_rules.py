@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 
 from intentmesh_core.model import limits
+from tests.support.deadlines import TIMEOUT_MS, TIMEOUT_S, skipping_silence
 from tests.support.meshes import as_caller, caller, peer
 from tests.support.peers import DRIP, HANG, RESET, echo, status
 
@@ -75,10 +76,9 @@ MAY_HAVE_RUN = {
 
 
 @pytest.mark.parametrize(("behaviour", "expected"), MAY_HAVE_RUN.values(), ids=MAY_HAVE_RUN)
-async def test_work_that_may_have_run_is_never_sent_again(pair, behaviour, expected):
-    mesh, first, standby = await pair(behaviour)
-    timeout_ms = 1000 if behaviour in (HANG, DRIP) else None
-    reply = await mesh.delegate(idempotency_key="k", timeout_ms=timeout_ms)
+async def test_work_that_may_have_run_is_never_sent_again(pair, movable_clock, behaviour, expected):
+    mesh, first, standby = await pair(skipping_silence(movable_clock, behaviour))
+    reply = await mesh.delegate(idempotency_key="k", timeout_ms=TIMEOUT_MS)
     again = await mesh.delegate(idempotency_key="k")
     assert (reply.json()["status"], reply.status_code) == (
         expected,
@@ -89,9 +89,12 @@ async def test_work_that_may_have_run_is_never_sent_again(pair, behaviour, expec
 
 
 @pytest.mark.parametrize("behaviour", [row[0] for row in MAY_HAVE_RUN.values()], ids=MAY_HAVE_RUN)
-async def test_idempotent_work_fails_over_in_time_under_the_same_key(pair, behaviour):
+async def test_idempotent_work_fails_over_in_time_under_the_same_key(
+    pair, movable_clock, behaviour
+):
+    behaviour = skipping_silence(movable_clock, behaviour, TIMEOUT_S / 2)
     mesh, first, standby = await pair(behaviour, idempotent=True)
-    assert (await mesh.delegate(timeout_ms=2500)).json()["peer"] == "standby"
+    assert (await mesh.delegate(timeout_ms=TIMEOUT_MS)).json()["peer"] == "standby"
     keys = {calls[0].headers["X-Idempotency-Key"] for calls in (first.calls, standby.calls)}
     assert len(keys) == 1
 
@@ -256,9 +259,9 @@ async def test_an_expired_envelope_is_never_sent(single):
     assert (await mesh.delegate(idempotency_key="k")).json()["status"] == "ok"
 
 
-async def test_repeatable_work_that_meets_silence_is_a_timeout(single):
-    mesh, _ = await single(HANG, idempotent=True)
-    assert (await mesh.delegate(timeout_ms=600)).json()["status"] == "timeout"
+async def test_repeatable_work_that_meets_silence_is_a_timeout(single, movable_clock):
+    mesh, _ = await single(skipping_silence(movable_clock, HANG), idempotent=True)
+    assert (await mesh.delegate(timeout_ms=TIMEOUT_MS)).json()["status"] == "timeout"
 
 
 async def test_five_failures_open_the_breaker_for_every_instance(single, start_mesh):

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from tests.hercules.agents import RESPONSE_KEYS, api_key, call, dotnet_time, envelope, send
+from tests.support.deadlines import TIMEOUT_S, skipping_silence
 from tests.support.meshes import caller, peer, run_jobs
 from tests.support.peers import HANG, RESET, status
 
@@ -68,9 +69,11 @@ async def test_without_an_intent_the_payload_is_matched(start_mesh, worker):
     ],
     ids=["error", "500", "reset", "silence", "answers later"],
 )
-async def test_retries_never_run_work_twice(mesh, worker, behaviour, expected, own, key):
-    worker.behaviour = behaviour
-    deadline = dotnet_time(1) if behaviour is HANG else None
+async def test_retries_never_run_work_twice(
+    mesh, worker, movable_clock, behaviour, expected, own, key
+):
+    worker.behaviour = skipping_silence(movable_clock, behaviour)
+    deadline = dotnet_time(TIMEOUT_S) if behaviour is HANG else None
     answer = await call(mesh, envelope(request_id="r-1", idempotency_key=key, deadline=deadline))
     assert (answer["status"], answer["requestId"], len(worker.calls)) == (expected, "r-1", 1)
     assert answer["error"].startswith(own or ("accepted", "in_progress"))

@@ -1,25 +1,17 @@
-"""Sample messages from outside the repository, when they are beside it."""
-
-import json
-from pathlib import Path
+"""Whole messages in the form that Hercules writes them."""
 
 import pytest
 
 from tests.hercules.agents import call, dotnet_time
+from tests.hercules.samples import SAMPLES
 from tests.support.meshes import caller, peer, token_of
 
-SAMPLES = Path(__file__).parents[3] / "shared" / "data" / "hercules"
 KEY = {"X-Api-Key": token_of("agent-a")}
-pytestmark = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the samples are not here")
-
-
-def sample(name):
-    return json.loads((SAMPLES / f"{name}.json").read_text())
 
 
 @pytest.fixture
 async def agent(start_peer):
-    return await start_peer(lambda seen: sample("response-ok" if seen.raw else "manifest"))
+    return await start_peer(lambda seen: SAMPLES["response-ok" if seen.raw else "manifest"])
 
 
 @pytest.fixture
@@ -30,8 +22,8 @@ async def mesh(start_mesh, agent):
 
 @pytest.mark.parametrize("name", ["envelope-minimal", "envelope-full"])
 async def test_a_sample_goes_from_hercules_to_hercules_unchanged(mesh, agent, name):
-    given = sample(name) | {"deadline": dotnet_time(30)}
-    answer, expected = await call(mesh, given, KEY), sample("response-ok")
+    given = SAMPLES[name] | {"deadline": dotnet_time(30)}
+    answer, expected = await call(mesh, given, KEY), SAMPLES["response-ok"]
     assert list(answer) == list(expected)
     assert all(answer[key] == expected[key] for key in ("status", "agent", "skill", "result"))
     sent = agent.calls[-1].json
@@ -40,12 +32,15 @@ async def test_a_sample_goes_from_hercules_to_hercules_unchanged(mesh, agent, na
 
 
 async def test_the_sample_mismatch_stays_a_mismatch(mesh, agent):
-    agent.behaviour = sample("response-schema-mismatch")
-    assert (await call(mesh, sample("envelope-minimal"), KEY))["status"] == "schema_mismatch"
+    agent.behaviour = SAMPLES["response-schema-mismatch"]
+    assert (await call(mesh, SAMPLES["envelope-minimal"], KEY))["status"] == "schema_mismatch"
 
 
 async def test_the_meshs_manifest_has_the_samples_keys(mesh):
-    own, expected = (await mesh.get("/agent.manifest.json", headers=KEY)).json(), sample("manifest")
+    own, expected = (
+        (await mesh.get("/agent.manifest.json", headers=KEY)).json(),
+        SAMPLES["manifest"],
+    )
     assert list(own) == list(expected)
     assert own["capabilities"][0] == expected["capabilities"][0]
     assert len(own["generatedAt"]) == len(expected["generatedAt"])

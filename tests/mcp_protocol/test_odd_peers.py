@@ -4,6 +4,7 @@ import pytest
 from aiohttp import web
 
 from intentmesh.protocols.mcp import wire
+from tests.support.deadlines import TIMEOUT_MS, TIMEOUT_S, skipping_silence
 from tests.support.meshes import peer
 from tests.support.peers import HANG, RESET, status
 
@@ -157,14 +158,17 @@ async def test_the_answer_is_found_among_other_events(join):
         pytest.param({"tools/list": result({"tools": 1})}, id="odd list"),
     ],
 )
-async def test_a_failed_handshake_has_not_started_so_it_fails_over(start_peer, start_mesh, methods):
-    broken, spare = await start_peer(server(methods)), await start_peer()
+async def test_a_failed_handshake_has_not_started_so_it_fails_over(
+    start_peer, start_mesh, movable_clock, methods
+):
+    behaviour = skipping_silence(movable_clock, server(methods), TIMEOUT_S / 2)
+    broken, spare = await start_peer(behaviour), await start_peer()
     peers = [
         peer("tools", broken, protocol="mcp", quality=1, trust="verified"),
         peer("spare", spare, quality=0.1),
     ]
     mesh = await start_mesh(peers=peers, router={"selection": "best"})
-    answer = (await mesh.delegate(timeout_ms=3000)).json()
+    answer = (await mesh.delegate(timeout_ms=TIMEOUT_MS)).json()
     assert [attempt["outcome"] for attempt in answer["attempts"]] == ["refused", "ok"]
     assert count(broken, "tools/call") == 0
 

@@ -6,6 +6,7 @@ from mcp.server.mcpserver import Context, Image
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
+from tests.support.deadlines import TIMEOUT_MS, skip_ahead
 from tests.support.mcp import McpPeer, delegate_by_mcp
 from tests.support.meshes import caller
 
@@ -100,10 +101,14 @@ async def test_a_failed_tool_is_an_error_with_its_cause_and_is_not_run_again(joi
 
 
 @pytest.mark.parametrize("handshake", [False, True])
-async def test_a_tool_that_outlasts_the_deadline_is_unknown(join, handshake):
-    tools, mesh = await join(lambda hang: asyncio.sleep(60) if hang else {}, handshake=handshake)
+async def test_a_tool_that_outlasts_the_deadline_is_unknown(join, movable_clock, handshake):
+    async def outlast():
+        skip_ahead(movable_clock)
+        await asyncio.sleep(60)
+
+    tools, mesh = await join(lambda hang: outlast() if hang else {}, handshake=handshake)
     await mesh.delegate()
-    answer = (await mesh.delegate(payload={"value": True}, timeout_ms=500)).json()
+    answer = (await mesh.delegate(payload={"value": True}, timeout_ms=TIMEOUT_MS)).json()
     assert answer["status"] == "unknown"
     assert tools.calls == [None, True]
 

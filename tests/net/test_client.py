@@ -11,6 +11,7 @@ from intentmesh.net import pool
 from intentmesh.net.client import HttpFailure
 from intentmesh_core.model import limits
 from tests.net.wire import reply
+from tests.support.deadlines import TIMEOUT_S, skip_timers
 
 
 async def send(http, url, *, method="POST", headers=None, timeout_s=20):
@@ -82,13 +83,14 @@ async def test_a_close_after_sending_is_lost_and_not_retried(http, server, metho
 async def test_one_timeout_covers_a_dripping_reply(http, server):
     async def drip(writer):
         writer.write(reply(content_length=10**6))
+        skip_timers(TIMEOUT_S - 0.5)
         while not writer.is_closing():
             writer.write(b"x")
             await asyncio.sleep(0.01)
 
     await send(http, server.url)
     server.answer = drip
-    assert await outcome(http, server.url, timeout_s=0.5) == "timeout"
+    assert await outcome(http, server.url, timeout_s=TIMEOUT_S) == "timeout"
 
 
 async def test_a_connection_closed_while_the_loop_was_frozen_is_not_used(http, server):

@@ -12,23 +12,25 @@ from intentmesh import sdk
 from tests.hercules import agents as hercules
 from tests.support import a2a
 from tests.support.aws import pointed_at
+from tests.support.deadlines import TIMEOUT_MS, skip_ahead
 from tests.support.mcp import McpPeer, delegate_by_mcp
 from tests.support.meshes import as_caller, caller, peer, token_of
 from tests.support.peers import ScriptedPeer
 
 CAUSE = "the ink has run dry"
-SHORT_MS, AMPLE_MS = 750, 30_000
 
 
 class Work:
     """The same work behind every protocol. `runs` holds what it was asked each time."""
 
-    def __init__(self):
+    def __init__(self, clock):
+        self.clock = clock
         self.runs = []
 
     async def __call__(self, value):
         self.runs.append(value)
         if value == "hang":
+            skip_ahead(self.clock)
             await asyncio.Event().wait()
         if value == "fail":
             raise RuntimeError(CAUSE)
@@ -189,23 +191,25 @@ PEERS = {
 
 @pytest.mark.parametrize("to", PEERS)
 @pytest.mark.parametrize("by", CALLERS)
-async def test_success_failure_and_a_deadline_each_run_once_and_replay(start_mesh, cleanup, by, to):
-    work, (send, (succeeded, failed, silent)) = Work(), CALLERS[by]
+async def test_success_failure_and_a_deadline_each_run_once_and_replay(
+    start_mesh, cleanup, movable_clock, by, to
+):
+    work, (send, (succeeded, failed, silent)) = Work(movable_clock), CALLERS[by]
     entry = peer("worker", await PEERS[to](cleanup, work), protocol=to.split()[0])
     mesh = await start_mesh(peers=[entry], callers=[caller("planner")])
 
-    for value, timeout_ms, expected, cause in [
-        ("succeed", AMPLE_MS, ("ok", succeeded, {"done": "succeed"}), ""),
-        ("fail", AMPLE_MS, ("error", failed, None), CAUSE),
-        ("hang", SHORT_MS, ("unknown", silent, None), "may have run"),
+    for value, expected, cause in [
+        ("succeed", ("ok", succeeded, {"done": "succeed"}), ""),
+        ("fail", ("error", failed, None), CAUSE),
+        ("hang", ("unknown", silent, None), "may have run"),
     ]:
         work.runs.clear()
-        first = await send(mesh, {"value": value}, idempotency_key=value, timeout_ms=timeout_ms)
+        first = await send(mesh, {"value": value}, idempotency_key=value, timeout_ms=TIMEOUT_MS)
         assert (first.status, first.state, first.result) == expected
         assert cause in first.error
         assert not first.replayed
         assert work.runs == [value]
 
-        again = await send(mesh, {"value": value}, idempotency_key=value, timeout_ms=AMPLE_MS)
+        again = await send(mesh, {"value": value}, idempotency_key=value, timeout_ms=TIMEOUT_MS)
         assert again == first._replace(replayed=None if by == "hercules" else True)
         assert work.runs == [value]
