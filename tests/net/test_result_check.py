@@ -10,6 +10,7 @@ from intentmesh_core.model import limits
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.shapes import Shape
+from tests.support.deadlines import TIMEOUT_MS, skip_ahead
 from tests.support.meshes import peer
 
 DRAFT_2020 = "https://json-schema.org/draft/2020-12/schema"
@@ -160,12 +161,21 @@ def test_only_a_small_plain_check_runs_inline():
         assert not Shape("json", json.dumps(costly)).is_cheap(b"[]")
 
 
-async def test_a_queued_check_ends_with_the_deadline(start_mesh, start_peer, monkeypatch):
+async def test_a_queued_check_ends_with_the_deadline(
+    start_mesh, start_peer, monkeypatch, movable_clock
+):
+    class NeverFree(asyncio.Semaphore):
+        async def acquire(self):
+            skip_ahead(movable_clock)
+            await asyncio.Event().wait()
+
     monkeypatch.setattr(result_check, "TIMEOUT_S", 3600)
     mesh = await start_mesh(peers=[peer("a", await start_peer())])
     schema = {"json_schema": {"pattern": "a+"}}
     assert (await mesh.delegate(payload="a", response_schema=schema)).json()["status"] == "ok"
-    mesh.mesh.checker._free = asyncio.Semaphore(0)  # every worker is taken
-    answer = (await mesh.delegate(payload="a", response_schema=schema, timeout_ms=1000)).json()
+    mesh.mesh.checker._free = NeverFree()  # every worker is taken
+    answer = (
+        await mesh.delegate(payload="a", response_schema=schema, timeout_ms=TIMEOUT_MS)
+    ).json()
     assert answer["status"] == "schema_mismatch"
     assert "in time" in answer["error"]["message"]

@@ -39,6 +39,10 @@ class PeerView(BaseModel, defer_build=True):
         default=None, description="For operators and the peer itself. A key in it shows as `...`."
     )
     health_url: str | None = None
+    awaits_approval: bool | None = Field(
+        default=None,
+        description="It gets no work until it is approved. For operators and the peer itself.",
+    )
     notes: list[str] = []
     auth: PeerAuth | None = Field(default=None, description="For operators.")
 
@@ -50,7 +54,10 @@ def view(peer: Peer, catalogue: Catalogue, caller: Caller) -> PeerView:
     if caller.is_operator or caller.id == peer.id:
         notes = notes_on(peer, catalogue)
         floor = catalogue.policy.min_trust
-        if peer.trust == "unverified" and TRUST_SCORE[peer.trust] < TRUST_SCORE[floor]:
+        fields["awaits_approval"] = (
+            peer.trust == "unverified" and TRUST_SCORE[peer.trust] < TRUST_SCORE[floor]
+        )
+        if fields["awaits_approval"]:
             notes.append(
                 f"{peer.id} is unverified, and gets no work until an operator runs "
                 f"`intentmesh peers approve {peer.id}`."

@@ -21,7 +21,7 @@ from intentmesh_core.model.validation import nearest, read_body
 from intentmesh_core.model.values import CLASS_RANK, TRUST_SCORE, TrustLevel
 
 # These fields are ignored in a body. A GET shows them, so a body that is sent back has them.
-_READ_ONLY = {*Peer.model_fields, "notes"} - set(PeerSpec.model_fields)
+_READ_ONLY = {*Peer.model_fields, "awaits_approval", "notes"} - set(PeerSpec.model_fields)
 _OPERATOR_ONLY = ("trust", "clearance", "auth", "drained")
 
 
