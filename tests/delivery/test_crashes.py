@@ -166,7 +166,7 @@ async def test_a_store_lost_after_sending_still_gives_the_result_and_later_repla
 async def test_a_stalled_store_is_not_waited_for_past_the_deadline(
     start_mesh, start_peer, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(sqlite_file, "LOCK_WAIT_S", 3600)
+    monkeypatch.setattr(sqlite_file, "MAX_LOCK_WAIT_S", 3600)
     mesh = await start_mesh(peers=[peer("w", await start_peer(), cost_usd=1)])
     with closing(sqlite3.connect(tmp_path / "mesh.db")) as other:
         other.execute("BEGIN IMMEDIATE")

@@ -51,7 +51,7 @@ class Confusion(BaseModel, defer_build=True):
     example: str
 
 
-class Report(Score):
+class EvaluationReport(Score):
     cross_validated: bool
     in_scope: int
     out_of_scope: int
@@ -70,7 +70,7 @@ class _Trial(NamedTuple):
 
 async def evaluate(
     matcher: Matcher, catalogue: Catalogue, cases: Sequence[Case], progress: Progress
-) -> Report:
+) -> EvaluationReport:
     index = await matcher.prepare(catalogue, None)
     trials = []
     for case in cases:
@@ -79,7 +79,9 @@ async def evaluate(
     return _report(catalogue, trials, cross_validated=False)
 
 
-async def cross_validate(matcher: Matcher, catalogue: Catalogue, progress: Progress) -> Report:
+async def cross_validate(
+    matcher: Matcher, catalogue: Catalogue, progress: Progress
+) -> EvaluationReport:
     """Match each example against a catalogue that lacks it.
 
     Each is also tried with its own skill excluded, to simulate a request that no skill fits.
@@ -137,7 +139,9 @@ def _share(facts: list[bool]) -> float | None:
     return sum(facts) / len(facts) if facts else None
 
 
-def _report(catalogue: Catalogue, trials: list[_Trial], *, cross_validated: bool) -> Report:
+def _report(
+    catalogue: Catalogue, trials: list[_Trial], *, cross_validated: bool
+) -> EvaluationReport:
     inside = [trial for trial in trials if trial.case.skill]
     outside = [trial for trial in trials if not trial.case.skill]
     scores = {
@@ -160,7 +164,7 @@ def _report(catalogue: Catalogue, trials: list[_Trial], *, cross_validated: bool
             examples[case.skill, chosen[threshold]] = case.text[:200]
     # Work sent to the wrong agent is worse than work refused, so it is listed first.
     worst = sorted(pairs, key=lambda pair: (pair[1] is None, -pairs[pair]))[:PAIRS_SHOWN]
-    return Report(
+    return EvaluationReport(
         **scores[threshold].model_dump(),
         cross_validated=cross_validated,
         in_scope=len(inside),

@@ -12,7 +12,7 @@ import typer
 
 from intentmesh.admin import evaluation
 from intentmesh.admin.cases import Case, read_cases
-from intentmesh.admin.evaluation import MemoryBlobs, Progress, Report
+from intentmesh.admin.evaluation import EvaluationReport, MemoryBlobs, Progress
 from intentmesh.cli.commands.check import read_config
 from intentmesh.cli.exits import FAILED
 from intentmesh.cli.options import Json, read_input
@@ -76,7 +76,9 @@ def evaluate(
     raise typer.Exit(FAILED if misses else 0)
 
 
-async def _run(catalogue: Catalogue, cases: list[Case] | None, progress: Progress) -> Report:
+async def _run(
+    catalogue: Catalogue, cases: list[Case] | None, progress: Progress
+) -> EvaluationReport:
     http = HttpClient()
     matcher = Matcher(MemoryBlobs(), http, HostSecrets(), Telemetry())
     try:
@@ -123,7 +125,7 @@ def _percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
-def _show(report: Report) -> None:
+def _show(report: EvaluationReport) -> None:
     if report.cross_validated:
         echo(f"Cross-validated {count(report.in_scope, 'example')}.")
         echo("Out of scope here is an example with its own skill barred, which is a hard test.")
