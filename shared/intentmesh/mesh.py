@@ -5,7 +5,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from intentmesh.components.budgets.budgets import Budgets
-from intentmesh.components.health.health import HealthBook
+from intentmesh.components.health.health import HealthTracker
 from intentmesh.components.ledger.ledger import Ledger
 from intentmesh.components.registry.matcher import Matcher
 from intentmesh.components.registry.registry import Registry
@@ -45,7 +45,9 @@ class Mesh:
         self.registry = Registry(
             store, self.clock, self.matcher, self.transports.discover, self.telemetry
         )
-        self.health = HealthBook(store.table, self.clock, self.rng, self.background, self.telemetry)
+        self.health = HealthTracker(
+            store.table, self.clock, self.rng, self.background, self.telemetry
+        )
         self.ledger = Ledger(store, self.clock)
         self.budgets = Budgets(store.table, self.clock, self.rng)
         self.registry.watchers.append(self._set_retention)

@@ -8,7 +8,7 @@ import pytest
 
 from intentmesh.components.registry.matcher import Matcher
 from intentmesh.hosts.aws.host import InvocationFailed
-from intentmesh_core.balancing.samples import BRIEF_S
+from intentmesh_core.balancing.samples import BRIEF_CALL_S
 from tests.aws.functions import api_event, health_event, sqs_event
 from tests.aws.samples import SAMPLES, TRANSLATE, sample, sample_config
 from tests.support.aws import ROOT, aws_error, client
@@ -138,7 +138,7 @@ async def test_a_warm_keyed_call_makes_four_writes_and_at_most_two_reads(fresh, 
     config = sample_config(translator, translator) | {"peers": [peer("a", translator, "translate")]}
     await fresh.apply(config)
     # A peer that answers at once is spared some of its health's writes.
-    translator.behaviour = lambda seen: asyncio.sleep(2 * BRIEF_S, echo(seen))
+    translator.behaviour = lambda seen: asyncio.sleep(2 * BRIEF_CALL_S, echo(seen))
     await fresh.delegate(idempotency_key="first")
     fresh.uses.clear()
     fresh.skip(1.1)  # both caches are stale

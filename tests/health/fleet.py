@@ -1,4 +1,4 @@
-"""Instances of the health book over one real store, on a clock that only the test moves."""
+"""Instances of the health tracker over one real store, on a clock that only the test moves."""
 
 import asyncio
 import heapq
@@ -8,7 +8,7 @@ from decimal import Decimal
 from itertools import count
 from random import Random
 
-from intentmesh.components.health.health import HealthBook
+from intentmesh.components.health.health import HealthTracker
 from intentmesh.ports.runtime import Background, Clock
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.balancing.reports import HealthReport
@@ -77,41 +77,41 @@ class WatchedTable:
 
 
 class Fleet:
-    """`book` is one long-lived instance, and `new()` is a cold start."""
+    """`tracker` is one long-lived instance, and `new()` is a cold start."""
 
     def __init__(self, table, clock, shards):
         self.table, self.clock = WatchedTable(table, shards), clock
         self.background, self.telemetry = Background(), RecordedTelemetry()
         self.router = Router()
         self._seeds = count()
-        self.book = self.new()
+        self.tracker = self.new()
 
     def new(self):
         rng = Random(next(self._seeds))
-        return HealthBook(self.table, self.clock, rng, self.background, self.telemetry)
+        return HealthTracker(self.table, self.clock, rng, self.background, self.telemetry)
 
     def configure(self, **router):
         self.router = Router.model_validate(router)
 
-    async def draw(self, *offers, book=None, left=30, **options):
+    async def draw(self, *offers, tracker=None, left=30, **options):
         flags = dict.fromkeys(("can_repeat", "after_timeout", "short_deadline"), False)
         options = {"attempt": 0, "deadline": self.clock.now() + left, **flags, **options}
-        return await (book or self.book).draw(offers, self.router, **options)
+        return await (tracker or self.tracker).draw(offers, self.router, **options)
 
     async def pick(self, *offers, **options):
         return (await self.draw(*offers, **options)).pick
 
-    async def finish(self, pick, outcome="ok", seconds=0.005, *, book=None, **options):
+    async def finish(self, pick, outcome="ok", seconds=0.005, *, tracker=None, **options):
         options = {"caller": "planner", "retry_after_s": None, **options}
-        await (book or self.book).finish(pick, outcome, seconds=seconds, **options)
+        await (tracker or self.tracker).finish(pick, outcome, seconds=seconds, **options)
 
-    async def call(self, to, outcome="ok", seconds=0.005, *, times=1, book=None, **options):
+    async def call(self, to, outcome="ok", seconds=0.005, *, times=1, tracker=None, **options):
         """Whole attempts at one peer, one after another."""
         ending = {name: options.pop(name) for name in {"caller", "retry_after_s"} & set(options)}
         for _ in range(times):
-            pick = await self.pick(to, book=book, **options)
+            pick = await self.pick(to, tracker=tracker, **options)
             self.clock.advance(seconds)
-            await self.finish(pick, outcome, seconds, book=book, **ending)
+            await self.finish(pick, outcome, seconds, tracker=tracker, **ending)
 
     async def traffic(self, offers, behave, *, calls, gap_s, left=30):
         """Overlapping first attempts, and who got each. `behave(peer)` is (outcome, seconds)."""
@@ -134,19 +134,19 @@ class Fleet:
         await run_until(float("inf"))
         return picked
 
-    async def rank(self, *offers, book=None):
+    async def rank(self, *offers, tracker=None):
         await self.background.flush()
-        return await (book or self.new()).rank(offers, self.router)
+        return await (tracker or self.new()).rank(offers, self.router)
 
     async def chances(self, *offers):
         return {each.peer: each.chance for each in (await self.rank(*offers)).candidates}
 
-    async def barred(self, *offers):
+    async def excluded(self, *offers):
         return {each.peer: each.code for each in (await self.rank(*offers)).excluded}
 
-    async def status(self, peer, book=None):
+    async def status(self, peer, tracker=None):
         await self.background.flush()
-        return (await (book or self.new()).status([peer], self.router))[0]
+        return (await (tracker or self.new()).status([peer], self.router))[0]
 
     async def report(self, peer, state, ahead_s=0, ttl_s=60):
         at = datetime.fromtimestamp(self.clock.now() + ahead_s, UTC)

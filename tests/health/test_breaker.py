@@ -4,7 +4,13 @@ from typing import get_args
 
 import pytest
 
-from intentmesh_core.balancing.breaker import TRANSITIONS, Circuit, Event, IllegalMove, Phase
+from intentmesh_core.balancing.breaker import (
+    TRANSITIONS,
+    Circuit,
+    Event,
+    IllegalCircuitTransition,
+    Phase,
+)
 from tests.health.fleet import offer
 
 A, B = offer("a"), offer("b", trust=1)
@@ -19,14 +25,14 @@ async def half_open(fleet):
     fleet.clock.advance(60.001)
 
 
-def test_a_move_outside_the_table_raises_and_names_both():
+def test_a_transition_outside_the_table_raises_and_names_both():
     for phase, event in product(get_args(Phase), get_args(Event)):
         before = Circuit(phase, until=10)
         if (phase, event) in TRANSITIONS:
-            assert before.after(event, 5).phase == TRANSITIONS[phase, event]
+            assert before.with_event(event, 5).phase == TRANSITIONS[phase, event]
         else:
-            with pytest.raises(IllegalMove, match=f"{phase}.*{event}"):
-                before.after(event, 5)
+            with pytest.raises(IllegalCircuitTransition, match=f"{phase}.*{event}"):
+                before.with_event(event, 5)
 
 
 async def test_the_fifth_failure_in_a_row_opens_it_at_once(fleet):
@@ -41,10 +47,13 @@ async def test_the_fifth_failure_in_a_row_opens_it_at_once(fleet):
 
 
 async def test_failures_on_many_instances_open_it_and_announce_it_once(fleet):
-    books = [fleet.new() for _ in range(8)]
-    picks = [await fleet.pick(A, book=book) for book in books]
+    trackers = [fleet.new() for _ in range(8)]
+    picks = [await fleet.pick(A, tracker=tracker) for tracker in trackers]
     await asyncio.gather(
-        *(fleet.finish(pick, "lost", book=book) for pick, book in zip(picks, books, strict=True))
+        *(
+            fleet.finish(pick, "lost", tracker=tracker)
+            for pick, tracker in zip(picks, trackers, strict=True)
+        )
     )
     assert await fleet.events() == [("breaker_opened", "a")]
 
@@ -52,7 +61,7 @@ async def test_failures_on_many_instances_open_it_and_announce_it_once(fleet):
 async def test_five_failures_an_hour_apart_on_new_instances_open_it(fleet):
     for _ in range(5):
         fleet.clock.advance(3600)
-        await fleet.call(A, "refused", book=fleet.new())
+        await fleet.call(A, "refused", tracker=fleet.new())
     assert await circuit(fleet) == "open"
 
 
@@ -73,7 +82,7 @@ async def test_a_callers_fault_never_counts(fleet, outcome):
         (600, 1900, True, True),
     ],
 )
-async def test_silence_counts_only_after_a_fair_time(fleet, usual_s, given_s, short, counts):
+async def test_a_timeout_counts_only_after_a_fair_time(fleet, usual_s, given_s, short, counts):
     await fleet.call(A, "ok", usual_s, left=3600)
     await fleet.call(A, "timeout", given_s, times=5, left=given_s, short_deadline=short)
     assert await circuit(fleet) == ("open" if counts else "closed")
@@ -92,9 +101,9 @@ async def test_one_probe_across_all_instances_and_a_good_one_closes_it(fleet, se
     fleet.configure(selection=selection)
     await half_open(fleet)
     assert (await circuit(fleet), await fleet.chances(A, B)) == ("half_open", {"b": 0, "a": 1})
-    picks = await asyncio.gather(*(fleet.pick(A, B, book=fleet.new()) for _ in range(12)))
+    picks = await asyncio.gather(*(fleet.pick(A, B, tracker=fleet.new()) for _ in range(12)))
     [probe] = [pick for pick in picks if pick.peer == "a"]
-    assert (await circuit(fleet), await fleet.barred(A, B)) == ("half_open", {"a": "probing"})
+    assert (await circuit(fleet), await fleet.excluded(A, B)) == ("half_open", {"a": "probing"})
     fleet.clock.advance(1)
     await fleet.finish(probe)
     status = await fleet.status("a")
@@ -127,7 +136,7 @@ async def test_a_crashed_probe_is_replaced_and_cannot_undo_its_successor(fleet):
     fleet.clock.advance(29)
     assert await fleet.pick(A) is None
     fleet.clock.advance(3)
-    await fleet.call(A, "ok", book=fleet.new())
+    await fleet.call(A, "ok", tracker=fleet.new())
     await fleet.finish(lost, "timeout", 32)
     assert await circuit(fleet) == "closed"
 
@@ -140,7 +149,7 @@ async def test_a_retry_probes_only_when_no_other_peer_is_left(fleet):
 
 async def test_an_abandoned_probe_is_free_again(fleet):
     await half_open(fleet)
-    await fleet.book.abandon(await fleet.pick(A, B))
+    await fleet.tracker.abandon(await fleet.pick(A, B))
     assert (await fleet.pick(A, B)).peer == "a"
 
 
@@ -160,7 +169,7 @@ async def test_a_peer_that_scores_too_low_for_its_failures_is_still_probed(fleet
     assert (await fleet.pick(A, B)).peer == "a"
 
 
-async def test_a_reset_closes_it_and_restarts_the_record(fleet):
+async def test_a_reset_closes_it_and_restarts_the_call_window(fleet):
     await fleet.call(A, "refused", 0, times=5)
     await fleet.new().reset_breaker("a")
     status = await fleet.status("a")
@@ -168,13 +177,13 @@ async def test_a_reset_closes_it_and_restarts_the_record(fleet):
     assert await fleet.events() == [("breaker_opened", "a"), ("breaker_closed", "a")]
 
 
-@pytest.mark.parametrize(("asked_s", "rest_s"), [(7, 7), (86_400, 300)])
-async def test_retry_after_holds_on_every_instance_up_to_a_cap(fleet, asked_s, rest_s):
+@pytest.mark.parametrize(("asked_s", "pause_s"), [(7, 7), (86_400, 300)])
+async def test_retry_after_holds_on_every_instance_up_to_a_cap(fleet, asked_s, pause_s):
     await fleet.call(A, "busy", retry_after_s=asked_s)
-    assert await fleet.barred(A, B) == {"a": "retry_after"}
-    assert (await fleet.rank(A)).retry_after_s == pytest.approx(rest_s)
-    fleet.clock.advance(rest_s + 0.001)
-    assert await fleet.barred(A, B) == {}
+    assert await fleet.excluded(A, B) == {"a": "retry_after"}
+    assert (await fleet.rank(A)).retry_after_s == pytest.approx(pause_s)
+    fleet.clock.advance(pause_s + 0.001)
+    assert await fleet.excluded(A, B) == {}
 
 
 async def test_with_the_store_down_it_goes_on_from_its_copy_and_still_learns(fleet):
@@ -189,4 +198,4 @@ async def test_with_the_store_down_it_goes_on_from_its_copy_and_still_learns(fle
     fleet.clock.advance(61)
     await fleet.call(B, "ok")
     await fleet.call(B, "ok")
-    assert (await fleet.status("b", fleet.book)).circuit == "closed"
+    assert (await fleet.status("b", fleet.tracker)).circuit == "closed"

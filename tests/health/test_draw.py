@@ -20,7 +20,7 @@ async def test_peers_are_drawn_with_the_chances_that_are_shown(fleet):
     for _ in range(400):
         pick = await fleet.pick(*offers)
         drawn[pick.peer] += 1 / 400
-        await fleet.book.abandon(pick)
+        await fleet.tracker.abandon(pick)
     assert chances["a"] > chances["b"] > chances["c"] > 0
     assert drawn == pytest.approx(chances, abs=0.07)
 

@@ -47,47 +47,47 @@ async def test_an_item_stays_under_1_kb_with_any_deadlines_and_crashes(fleet, li
 @pytest.mark.parametrize("limit", [1, 3, 10])
 async def test_max_concurrency_holds_across_instances_and_deadlines(fleet, limit):
     limited = offer("a", limit=limit)
-    draws = (fleet.pick(limited, book=fleet.new(), left=1 + 3 * n) for n in range(40))
+    draws = (fleet.pick(limited, tracker=fleet.new(), left=1 + 3 * n) for n in range(40))
     picks = [pick for pick in await asyncio.gather(*draws) if pick]
     assert len(picks) == (await fleet.status("a")).in_flight == limit
-    assert await fleet.barred(limited) == {"a": "at_capacity"}
+    assert await fleet.excluded(limited) == {"a": "at_capacity"}
 
 
 async def test_a_full_peer_overflows_and_a_freed_slot_is_found_at_once(fleet):
     fleet.configure(selection="best")
     limited, other = offer("a", limit=1, trust=1), fleet.new()
     pick = await fleet.pick(limited)
-    assert (await fleet.pick(limited, offer("b"), book=other)).peer == "b"
+    assert (await fleet.pick(limited, offer("b"), tracker=other)).peer == "b"
     await fleet.finish(pick)
     await fleet.finish(pick)
-    assert (await fleet.pick(limited, book=other)).peer == "a"
-    assert await fleet.pick(limited, book=other) is None
+    assert (await fleet.pick(limited, tracker=other)).peer == "a"
+    assert await fleet.pick(limited, tracker=other) is None
 
 
 async def test_a_slot_heals_after_a_crash(fleet):
     limited = offer("a", limit=1)
     await fleet.pick(limited)
     fleet.clock.advance(30)
-    assert await fleet.pick(limited, book=fleet.new()) is None
+    assert await fleet.pick(limited, tracker=fleet.new()) is None
     fleet.clock.advance(10)
-    assert await fleet.pick(limited, book=fleet.new())
+    assert await fleet.pick(limited, tracker=fleet.new())
 
 
 async def test_a_long_call_holds_its_slot_only_while_its_instance_lives(fleet):
     limited = offer("a", limit=1)
     pick = await fleet.pick(limited, left=3600)
     for _ in range(60):
-        assert await fleet.barred(limited) == {"a": "at_capacity"}
+        assert await fleet.excluded(limited) == {"a": "at_capacity"}
         fleet.clock.advance(10)
         fleet.clock.wake()
         await asyncio.sleep(0)
     assert (await fleet.status("a")).in_flight == 1
     fleet.clock.advance(30)  # its instance is not woken again
-    assert await fleet.barred(limited) == {}
+    assert await fleet.excluded(limited) == {}
     await fleet.finish(pick)
 
 
-async def test_brief_successes_of_a_spotless_peer_are_written_once_in_20_ms(fleet):
+async def test_brief_successes_of_a_peer_with_no_failures_are_written_once_in_20_ms(fleet):
     await fleet.call(A, seconds=0.001, times=20)
     fleet.table.writes.clear()
     await fleet.call(A, seconds=0.001, times=1000)
@@ -109,11 +109,11 @@ async def test_no_success_goes_unwritten_after_anything_else(fleet, outcome):
 
 async def test_a_call_is_load_here_at_once_and_elsewhere_after_20_ms(fleet):
     pick = await fleet.pick(A)
-    assert (await fleet.status("a", fleet.book)).in_flight == 1
+    assert (await fleet.status("a", fleet.tracker)).in_flight == 1
     assert (await fleet.status("a")).in_flight == 0
     fleet.clock.advance(0.021)
-    assert (await fleet.status("a", fleet.book)).in_flight == 1
+    assert (await fleet.status("a", fleet.tracker)).in_flight == 1
     assert (await fleet.status("a")).in_flight == 1
     await fleet.finish(pick, seconds=0.021)
-    assert (await fleet.status("a", fleet.book)).in_flight == 0
+    assert (await fleet.status("a", fleet.tracker)).in_flight == 0
     assert (await fleet.status("a")).in_flight == 0

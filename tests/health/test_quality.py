@@ -13,7 +13,7 @@ async def quality(fleet, of=A):
 
 async def test_no_single_caller_can_sink_a_peer(fleet):
     for _ in range(100):
-        await fleet.book.vote("a", "work", "planner", 0)
+        await fleet.tracker.vote("a", "work", "planner", 0)
         await fleet.call(A, "schema_mismatch", caller="planner")
     assert 0.72 < await quality(fleet) < 0.8
 
@@ -25,7 +25,7 @@ async def test_many_callers_can_and_only_for_that_skill(fleet):
 
 
 async def test_good_votes_raise_an_undeclared_quality(fleet):
-    await asyncio.gather(*(fleet.book.vote("a", "work", f"c{n % 50}", 1) for n in range(200)))
+    await asyncio.gather(*(fleet.tracker.vote("a", "work", f"c{n % 50}", 1) for n in range(200)))
     assert await quality(fleet, offer("a", quality=None)) > 0.85
 
 
@@ -39,7 +39,7 @@ async def test_a_rare_mismatch_costs_far_less_than_a_usual_one(fleet):
 
 
 async def test_opinions_fade(fleet):
-    await fleet.book.vote("a", "work", "planner", 0)
+    await fleet.tracker.vote("a", "work", "planner", 0)
     assert await quality(fleet) == pytest.approx(0.8)
     fleet.clock.advance(60 * 86_400)
     assert await quality(fleet) == pytest.approx(0.9, abs=0.001)

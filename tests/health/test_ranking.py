@@ -1,6 +1,6 @@
 import pytest
 
-from intentmesh_core.balancing.scoring import Parts, latency_part, score
+from intentmesh_core.balancing.scoring import ScoreParts, latency_part, score
 from intentmesh_core.catalogue.config import ScoreWeights
 from tests.health.fleet import offer
 
@@ -18,11 +18,11 @@ A, B = offer("a"), offer("b")
     ],
 )
 def test_score_is_the_weighted_mean_of_its_parts(health, ms, quality, trust, expected):
-    assert score(Parts(health, latency_part(ms), quality, trust), ScoreWeights()) == expected
+    assert score(ScoreParts(health, latency_part(ms), quality, trust), ScoreWeights()) == expected
 
 
 def test_weights_are_divided_by_their_sum_and_all_zero_scores_zero():
-    parts = Parts(1, 0.5, 0, 0)
+    parts = ScoreParts(1, 0.5, 0, 0)
     assert score(parts, ScoreWeights(health=3, latency=1, quality=0, trust=0)) == 0.875
     assert score(parts, ScoreWeights.model_construct(health=0, latency=0, quality=0, trust=0)) == 0
 
@@ -59,7 +59,7 @@ async def test_ties_go_by_id_and_those_past_the_limit_are_told_why(fleet):
     fleet.configure(max_peer_candidates=2)
     offers = [offer("d"), offer("z", trust=1), offer("c"), offer("b")]
     assert list(await fleet.chances(*offers)) == ["z", "b"]
-    assert await fleet.barred(*offers) == {"c": "beyond_limit", "d": "beyond_limit"}
+    assert await fleet.excluded(*offers) == {"c": "beyond_limit", "d": "beyond_limit"}
 
 
 async def test_a_score_below_the_threshold_is_not_routable(fleet):
@@ -75,7 +75,7 @@ async def test_a_peer_that_fell_below_the_threshold_gets_one_trial(fleet):
     assert (await fleet.rank(A)).retry_after_s == pytest.approx(60)
     fleet.clock.advance(61)
     trial = await fleet.pick(A)
-    assert await fleet.pick(A, book=fleet.new()) is None
+    assert await fleet.pick(A, tracker=fleet.new()) is None
     await fleet.finish(trial)
     assert await fleet.chances(A) == {"a": 1}
 
@@ -108,9 +108,9 @@ async def test_long_calls_to_one_skill_do_not_look_like_a_hang_in_another(fleet)
 
 async def test_ranking_writes_nothing_and_reads_once_a_second(fleet):
     for _ in range(5):
-        await fleet.rank(A, B, book=fleet.book)
+        await fleet.rank(A, B, tracker=fleet.tracker)
     assert (fleet.table.reads, fleet.table.writes) == (1, {})
     fleet.clock.advance(1)
-    fleet.book.prefetch([A, B])
-    await fleet.book.rank([A, B], fleet.router)
+    fleet.tracker.prefetch([A, B])
+    await fleet.tracker.rank([A, B], fleet.router)
     assert fleet.table.reads == 2

@@ -10,10 +10,10 @@ async def state(fleet):
     return (await fleet.status("a")).state
 
 
-@pytest.mark.parametrize("said", ["draining", "down"])
-async def test_a_report_stops_traffic_within_a_second_and_expires(fleet, said):
+@pytest.mark.parametrize("reported", ["draining", "down"])
+async def test_a_report_stops_traffic_within_a_second_and_expires(fleet, reported):
     await fleet.call(A)
-    await fleet.report("a", said, ttl_s=20)
+    await fleet.report("a", reported, ttl_s=20)
     fleet.clock.advance(1)
     draw = await fleet.draw(A)
     assert (draw.pick, draw.ranking.retry_after_s) == (None, pytest.approx(19))
@@ -35,9 +35,9 @@ async def test_late_and_duplicate_reports_change_nothing_even_after_expiry(fleet
 
 
 @pytest.mark.parametrize("order", [("up", "down"), ("down", "up")])
-async def test_of_two_reports_for_one_instant_the_graver_stands(fleet, order):
-    for said in order:
-        await fleet.report("a", said)
+async def test_of_two_reports_for_one_instant_the_worse_wins(fleet, order):
+    for reported in order:
+        await fleet.report("a", reported)
     assert await state(fleet) == "down"
 
 
@@ -75,7 +75,7 @@ async def test_a_scheduled_check_does_not_undo_draining(fleet):
     await fleet.report("a", "draining", ttl_s=600)
     for found in ("up", "down", "up"):
         fleet.clock.advance(60)
-        await fleet.book.checked("a", found, at=fleet.clock.now())
+        await fleet.tracker.record_check("a", found, at=fleet.clock.now())
         assert await fleet.pick(A) is None
     assert await state(fleet) == "draining"
 
@@ -85,6 +85,6 @@ async def test_a_good_check_permits_a_probe_only_after_a_bad_one(fleet):
     circuits = []
     for found in ("up", "down", "up"):
         fleet.clock.advance(1)
-        await fleet.book.checked("a", found, at=fleet.clock.now())
+        await fleet.tracker.record_check("a", found, at=fleet.clock.now())
         circuits.append((await fleet.status("a")).circuit)
     assert circuits == ["open", "open", "half_open"]

@@ -34,7 +34,7 @@ async def probe_peers(mesh: Mesh) -> int:
         for peer, url in queue:
             at = mesh.clock.now()
             if state := await _check(mesh, catalogue, peer, url):
-                await mesh.health.checked(peer.id, state, at=at)
+                await mesh.health.record_check(peer.id, state, at=at)
                 checked += 1
 
     queue = iter(due)

@@ -1,11 +1,14 @@
 """A peer's circuit breaker, as a transition table.
 
-- Only a call that succeeds, or an operator, closes a breaker. A report of `up` permits a probe.
-- One probe is out at a time. It holds a lease, so a crash delays the next probe and no more.
-- Time alone moves `open` and `probing` to `ready`, so no write is needed to end a wait.
-- Closing restarts the peer's record: the failures that opened it cannot open it again.
+The half-open state has two phases: `ready` waits for a probe, and `probing` has one in flight.
 
-A trial is a probe of a closed peer whose record keeps it from all traffic, and so from mending.
+- Only a successful call or an operator closes a breaker. A report of `up` permits a probe.
+- One probe is in flight at a time. It holds a lease, so a crash only delays the next probe.
+- Time alone moves `open` and `probing` to `ready`, so no write is needed to end a wait.
+- Closing restarts the peer's call window, so the failures that opened it cannot open it again.
+
+A trial is like a probe, for a peer whose breaker is closed but whose score is too poor to get any
+traffic. Without a trial, such a peer would have no calls with which to improve its score.
 """
 
 from typing import Literal, NamedTuple
@@ -27,11 +30,12 @@ TRANSITIONS: dict[tuple[Phase, Event], Phase] = {
     ("ready", "reset"): "closed",
     ("probing", "pass"): "closed",
     ("probing", "fail"): "open",
-    ("probing", "release"): "ready",  # the probe proved nothing
+    ("probing", "release"): "ready",  # the probe neither succeeded nor failed
     ("probing", "reset"): "closed",
 }
 
-NAMES: dict[Phase, CircuitName] = {
+# Each phase as the API shows it.
+PUBLIC_NAMES: dict[Phase, CircuitName] = {
     "closed": "closed",
     "open": "open",
     "ready": "half_open",
@@ -39,18 +43,20 @@ NAMES: dict[Phase, CircuitName] = {
 }
 
 
-class IllegalMove(ValueError):
+class IllegalCircuitTransition(ValueError):
     pass
 
 
 class Circuit(NamedTuple):
+    """The state of one breaker. It is stored as a JSON array, so the order of fields is fixed."""
+
     phase: Phase = "closed"
-    # The end of the phase's wait. open: the cooldown. probing: the lease. closed: the time before
-    # which there is no new trial. ready: until then it is probed only as a last resort.
+    # When the phase's wait ends. open: the cooldown. probing: the lease. closed: no new trial
+    # starts before then. ready: until then the peer is probed only if no other peer is left.
     until: float = 0
-    moved_at: float = 0  # when it last opened or closed
-    since: int = 0  # the stamp at which the peer's record starts
-    holder: str = ""  # the token of the last probe or trial
+    changed_at: float = 0  # when it last opened or closed
+    window_start_us: int = 0  # older samples are left out of the peer's call window
+    probe_token: str = ""  # identifies the last probe or trial
 
     def phase_at(self, now: float) -> Phase:
         waiting = self.phase in ("open", "probing")
@@ -59,14 +65,26 @@ class Circuit(NamedTuple):
     def allows(self, event: Event, now: float) -> bool:
         return (self.phase_at(now), event) in TRANSITIONS
 
-    def after(
-        self, event: Event, now: float, *, wait_s: float = 0, holder: str = "", since: int = 0
+    def with_event(
+        self,
+        event: Event,
+        now: float,
+        *,
+        wait_s: float = 0,
+        probe_token: str = "",
+        window_start_us: int = 0,
     ) -> "Circuit":
         before = self.phase_at(now)
-        phase = TRANSITIONS.get((before, event))
-        if phase is None:
-            raise IllegalMove(f"A breaker that is {before} cannot take the event {event}.")
-        moved = phase == "open" or (phase == "closed" and before != "closed")
+        after = TRANSITIONS.get((before, event))
+        if after is None:
+            raise IllegalCircuitTransition(
+                f"A breaker that is {before} cannot take the event {event}."
+            )
+        opened_or_closed = after == "open" or (after == "closed" and before != "closed")
         return Circuit(
-            phase, now + wait_s, now if moved else self.moved_at, max(since, self.since), holder
+            phase=after,
+            until=now + wait_s,
+            changed_at=now if opened_or_closed else self.changed_at,
+            window_start_us=max(window_start_us, self.window_start_us),
+            probe_token=probe_token,
         )

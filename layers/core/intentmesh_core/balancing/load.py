@@ -1,79 +1,92 @@
 """Calls in flight, counted in batches that expire, so that a crash needs no clean-up.
 
-A batch is named for its expiry and has three counters: the calls, the sum of their starts (in ms
-before the expiry) and the sum of their expected lengths. Those give its exact mean age at any time
-scale. Expiries are rounded up to a power of two, which keeps the batches few.
+A batch is three stored counters, each named by a letter and the batch's expiry in hexadecimal:
+
+    n<expiry>   the number of calls
+    s<expiry>   the sum of their start times, in ms before the expiry
+    e<expiry>   the sum of their expected durations, in ms
+
+The sums give the batch's exact mean age and mean expected duration. Expiries are rounded up to a
+multiple of a power of two, so that many calls share a batch.
 """
 
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-MARGIN_S = 1.0  # for the closing write, and for clocks that disagree
-CROWDED = 24  # counters in one item
+EXPIRY_MARGIN_S = 1.0  # time for the write that ends a call, and for clocks that disagree
+CROWDED_COUNTERS = 24  # from here calls share wider batches, to keep an item within one 1 KB write
 
 
 class Batch(NamedTuple):
-    expires: int
+    """Calls in flight that share an expiry. The times are means over its calls."""
+
+    expires_at: int
     calls: int
-    started_at: float  # the mean
-    age_s: float  # the mean, when it was read
-    expected_s: float  # the mean
+    started_at: float
+    age_s: float  # when the batch was read
+    expected_s: float
 
 
-class Flight(NamedTuple):
+class InFlightCall(NamedTuple):
     """One call's share of a batch."""
 
-    expires: int
+    expires_at: int
     started_at: float
     expected_s: float
 
     @property
-    def name(self) -> str:
-        return f"n{self.expires:x}"
+    def calls_counter(self) -> str:
+        return f"n{self.expires_at:x}"
 
-    def counters(self, sign: int) -> dict[str, int]:
-        batch = f"{self.expires:x}"
+    def increments(self, sign: int) -> dict[str, int]:
+        """What to add to the counters: `sign` is 1 when the call starts, and -1 when it ends."""
+        batch = f"{self.expires_at:x}"
         return {
             f"n{batch}": sign,
-            f"s{batch}": sign * round((self.expires - self.started_at) * 1000),
+            f"s{batch}": sign * round((self.expires_at - self.started_at) * 1000),
             f"e{batch}": sign * round(self.expected_s * 1000),
         }
 
 
-def expiry(now: float, life_s: float, counters: Mapping[str, int]) -> int:
-    """When a call that needs `life_s` stops being counted: as a rule, within 1.5 times that.
+def batch_expiry(now: float, lifetime_s: float, counters: Mapping[str, int]) -> int:
+    """When a call that needs `lifetime_s` stops being counted: as a rule, within 1.5 times that.
 
-    In a crowded item it joins a later batch, or starts one that many more calls can join.
+    In a crowded item the call joins a later batch, or starts one that many more calls can join.
     """
-    life_s += MARGIN_S
-    step: int = 2 ** max(1, int(math.log2(life_s)) - 1)
-    if len(counters) >= CROWDED:
-        held = (int(name[1:], 16) for name in counters if name[0] == "n")
-        if fitting := [expires for expires in held if life_s <= expires - now <= 8 * life_s]:
+    lifetime_s += EXPIRY_MARGIN_S
+    step: int = 2 ** max(1, int(math.log2(lifetime_s)) - 1)
+    if len(counters) >= CROWDED_COUNTERS:
+        existing = (_expiry_of(name) for name in counters if name[0] == "n")
+        if fitting := [at for at in existing if lifetime_s <= at - now <= 8 * lifetime_s]:
             return min(fitting)
         step *= 4
-    return math.ceil((now + life_s) / step) * step
+    return math.ceil((now + lifetime_s) / step) * step
 
 
-def batches(counters: Mapping[str, int], now: float) -> list[Batch]:
-    found = []
+def live_batches(counters: Mapping[str, int], now: float) -> list[Batch]:
+    batches = []
     for name, calls in counters.items():
-        if name[0] == "n" and calls > 0 and (expires := int(name[1:], 16)) > now:
-            started_at = expires - counters[f"s{name[1:]}"] / calls / 1000
+        if name[0] == "n" and calls > 0 and (expires_at := _expiry_of(name)) > now:
+            started_at = expires_at - counters[f"s{name[1:]}"] / calls / 1000
             expected_s = max(0.0, counters[f"e{name[1:]}"] / calls / 1000)
-            found.append(Batch(expires, calls, started_at, max(0.0, now - started_at), expected_s))
-    return found
+            age_s = max(0.0, now - started_at)
+            batches.append(Batch(expires_at, calls, started_at, age_s, expected_s))
+    return batches
 
 
-def expired(counters: Mapping[str, int], now: float) -> list[str]:
-    return [name for name in counters if name[0] in "nse" and int(name[1:], 16) <= now]
+def expired_counters(counters: Mapping[str, int], now: float) -> list[str]:
+    return [name for name in counters if name[0] in "nse" and _expiry_of(name) <= now]
 
 
-def quotas(limit: int, shards: int) -> list[int]:
-    """A concurrency limit, shared out so that each shard can enforce its part alone."""
+def shard_quotas(limit: int, shards: int) -> list[int]:
+    """Divide a concurrency limit among shards, so that each can enforce its part alone."""
     return [limit // shards + (shard < limit % shards) for shard in range(min(shards, limit))]
 
 
-def count(counters: Mapping[str, int], now: float) -> int:
-    return sum(batch.calls for batch in batches(counters, now))
+def count_in_flight(counters: Mapping[str, int], now: float) -> int:
+    return sum(batch.calls for batch in live_batches(counters, now))
+
+
+def _expiry_of(counter_name: str) -> int:
+    return int(counter_name[1:], 16)

@@ -1,4 +1,4 @@
-"""What a peer says of itself, and which of two such reports stands."""
+"""A peer's reports on its own health, and which of two reports wins."""
 
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
@@ -13,9 +13,9 @@ from intentmesh_core.model.values import any_spelling
 State = Literal["up", "degraded", "draining", "down"]
 SEVERITY: dict[State, int] = {state: rank for rank, state in enumerate(get_args(State))}
 
-MAX_TTL_S = DAY_S
-MAX_AHEAD_S = 300
-SKEW_S = 1.0  # between two correct clocks
+MAX_TTL_S = DAY_S  # so that a forgotten `down` ends by itself
+MAX_CLOCK_AHEAD_S = 300  # a report dated further ahead is refused: the peer's clock must be wrong
+CLOCK_SKEW_S = 1.0  # the most that two correct clocks are expected to differ
 
 
 class HealthReport(BaseModel, defer_build=True):
@@ -33,33 +33,40 @@ class HealthReport(BaseModel, defer_build=True):
         return {to_snake(name[:32]): value for name, value in data.items() if value is not None}
 
 
-class Report(NamedTuple):
-    """A report as it is kept. It stays after it expires, to tell late ones from new."""
+class StoredReport(NamedTuple):
+    """The last report. It is kept after it expires, so that a late one is still seen to be late.
+
+    It is stored as a JSON array, so the order of fields is fixed.
+    """
 
     state: State = "up"
-    claimed_at: float = 0  # by the peer's clock
-    at: float = 0  # the same, but no later than its arrival
+    observed_at: float = 0  # by the peer's clock
+    at: float = 0  # when it takes effect: `observed_at`, but no later than its arrival
     until: float = 0
-    latest: float = 0  # the greatest claim of this report and all before it
+    max_observed_at: float = 0  # over this report and all before it
 
     def state_at(self, now: float) -> State:
         return self.state if now < self.until else "up"
 
-    def supersedes(self, held: "Report", now: float) -> bool:
-        if self.claimed_at == held.claimed_at:
-            return SEVERITY[self.state] > SEVERITY[held.state]
-        # A claim that is still in the future orders only reports from the same fast clock.
-        corrected = held.at < self.claimed_at <= now + SKEW_S < held.latest
-        return self.claimed_at > held.latest or corrected
+    def supersedes(self, stored: "StoredReport", now: float) -> bool:
+        """Whether this report is newer than `stored`, or is a worse one for the same instant."""
+        if self.observed_at == stored.observed_at:
+            return SEVERITY[self.state] > SEVERITY[stored.state]
+        # Let a correctly dated report replace one that is dated in the future. Otherwise a peer
+        # whose fast clock was put right would be ignored until that date had passed.
+        stored_is_in_future = stored.max_observed_at > now + CLOCK_SKEW_S
+        if stored_is_in_future and stored.at < self.observed_at <= now + CLOCK_SKEW_S:
+            return True
+        return self.observed_at > stored.max_observed_at
 
 
-def received(report: HealthReport, now: float) -> Report:
-    claimed_at = report.observed_at.timestamp() if report.observed_at else now
-    if claimed_at > now + MAX_AHEAD_S:
+def to_stored(report: HealthReport, now: float) -> StoredReport:
+    observed_at = report.observed_at.timestamp() if report.observed_at else now
+    if observed_at > now + MAX_CLOCK_AHEAD_S:
         raise invalid(
             "bad_report",
-            f"observed_at is more than {MAX_AHEAD_S} s in the future. "
+            f"observed_at is more than {MAX_CLOCK_AHEAD_S} s in the future. "
             "Correct the peer's clock, or leave observed_at out.",
         )
-    at = min(claimed_at, now)
-    return Report(report.state, claimed_at, at, at + report.ttl_s, claimed_at)
+    at = min(observed_at, now)
+    return StoredReport(report.state, observed_at, at, at + report.ttl_s, observed_at)

@@ -1,129 +1,177 @@
-"""A peer's record: its last 20 calls that said something of its health.
+"""A peer's call window: a sample of each of its last 20 successes and failures.
 
-Each call is one integer, a note, so the store can append it without reading. A window of calls
-has no time scale of its own: it means the same at 1,000 calls a second and at one an hour.
+A sample is packed into one integer, so the store can append it without reading. The window counts
+calls rather than seconds, so it works alike at 1,000 calls a second and at one an hour.
 """
 
+import math
 import zlib
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
-WINDOW = 20
-STAMPS_PER_S = 1_000_000
-HALF_LIFE_S = 10.0  # of a call's weight in the draw, or five times its length if that is more
-LEAST_WEIGHT = 0.2
-# Instances see each other's calls up to a second late, so what lasts less than this tells them
-# nothing, and is not worth a write.
-BRIEF_S = 0.02
+WINDOW_SIZE = 20  # one failure then costs 5% of health, and the samples fit in a small item
+US_PER_S = 1_000_000
+# In the draw, a sample's weight halves in this time, or in five times the call's duration if that
+# is longer. The draw then reacts quickly to fast peers, and does not forget slow ones.
+HALF_LIFE_S = 10.0
+MIN_SAMPLE_WEIGHT = 0.2  # so that a peer that is seldom called still has a history
+# A call shorter than this is not written to the store as load. Instances see each other's calls up
+# to a second late, so it would have ended long before they saw it.
+BRIEF_CALL_S = 0.02
+
+# The bits of a packed sample, from the lowest: kind (2), skill tag (16), duration (30), end time.
+_SKILL_SHIFT, _DURATION_SHIFT, _TIME_SHIFT = 2, 18, 48
+_KIND_MASK, _SKILL_MASK, _DURATION_MASK = 2**2 - 1, 2**16 - 1, 2**30 - 1
 
 
-class Ending(IntEnum):
+class SampleKind(IntEnum):
     OK = 0
-    MISMATCH = 1  # healthy, but the result did not fit the caller's schema
+    MISMATCH = 1  # the peer is healthy, but its result did not match the caller's schema
     FAILED = 2
-    SILENT = 3
+    TIMED_OUT = 3
 
 
-class Note(NamedTuple):
-    stamp: int  # when it ended, in microseconds, and later than every note that its writer saw
-    ms: int
-    skill: int
-    ending: Ending
+FAILURE_KINDS = (SampleKind.FAILED, SampleKind.TIMED_OUT)
+
+
+class CallSample(NamedTuple):
+    ended_us: int  # since the epoch, and later than every sample that its writer saw
+    duration_ms: int
+    skill_tag: int
+    kind: SampleKind
 
     @property
-    def at(self) -> float:
-        return self.stamp / STAMPS_PER_S
+    def ended_at(self) -> float:
+        return self.ended_us / US_PER_S
 
-    def packed(self) -> int:
-        """Some 30 digits, within DynamoDB's 38. Packed notes sort by time."""
-        return self.stamp << 48 | min(self.ms, 2**30 - 1) << 18 | self.skill << 2 | self.ending
+    def pack(self) -> int:
+        """An integer of about 30 digits, within DynamoDB's 38. Packed samples sort by time."""
+        return (
+            self.ended_us << _TIME_SHIFT
+            | min(self.duration_ms, _DURATION_MASK) << _DURATION_SHIFT
+            | self.skill_tag << _SKILL_SHIFT
+            | self.kind
+        )
 
 
-@lru_cache(maxsize=4096)
-def unpack(note: int) -> Note:
-    return Note(note >> 48, note >> 18 & 2**30 - 1, note >> 2 & 0xFFFF, Ending(note & 3))
+@lru_cache(maxsize=4096)  # each write rebuilds the window, and all but one sample are the same
+def unpack(packed: int) -> CallSample:
+    return CallSample(
+        ended_us=packed >> _TIME_SHIFT,
+        duration_ms=(packed >> _DURATION_SHIFT) & _DURATION_MASK,
+        skill_tag=(packed >> _SKILL_SHIFT) & _SKILL_MASK,
+        kind=SampleKind(packed & _KIND_MASK),
+    )
 
 
 def skill_tag(skill: str) -> int:
-    return zlib.crc32(skill.encode(errors="replace")) & 0xFFFF
+    """A 16-bit hash that stands for a skill's id in a sample."""
+    return zlib.crc32(skill.encode(errors="replace")) & _SKILL_MASK
 
 
-class Speed(NamedTuple):
-    """How long a peer takes over one skill."""
+class LatencyStats(NamedTuple):
+    """How long a peer takes for one skill."""
 
     successes: int
-    mean_ms: int
-    slowest_s: float
+    mean_ms: int  # of the successes
+    slowest_s: float  # of the successes
     timeouts: int
-    # Successes and timeouts, weighted by how recent they are.
-    weight: float
-    weighted_s: float
+    # Over successes and timeouts, each weighted by how recent it is.
+    total_weight: float
+    weighted_sum_s: float
 
 
-class Record:
-    """The notes from `since` on, newest first, as they look at `now`."""
+class CallWindow:
+    """A peer's samples from `start_us` on, newest first, with their statistics at `now`.
 
-    def __init__(self, shards: Sequence[Sequence[int]], since: int, now: float) -> None:
-        packed = shards[0] if len(shards) == 1 else sorted(sum(map(tuple, shards), ()))[::-1]
-        first = since << 48
-        self.notes = [unpack(note) for note in packed[:WINDOW] if note >= first]
-        self.last_stamp = max(max(packed, default=0) >> 48, since)
-        self.successes = self.streak = total_ms = answered = 0
-        self.recent_failures = self.recent_timeouts = 0.0
+    `shards` holds the packed samples of each of the peer's stored items, newest first.
+    """
+
+    def __init__(self, shards: Sequence[Sequence[int]], start_us: int, now: float) -> None:
+        packed = shards[0] if len(shards) == 1 else sorted(chain(*shards), reverse=True)
+        newest = map(unpack, packed[:WINDOW_SIZE])
+        self.samples = [sample for sample in newest if sample.ended_us >= start_us]
+        self._last_call_us = max(max(packed, default=0) >> _TIME_SHIFT, start_us)
+        self.last_call_at = self._last_call_us / US_PER_S
+
+        self.consecutive_failures = 0  # since the last success
+        self.recent_failures = self.recent_timeouts = 0.0  # counts in which older calls weigh less
         self._weights = []
-        for stamp, ms, _, ending in self.notes:
-            age_s = now - stamp / STAMPS_PER_S
-            weight = 0.5 ** (age_s / max(HALF_LIFE_S, ms / 200)) if age_s > 0 else 1.0
-            self._weights.append(weight if weight > LEAST_WEIGHT else LEAST_WEIGHT)
-            if ending <= Ending.MISMATCH:
-                self.successes += 1
-                total_ms += ms
-                answered = answered or stamp
-            else:
-                self.streak += not self.successes
-                self.recent_failures += self._weights[-1]
-                self.recent_timeouts += weight if ending == Ending.SILENT else 0
-        self.health = self.successes / len(self.notes) if self.notes else 1.0
-        self.mean_ms = total_ms // self.successes if self.successes else 0
-        self._spotless = self.successes == WINDOW and not any(note.ending for note in self.notes)
-        self.answered_at = answered / STAMPS_PER_S
-        self.called_at = self.last_stamp / STAMPS_PER_S
-        self._speeds: dict[int, Speed] = {}
-
-    def next_stamp(self, now: float) -> int:
-        return max(int(now * STAMPS_PER_S), self.last_stamp + 1)
-
-    def repeats(self, note: Note) -> bool:
-        """Whether `note` would leave the record as it is: all successes, and one just like it."""
-        if note.ending != Ending.OK or not self._spotless:
-            return False
-        newest = self.notes[0]
-        return note.skill == newest.skill and note.at - newest.at < BRIEF_S
-
-    def speed(self, skill: int) -> Speed:
-        if skill not in self._speeds:
-            self._speeds[skill] = self._measure(skill)
-        return self._speeds[skill]
-
-    def fit(self, skill: int) -> float:
-        """The share of the skill's recent results that fitted their callers' schemas."""
-        endings = [note.ending for note in self.notes if note.skill == skill]
-        fitted, mismatched = endings.count(Ending.OK), endings.count(Ending.MISMATCH)
-        return fitted / (fitted + mismatched) if mismatched else 1.0
-
-    def _measure(self, skill: int) -> Speed:
-        times, timeouts, weights, weighted_ms = [], 0, 0.0, 0.0
-        for (_, ms, tag, ending), weight in zip(self.notes, self._weights, strict=True):
-            if tag != skill or ending == Ending.FAILED:
+        successes: list[CallSample] = []
+        for sample in self.samples:
+            decay = _decay(sample, now)
+            weight = max(decay, MIN_SAMPLE_WEIGHT)
+            self._weights.append(weight)
+            if sample.kind not in FAILURE_KINDS:
+                successes.append(sample)
                 continue
-            if ending == Ending.SILENT:
+            self.recent_failures += weight
+            if sample.kind == SampleKind.TIMED_OUT:
+                self.recent_timeouts += decay
+            if not successes:
+                self.consecutive_failures += 1
+
+        self.successes = len(successes)
+        self.success_rate = self.successes / len(self.samples) if self.samples else 1.0
+        self.mean_ms = _mean_ms([sample.duration_ms for sample in successes])
+        self.last_success_at = successes[0].ended_at if successes else 0.0
+        self._all_ok = [sample.kind for sample in self.samples].count(SampleKind.OK) == WINDOW_SIZE
+        self._latency_by_skill: dict[int, LatencyStats] = {}
+
+    def next_timestamp_us(self, now: float) -> int:
+        """A time for a new sample that sorts after the others, even if this clock is behind."""
+        return max(int(now * US_PER_S), self._last_call_us + 1)
+
+    def is_redundant(self, sample: CallSample) -> bool:
+        """Whether `sample` is a success just after one like it, in a full window of successes."""
+        if sample.kind != SampleKind.OK or not self._all_ok:
+            return False
+        newest = self.samples[0]
+        same_skill = sample.skill_tag == newest.skill_tag
+        return same_skill and sample.ended_at - newest.ended_at < BRIEF_CALL_S
+
+    def latency(self, skill: str) -> LatencyStats:
+        tag = skill_tag(skill)
+        if tag not in self._latency_by_skill:
+            self._latency_by_skill[tag] = self._measure_latency(tag)
+        return self._latency_by_skill[tag]
+
+    def schema_match_rate(self, skill: str) -> float:
+        """The share of the skill's recent results that matched their callers' schemas."""
+        tag = skill_tag(skill)
+        kinds = [sample.kind for sample in self.samples if sample.skill_tag == tag]
+        matched, mismatched = kinds.count(SampleKind.OK), kinds.count(SampleKind.MISMATCH)
+        return matched / (matched + mismatched) if mismatched else 1.0
+
+    def _measure_latency(self, tag: int) -> LatencyStats:
+        durations_ms, timeouts, total_weight, weighted_sum_ms = [], 0, 0.0, 0.0
+        for sample, weight in zip(self.samples, self._weights, strict=True):
+            if sample.skill_tag != tag or sample.kind == SampleKind.FAILED:
+                continue
+            if sample.kind == SampleKind.TIMED_OUT:
                 timeouts += 1
             else:
-                times.append(ms)
-            weights += weight
-            weighted_ms += weight * ms
-        mean_ms = sum(times) // len(times) if times else 0
-        slowest_s = max(times, default=0) / 1000
-        return Speed(len(times), mean_ms, slowest_s, timeouts, weights, weighted_ms / 1000)
+                durations_ms.append(sample.duration_ms)
+            total_weight += weight
+            weighted_sum_ms += weight * sample.duration_ms
+        return LatencyStats(
+            successes=len(durations_ms),
+            mean_ms=_mean_ms(durations_ms),
+            slowest_s=max(durations_ms, default=0) / 1000,
+            timeouts=timeouts,
+            total_weight=total_weight,
+            weighted_sum_s=weighted_sum_ms / 1000,
+        )
+
+
+def _decay(sample: CallSample, now: float) -> float:
+    """1 for a call that has just ended, and half as much for each half-life since."""
+    half_life_s = max(HALF_LIFE_S, 5 * sample.duration_ms / 1000)
+    return math.pow(0.5, max(0.0, now - sample.ended_at) / half_life_s)
+
+
+def _mean_ms(durations_ms: Sequence[int]) -> int:
+    return sum(durations_ms) // len(durations_ms) if durations_ms else 0

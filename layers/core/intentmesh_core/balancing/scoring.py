@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from intentmesh_core.catalogue.config import ScoreWeights
 
+# The latency part falls from 1 to 0 between these. The range is wide because agents take seconds.
 FAST_MS, SLOW_MS = 10, 10_000
 
 
@@ -19,8 +20,8 @@ class Contender(NamedTuple):
     max_concurrency: int | None
 
 
-class Parts(NamedTuple):
-    """Each from 0 to 1, before weighting."""
+class ScoreParts(NamedTuple):
+    """The parts of a score, each from 0 to 1, before weighting."""
 
     health: float
     latency: float
@@ -32,7 +33,7 @@ def latency_part(ms: float) -> float:
     return min(1.0, max(0.0, 1 - (ms - FAST_MS) / (SLOW_MS - FAST_MS)))
 
 
-def score(parts: Parts, weights: ScoreWeights) -> float:
+def score(parts: ScoreParts, weights: ScoreWeights) -> float:
     total = weights.health + weights.latency + weights.quality + weights.trust
     if total <= 0:
         return 0.0

@@ -1,240 +1,272 @@
-"""Who can take a request, in what order, and with what chance of being drawn."""
+"""Which peers can take a request, in what order, and with what chance of being drawn."""
 
 import math
 from collections.abc import Collection, Sequence
 from random import Random
 from typing import NamedTuple
 
-from intentmesh_core.balancing.load import MARGIN_S
-from intentmesh_core.balancing.quality import Evidence
-from intentmesh_core.balancing.samples import WINDOW, skill_tag
-from intentmesh_core.balancing.scoring import Contender, Parts, latency_part, score
-from intentmesh_core.balancing.timing import Pace, attempt_timeout, pace, within_retry_budget
-from intentmesh_core.balancing.view import Option, PeerView
-from intentmesh_core.balancing.weights import odds
+from intentmesh_core.balancing.load import EXPIRY_MARGIN_S
+from intentmesh_core.balancing.quality import VoteTally
+from intentmesh_core.balancing.samples import WINDOW_SIZE
+from intentmesh_core.balancing.scoring import Contender, ScoreParts, latency_part, score
+from intentmesh_core.balancing.snapshot import PeerSnapshot, ScoredPeer
+from intentmesh_core.balancing.timing import (
+    ExpectedLatency,
+    attempt_timeout,
+    expected_latency,
+    within_retry_budget,
+)
+from intentmesh_core.balancing.weights import draw_chances
 from intentmesh_core.catalogue.config import BreakerSettings, Router
 from intentmesh_core.model.answer import Candidate, Exclusion
 
 
-class Entry(NamedTuple):
+class ObservedPeer(NamedTuple):
+    """A peer that policy allows, with what the mesh has observed of it."""
+
     contender: Contender
-    view: PeerView
-    evidence: Evidence
+    snapshot: PeerSnapshot
+    votes: VoteTally
 
 
-class Ranking(NamedTuple):
+class PeerRanking(NamedTuple):
     candidates: list[Candidate]
     excluded: list[Exclusion]
-    retry_after_s: float | None  # when the first exclusion that passes by itself will have
+    retry_after_s: float | None  # until the first temporary exclusion ends
 
 
-class Bar(NamedTuple):
+class ExclusionCause(NamedTuple):
     """Why a peer is not a candidate."""
 
     code: str
     reason: str
-    wait_s: float | None = None
+    wait_s: float | None = None  # until it ends by itself, if that is known
 
     @property
-    def fleeting(self) -> bool:
-        """Whether the end of one call may lift it."""
+    def is_transient(self) -> bool:
+        """Whether it may end as soon as one call in flight does."""
         return self.code in ("probing", "at_capacity")
 
 
-class Choice(NamedTuple):
-    option: Option
-    pace: Pace
+class PeerChoice(NamedTuple):
+    peer: ScoredPeer
+    expected: ExpectedLatency
     timeout_s: float
 
-    def hold_s(self, breaker: BreakerSettings) -> float:
-        """How long this probe or trial keeps out the next."""
-        if self.option.role == "trial":
+    def probe_lease_s(self, breaker: BreakerSettings) -> float:
+        """How long this probe or trial keeps another from starting."""
+        if self.peer.role == "trial":
             return breaker.open_s
-        return self.pace.tracked_s(self.timeout_s) + MARGIN_S
+        return self.expected.tracked_s(self.timeout_s) + EXPIRY_MARGIN_S
 
 
-class Plan:
-    """The choice for one attempt, made from what one instance has seen."""
+class PeerSelector:
+    """Ranks the peers for one attempt, from what one instance has seen, and draws one of them.
+
+    A probe or trial that is due takes the attempt. Otherwise the best peers whose breakers are
+    closed share it, by the chances that `weights` gives them.
+    """
 
     def __init__(
         self,
-        entries: Sequence[Entry],
+        observed: Sequence[ObservedPeer],
         router: Router,
         now: float,
         *,
         attempt: int = 0,
         after_timeout: bool = False,
-        lost: Collection[str] = (),
+        taken: Collection[str] = (),
     ) -> None:
-        """`lost` names the peers whose last slot or probe another call has just taken."""
+        """`taken` names the peers whose last slot or probe another call has just won."""
         self._router, self._now, self._attempt = router, now, attempt
-        self._pool = _scored(entries, router)
-        self.bars: dict[str, Bar] = {}
-        routable, probes, low = [], [], []
-        for option in self._pool:
-            if bar := _bar(option, now, after_timeout):
-                self.bars[option.contender.peer] = bar
-            elif option.contender.peer in lost:
-                self.bars[option.contender.peer] = Bar("taken", "Another call took its turn.", 1)
-            elif option.view.standing.circuit.phase != "closed":
-                option.role = "probe"
-                probes.append(option)
-            elif option.score < router.min_confidence_threshold:
-                low.append(option)
+        self._pool = _score_peers(observed, router)
+        self.exclusions: dict[str, ExclusionCause] = {}
+        routable, half_open, low_scoring = [], [], []
+        for peer in self._pool:
+            if cause := _exclusion_cause(peer, now, after_timeout):
+                self.exclusions[peer.id] = cause
+            elif peer.id in taken:
+                self.exclusions[peer.id] = ExclusionCause("taken", "Another call took its turn.", 1)
+            elif peer.snapshot.state.circuit.phase != "closed":
+                peer.role = "probe"
+                half_open.append(peer)
+            elif peer.score < router.min_confidence_threshold:
+                low_scoring.append(peer)
             else:
-                routable.append(option)
-        self._closed = routable[: router.max_peer_candidates]
-        test = self._probe(probes) or self._trial(low, routable)
-        self.options = self._listed(test, routable, probes)
-        self._busy = 0.0
-        if test:
-            test.chance = 1
-        elif self._closed:
-            chances, self._busy = odds(self._closed, router, now, retry=attempt > 0)
-            for option, chance in zip(self._closed, chances, strict=True):
-                option.chance = chance
+                routable.append(peer)
 
-    def choose(self, rng: Random, left_s: float, *, can_repeat: bool) -> Choice | None:
-        if not self.options:
+        due = self._due_probe(half_open, routable) or self._due_trial(low_scoring, routable)
+        self._candidates = self._shortlist(due, routable, half_open)
+        self._exclude_the_rest()
+        self._busyness = 0.0
+        if due:
+            due.chance = 1
+        elif best := routable[: router.max_peer_candidates]:
+            chances, self._busyness = draw_chances(best, router, now, retry=attempt > 0)
+            for peer, chance in zip(best, chances, strict=True):
+                peer.chance = chance
+
+    def choose(self, rng: Random, left_s: float, *, can_repeat: bool) -> PeerChoice | None:
+        """Draw a peer and set its timeout. `can_repeat`: the work may fail over if it times out."""
+        if not self._candidates:
             return None
-        [option] = rng.choices(self.options, [option.chance for option in self.options])
-        own = pace(option, self._pool)
+        [chosen] = rng.choices(self._candidates, [peer.chance for peer in self._candidates])
+        expected = expected_latency(chosen, self._pool)
         if not can_repeat or self._attempt + 1 >= self._router.max_attempts:
-            return Choice(option, own, left_s)
-        others = [
-            other
-            for other in self._pool
-            if other is not option and self._could_follow(other) and within_retry_budget(other)
-        ]
-        return Choice(option, own, attempt_timeout(own, others, left_s, self._busy))
+            return PeerChoice(chosen, expected, left_s)
+        fallbacks = [peer for peer in self._pool if peer is not chosen and self._is_fallback(peer)]
+        timeout_s = attempt_timeout(expected, fallbacks, left_s, self._busyness)
+        return PeerChoice(chosen, expected, timeout_s)
 
-    def ranking(self) -> Ranking:
+    def ranking(self) -> PeerRanking:
         candidates = [
             Candidate(
-                peer=option.contender.peer,
-                score=option.score,
-                parts=option.parts._asdict(),
-                chance=round(option.chance, 4),
-                in_flight=option.view.in_flight(self._now),
-                cost_usd=option.contender.cost_usd,
+                peer=peer.id,
+                score=peer.score,
+                parts=peer.parts._asdict(),
+                chance=round(peer.chance, 4),
+                in_flight=peer.snapshot.in_flight(self._now),
+                cost_usd=peer.contender.cost_usd,
             )
-            for option in self.options
+            for peer in self._candidates
         ]
         excluded = [
-            Exclusion(peer=peer, code=bar.code, reason=bar.reason)
-            for peer, bar in self.bars.items()
+            Exclusion(peer=peer_id, code=cause.code, reason=cause.reason)
+            for peer_id, cause in self.exclusions.items()
         ]
-        waits = [bar.wait_s for bar in self.bars.values() if bar.wait_s is not None]
-        return Ranking(candidates, excluded, min(waits, default=None))
+        waits = [cause.wait_s for cause in self.exclusions.values() if cause.wait_s is not None]
+        return PeerRanking(candidates, excluded, min(waits, default=None))
 
-    def _could_follow(self, option: Option) -> bool:
-        bar = self.bars.get(option.contender.peer)
-        return bar is None or bar.code == "beyond_limit"
+    def _is_fallback(self, peer: ScoredPeer) -> bool:
+        """Whether the peer could take the next attempt if this one timed out."""
+        cause = self.exclusions.get(peer.id)
+        return (cause is None or cause.code == "beyond_limit") and within_retry_budget(peer)
 
-    def _best_case(self, option: Option) -> float:
-        """The score that a peer would have if its record began anew."""
-        return score(Parts(1, 1, option.parts.quality, option.parts.trust), self._router.weights)
+    def _best_case_score(self, peer: ScoredPeer) -> float:
+        """The score that the peer would have with an empty call window."""
+        return score(ScoreParts(1, 1, peer.parts.quality, peer.parts.trust), self._router.weights)
 
-    def _can_pass(self, option: Option) -> bool:
-        return self._best_case(option) >= self._router.min_confidence_threshold
+    def _best_case_order(self, peer: ScoredPeer) -> tuple[float, str]:
+        return -self._best_case_score(peer), peer.id
 
-    def _probe(self, probes: list[Option]) -> Option | None:
+    def _can_reach_threshold(self, peer: ScoredPeer) -> bool:
+        return self._best_case_score(peer) >= self._router.min_confidence_threshold
+
+    def _due_probe(
+        self, half_open: list[ScoredPeer], routable: list[ScoredPeer]
+    ) -> ScoredPeer | None:
         """A half-open peer takes a first attempt, or any attempt that has no other peer."""
-        for option in sorted(probes, key=lambda each: each.view.standing.circuit.until):
-            due = self._attempt == 0 and option.view.standing.circuit.until <= self._now
-            if (due or not self._closed) and self._can_pass(option):
-                return option
+        for peer in sorted(half_open, key=lambda each: each.snapshot.state.circuit.until):
+            is_due = self._attempt == 0 and peer.snapshot.state.circuit.until <= self._now
+            if (is_due or not routable) and self._can_reach_threshold(peer):
+                return peer
         return None
 
-    def _trial(self, low: list[Option], routable: list[Option]) -> Option | None:
-        """A peer that only its record keeps from all traffic gets one call after `open_s`."""
-        served = 1 if self._router.selection == "best" else self._router.max_peer_candidates
-        unserved = [*routable[served:], *low]
-        if not unserved or (self._attempt and routable):
+    def _due_trial(
+        self, low_scoring: list[ScoredPeer], routable: list[ScoredPeer]
+    ) -> ScoredPeer | None:
+        """A peer that gets no traffic only because of its past calls gets one after `open_s`."""
+        places = 1 if self._router.selection == "best" else self._router.max_peer_candidates
+        idle = [*routable[places:], *low_scoring]
+        if not idle or (self._attempt and routable):
             return None
-        if len(routable) >= served:
-            last = routable[served - 1]
-            bar = (-self._best_case(last), last.contender.peer)
-            unserved = [o for o in unserved if (-self._best_case(o), o.contender.peer) < bar]
-        # A peer that was merely slow also waits for the leader to serve a window of calls.
-        leader = routable[0].view.record.notes if routable else None
-        called_at = max((option.view.record.called_at for option in unserved), default=0)
-        turn = leader is None or (len(leader) == WINDOW and leader[-1].at > called_at)
-        for option in sorted(unserved, key=lambda each: each.view.record.called_at):
-            record = option.view.record
-            if record.notes and (turn or record.health < 1) and self._trial_wait_s(option) == 0:
-                option.role = "trial"
-                return option
+        if len(routable) >= places:
+            # Keep only the peers that could overtake the last one that gets traffic.
+            last_place = self._best_case_order(routable[places - 1])
+            idle = [peer for peer in idle if self._best_case_order(peer) < last_place]
+        # A peer that was slow but never failed also waits until the best peer has served a full
+        # window of calls. When traffic is light, trials would otherwise take most of it.
+        last_call_at = max((peer.snapshot.window.last_call_at for peer in idle), default=0)
+        slow_peers_due = not routable or _filled_window_since(routable[0], last_call_at)
+        for peer in sorted(idle, key=lambda each: each.snapshot.window.last_call_at):
+            window = peer.snapshot.window
+            is_eligible = window.samples and (slow_peers_due or window.success_rate < 1)
+            if is_eligible and self._trial_wait_s(peer) == 0:
+                peer.role = "trial"
+                return peer
         return None
 
-    def _trial_wait_s(self, option: Option) -> float | None:
-        if not self._can_pass(option):
+    def _trial_wait_s(self, peer: ScoredPeer) -> float | None:
+        """The time until the peer's next trial, or None if a trial could not help it."""
+        if not self._can_reach_threshold(peer):
             return None
-        idle_until = option.view.record.called_at + self._router.breaker.open_s
-        return max(0, max(idle_until, option.view.standing.circuit.until) - self._now)
+        idle_until = peer.snapshot.window.last_call_at + self._router.breaker.open_s
+        return max(0, max(idle_until, peer.snapshot.state.circuit.until) - self._now)
 
-    def _listed(
-        self, test: Option | None, routable: list[Option], probes: list[Option]
-    ) -> list[Option]:
-        """The candidates in order of score. Every other peer gets its reason."""
+    def _shortlist(
+        self, due: ScoredPeer | None, routable: list[ScoredPeer], half_open: list[ScoredPeer]
+    ) -> list[ScoredPeer]:
+        """At most `max_peer_candidates` peers, in order of score."""
+        waiting = [peer for peer in half_open if self._can_reach_threshold(peer)]
+        by_priority = [due, *routable, *waiting] if due else [*routable, *waiting]
+        ids = list(dict.fromkeys(peer.id for peer in by_priority))
+        kept = set(ids[: self._router.max_peer_candidates])
+        return [peer for peer in self._pool if peer.id in kept]
+
+    def _exclude_the_rest(self) -> None:
+        """Give a cause to each peer that is not a candidate and has none yet."""
         limit, least = self._router.max_peer_candidates, self._router.min_confidence_threshold
-        waiting = [option for option in probes if self._can_pass(option)]
-        kept: dict[str, Option] = {}
-        for option in (*([test] if test else []), *routable, *waiting):
-            if len(kept) == limit:
-                break
-            kept[option.contender.peer] = option
-        beyond = Bar("beyond_limit", f"It is not among the best {limit} (max_peer_candidates).")
-        for option in self._pool:
-            peer = option.contender.peer
-            if peer in kept or peer in self.bars:
+        beyond_limit = ExclusionCause(
+            "beyond_limit", f"It is not among the best {limit} (max_peer_candidates)."
+        )
+        candidates = {peer.id for peer in self._candidates}
+        for peer in self._pool:
+            if peer.id in candidates or peer.id in self.exclusions:
                 continue
-            self.bars[peer] = beyond
-            if option.score < least:
-                reason = f"Its score, {option.score}, is below min_confidence_threshold ({least})."
-                self.bars[peer] = Bar("low_score", reason, self._trial_wait_s(option))
-        return [option for option in self._pool if option.contender.peer in kept]
+            cause = beyond_limit
+            if peer.score < least:
+                reason = f"Its score, {peer.score}, is below min_confidence_threshold ({least})."
+                cause = ExclusionCause("low_score", reason, self._trial_wait_s(peer))
+            self.exclusions[peer.id] = cause
 
 
-def _scored(entries: Sequence[Entry], router: Router) -> list[Option]:
+def _score_peers(observed: Sequence[ObservedPeer], router: Router) -> list[ScoredPeer]:
     """Best first, and by id among equals."""
-    speeds = [view.record.speed(skill_tag(contender.skill)) for contender, view, _ in entries]
-    known = [speed.mean_ms for speed in speeds if speed.successes]
-    pool_ms = sum(known) // len(known) if known else 0
-    options = []
-    for (contender, view, evidence), speed in zip(entries, speeds, strict=True):
-        # A peer whose record is full of its other skills is taken to be as fast as its rivals.
-        ms = pool_ms if view.record.successes and not speed.successes else speed.mean_ms
-        quality = evidence.quality(contender.quality)
-        parts = Parts(view.record.health, latency_part(ms), quality, contender.trust)
-        options.append(Option(contender, view, speed, parts, score(parts, router.weights)))
-    options.sort(key=lambda option: (-option.score, option.contender.peer))
-    return options
+    latencies = [each.snapshot.window.latency(each.contender.skill) for each in observed]
+    means_ms = [latency.mean_ms for latency in latencies if latency.successes]
+    pool_ms = sum(means_ms) // len(means_ms) if means_ms else 0
+    peers = []
+    for (contender, snapshot, votes), latency in zip(observed, latencies, strict=True):
+        # Use the pool's latency for a peer whose recent successes are all of its other skills.
+        ms = pool_ms if snapshot.window.successes and not latency.successes else latency.mean_ms
+        quality = votes.quality(contender.quality)
+        parts = ScoreParts(snapshot.window.success_rate, latency_part(ms), quality, contender.trust)
+        peers.append(ScoredPeer(contender, snapshot, latency, parts, score(parts, router.weights)))
+    peers.sort(key=lambda peer: (-peer.score, peer.id))
+    return peers
 
 
-def _bar(option: Option, now: float, after_timeout: bool) -> Bar | None:
-    standing = option.view.standing
-    report, circuit = standing.report_at(now), standing.circuit
-    state, phase = report.state_at(now), circuit.phase_at(now)
-    if state in ("draining", "down"):
-        source = "It reports that it is" if report is standing.reported else "Its health URL is"
-        return Bar(state, f"{source} {state}.", report.until - now)
+def _exclusion_cause(peer: ScoredPeer, now: float, after_timeout: bool) -> ExclusionCause | None:
+    """Why the peer cannot take this attempt, whatever its score."""
+    state = peer.snapshot.state
+    report, circuit = state.report_at(now), state.circuit
+    reported, phase = report.state_at(now), circuit.phase_at(now)
+    if reported in ("draining", "down"):
+        source = "It reports that it is" if report is state.own_report else "Its health URL is"
+        return ExclusionCause(reported, f"{source} {reported}.", report.until - now)
     if phase == "open":
-        wait_s = max(circuit.until, standing.rest_until) - now
+        wait_s = max(circuit.until, state.paused_until) - now
         reason = f"Its circuit breaker is open; the next probe is in {math.ceil(wait_s)} s."
-        return Bar("circuit_open", reason, wait_s)
+        return ExclusionCause("circuit_open", reason, wait_s)
     if phase == "probing":
         reason = "Its circuit breaker is half open, and the one probe is in flight."
-        return Bar("probing", reason, _one_call_s(option, circuit.until - now))
-    if (wait_s := standing.rest_until - now) > 0:
-        return Bar("retry_after", f"It asked for no calls for {math.ceil(wait_s)} s more.", wait_s)
-    limit = option.contender.max_concurrency
-    if limit is not None and option.view.in_flight(now) >= limit:
-        return Bar("at_capacity", f"It is at its max_concurrency of {limit}.", _one_call_s(option))
-    if after_timeout and not within_retry_budget(option):
-        return Bar("retry_budget", "It is timing out too, so its retry budget is spent.")
+        return ExclusionCause("probing", reason, _wait_for_one_call_s(peer, circuit.until - now))
+    if (wait_s := state.paused_until - now) > 0:
+        reason = f"It asked for no calls for {math.ceil(wait_s)} s more."
+        return ExclusionCause("retry_after", reason, wait_s)
+    limit = peer.contender.max_concurrency
+    if limit is not None and peer.snapshot.in_flight(now) >= limit:
+        reason = f"It is at its max_concurrency of {limit}."
+        return ExclusionCause("at_capacity", reason, _wait_for_one_call_s(peer))
+    if after_timeout and not within_retry_budget(peer):
+        return ExclusionCause("retry_budget", "It is timing out too, so its retry budget is spent.")
     return None
 
 
-def _one_call_s(option: Option, most_s: float = 60) -> float:
-    return min(most_s, max(1.0, option.speed.mean_ms / 1000))
+def _filled_window_since(peer: ScoredPeer, since: float) -> bool:
+    samples = peer.snapshot.window.samples
+    return len(samples) == WINDOW_SIZE and samples[-1].ended_at > since
+
+
+def _wait_for_one_call_s(peer: ScoredPeer, max_s: float = 60) -> float:
+    return min(max_s, max(1.0, peer.latency.mean_ms / 1000))

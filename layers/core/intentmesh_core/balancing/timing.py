@@ -1,65 +1,78 @@
-"""How long an attempt gets, and how long a peer must be silent before that counts against it."""
+"""An attempt's timeout, and how long it must last before timing out counts against the peer.
+
+docs/selection.md states these rules under "Time for an attempt".
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from intentmesh_core.balancing.view import Option
+from intentmesh_core.balancing.snapshot import ScoredPeer
 
-LEAST_S = 1.0  # for an attempt, and for the one after it, where the deadline has room
-FAIR_FLOOR_S = 0.9 * LEAST_S  # the mesh's own work takes a little of a deadline
-PATIENCE_S = 5.0  # with a peer that is usually much faster
-TRACKED_S = 60.0
+# An attempt, and the one after it, get this long where the deadline has room. Less would let a
+# short pause in a fast peer cause a failover.
+MIN_ATTEMPT_S = 1.0
+MIN_FAIR_TIMEOUT_S = 0.9 * MIN_ATTEMPT_S  # the mesh's own work uses a little of a deadline
+GRACE_S = 5.0  # a fast peer still gets this long, so that a cold start is not taken for a hang
+MIN_TRACKED_S = 60.0  # a hung call counts as load this long, so that the draw can see the hang
 
 
-class Pace(NamedTuple):
-    """A peer's observed time for a skill, or its pool's. Zero when nothing was observed."""
+class ExpectedLatency(NamedTuple):
+    """A peer's observed time for a skill, or else its pool's. Zero when nothing was observed."""
 
     mean_s: float
     slowest_s: float
 
     @property
-    def fair_s(self) -> float:
-        return max(FAIR_FLOOR_S, 3 * self.mean_s, 1.5 * self.slowest_s)
+    def fair_timeout_s(self) -> float:
+        """The shortest timeout that counts against the peer when the caller's deadline is short."""
+        return max(MIN_FAIR_TIMEOUT_S, 3 * self.mean_s, 1.5 * self.slowest_s)
 
-    def expected_s(self, timeout_s: float) -> float:
+    def duration_s(self, timeout_s: float) -> float:
+        """How long the call should take. With no history, that is half of its timeout."""
         return self.mean_s or timeout_s / 2
 
     def tracked_s(self, timeout_s: float) -> float:
         """How long the call counts as load, and so how long a crash can leave it counted."""
-        return min(timeout_s, max(TRACKED_S, 15 * self.fair_s))
+        return min(timeout_s, max(MIN_TRACKED_S, 15 * self.fair_timeout_s))
 
 
-def pace(option: Option, pool: Sequence[Option]) -> Pace:
-    known = [option] if option.speed.successes else [o for o in pool if o.speed.successes]
+def expected_latency(peer: ScoredPeer, pool: Sequence[ScoredPeer]) -> ExpectedLatency:
+    sources = [peer] if peer.latency.successes else pool
+    known = [each.latency for each in sources if each.latency.successes]
     if not known:
-        return Pace(0, 0)
-    mean_ms = sum(each.speed.mean_ms for each in known) / len(known)
-    return Pace(max(1, mean_ms) / 1000, max(each.speed.slowest_s for each in known))
+        return ExpectedLatency(0, 0)
+    mean_ms = sum(stats.mean_ms for stats in known) / len(known)
+    return ExpectedLatency(max(1, mean_ms) / 1000, max(stats.slowest_s for stats in known))
 
 
-def attempt_timeout(own: Pace, fallbacks: Sequence[Option], left_s: float, busy: float) -> float:
-    """The time for an attempt that could be repeated on one of `fallbacks`."""
+def attempt_timeout(
+    expected: ExpectedLatency, fallbacks: Sequence[ScoredPeer], left_s: float, busyness: float
+) -> float:
+    """The timeout for an attempt that could be repeated on one of `fallbacks`."""
     if not fallbacks:
         return left_s
-    if not own.mean_s:
-        # If halves have never been enough for any peer, the work may need the whole.
-        return left_s if all(other.speed.timeouts for other in fallbacks) else left_s / 2
-    known = [other.speed.mean_ms / 1000 for other in fallbacks if other.speed.successes]
-    other_s = min(known, default=own.mean_s)
-    most_s = max(0.6 * left_s, left_s - max(LEAST_S, 5 * other_s))
-    # Two parts that are each too short help no one. In a busy pool they do harm: the first peer
-    # works on, so the repeat is added load, which makes more calls late.
-    if most_s < 1.25 * own.mean_s or left_s < (2.5 + 4 * busy) * other_s:
+    if not expected.mean_s:
+        # With no history, give half of the time. Give all of it once every fallback has timed out
+        # on this skill, because the work may need more than half.
+        return left_s if all(peer.latency.timeouts for peer in fallbacks) else left_s / 2
+    means_s = [peer.latency.mean_ms / 1000 for peer in fallbacks if peer.latency.successes]
+    fallback_s = min(means_s, default=expected.mean_s)
+    # Leave the fallback five times its mean, but never more than 40% of the time.
+    max_s = max(0.6 * left_s, left_s - max(MIN_ATTEMPT_S, 5 * fallback_s))
+    # Do not split the time if either part would be too short to succeed. A busy pool needs more
+    # room, because the first peer keeps working and the repeat adds load that delays other calls.
+    if max_s < 1.25 * expected.mean_s or left_s < (2.5 + 4 * busyness) * fallback_s:
         return left_s
-    patient_s = min(0.4 * left_s, max(PATIENCE_S, 10 * own.slowest_s))
-    return min(most_s, max(LEAST_S, patient_s, 4.5 * own.mean_s))
+    # Wait well past the peer's usual time, so that only a call that is truly stuck is repeated.
+    grace_s = min(0.4 * left_s, max(GRACE_S, 10 * expected.slowest_s))
+    return min(max_s, max(MIN_ATTEMPT_S, grace_s, 4.5 * expected.mean_s))
 
 
-def within_retry_budget(option: Option) -> bool:
+def within_retry_budget(peer: ScoredPeer) -> bool:
     """Whether a peer takes work that has timed out elsewhere.
 
     Such work may still be running, so repeating it adds load. A peer's own recent timeouts spend
-    its budget and its successes refill it, so an overloaded pool stops feeding itself.
+    its budget and its successes refill it, so retries stop when the whole pool is overloaded.
     """
-    record = option.view.record
-    return record.recent_timeouts < 3 + record.successes / 2
+    window = peer.snapshot.window
+    return window.recent_timeouts < 3 + window.successes / 2

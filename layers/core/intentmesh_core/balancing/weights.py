@@ -1,93 +1,132 @@
-"""The weight of each peer in the draw: its score, against its load and its recent calls.
+"""Each peer's chance in the draw, from its score, its load and its recent calls.
 
-No constant here is a length of a call. Load is a count, and lateness is a ratio to the time that a
-call was expected to take. The values sit on a broad optimum of benchmarks/selection.py.
+A peer's weight is a product, computed in logarithms so that it cannot overflow:
+
+    exp(score / temperature) * throttle * health^a / (slowdown^b * latency^c * crowding^d)
+
+No constant assumes how long a call takes: load is a count, and slowdown is a ratio to the expected
+duration. The temperatures and powers sit on a broad optimum, found by running
+benchmarks/selection.py in the simulator that docs/performance.md describes.
 """
 
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from intentmesh_core.balancing.scoring import Parts, latency_part, score
-from intentmesh_core.balancing.view import Option, PeerView
+from intentmesh_core.balancing.scoring import ScoreParts, latency_part, score
+from intentmesh_core.balancing.snapshot import PeerSnapshot, ScoredPeer
 from intentmesh_core.catalogue.config import Router
 
-# A lead of this much in score multiplies a weight by e. An idle pool uses its best peers, and a
-# busy one needs them all.
+# A lead of this much in score multiplies a weight by e. The temperature rises with load, because
+# an idle pool can send nearly everything to its best peers, and a busy one needs them all.
 IDLE_TEMPERATURE, BUSY_TEMPERATURE = 0.015, 0.15
-HALF_BUSY_CALLS = 14  # in flight at each peer
+HALF_BUSY_CALLS = 14  # mean calls in flight per peer at which the temperature is halfway
 
-HEALTH_POWER = 3
-LATENESS_POWER = 4
-CROWDING_POWER = 10
-CROWDING_SLACK = 20  # calls: a few more than the mean are no crowd
-# A retry has little time left, so it goes for speed.
+HEALTH_POWER = 3  # a peer that fails a fifth of its calls gets half the weight
+SLOWDOWN_POWER = 4  # calls twice as old as expected give 1/16, so a hang is avoided early
+CROWDING_POWER = 10  # 7% more crowding halves the weight, so a queue does not build at one peer
+CROWDING_SLACK_CALLS = 20  # added to both sides of the ratio, so that a few calls matter little
+# A first attempt goes mostly by score. A retry has little time left, so it goes by latency.
 FIRST_LATENCY_POWER, RETRY_LATENCY_POWER = 0.5, 10
 
-# Of the largest weight, for each peer and for all together, so that no estimate goes stale.
-FLOOR, ALL_FLOORS = 0.04, 0.16
-JITTER_S = 0.1  # differences in latency much below this are noise
-DEGRADED = 0.25
-MOST_HALVINGS = 60
-SLOW_START_S = 30.0
-LOST_LATENESS, MOST_LATENESS = 5, 50
+# The least weight of one peer, and the most that such minimums add up to, as shares of the largest
+# weight. A poor peer still gets a few calls, so that the mesh sees it recover.
+MIN_WEIGHT, MAX_TOTAL_MIN_WEIGHT = 0.04, 0.16
+JITTER_S = 0.1  # added to latencies, because differences much below this are noise
+
+DEGRADED_THROTTLE = 0.25  # a degraded peer asks for less traffic, but not for none
+SLOW_START_S = 30.0  # a peer that has just recovered may fail again under its full load at once
+SLOW_START_THROTTLE = 0.1  # where that ramp begins
+MAX_HALVINGS = 60  # keeps the throttle above zero, which has no logarithm
+
+# Lateness is a call's age divided by its expected duration.
+LOST_LATENESS = 5  # beyond this, at a peer that is answering, the call's instance likely crashed
+MAX_LATENESS = 50  # bounds what one stuck call can do to a peer's weight
 
 
-class Odds(NamedTuple):
+class DrawChances(NamedTuple):
     chances: list[float]
-    busy: float  # from 0, for a pool with nothing in flight, towards 1
+    busyness: float  # from 0, for a pool with nothing in flight, towards 1
 
 
-def odds(options: Sequence[Option], router: Router, now: float, *, retry: bool) -> Odds:
-    loads = [_load(option.view, now) for option in options]
-    mean_calls = sum(calls for calls, _ in loads) / len(loads)
-    busy = mean_calls**2 / (mean_calls**2 + HALF_BUSY_CALLS**2)
-    if router.selection == "best" or len(options) == 1:
-        return Odds([1.0] + [0.0] * (len(options) - 1), busy)
+class _PeerLoad(NamedTuple):
+    calls: int
+    slowdown: float  # how many times slower than usual the age of those calls shows the peer to be
 
-    temperature = IDLE_TEMPERATURE + (BUSY_TEMPERATURE - IDLE_TEMPERATURE) * busy
+
+def draw_chances(
+    peers: Sequence[ScoredPeer], router: Router, now: float, *, retry: bool
+) -> DrawChances:
+    """The chance of each of `peers`, which come best first."""
+    loads = [_load(peer.snapshot, now) for peer in peers]
+    mean_calls = sum(load.calls for load in loads) / len(loads)
+    busyness = mean_calls**2 / (mean_calls**2 + HALF_BUSY_CALLS**2)
+    if router.selection == "best" or len(peers) == 1:
+        return DrawChances([1.0] + [0.0] * (len(peers) - 1), busyness)
+
+    temperature = IDLE_TEMPERATURE + (BUSY_TEMPERATURE - IDLE_TEMPERATURE) * busyness
     latency_power = RETRY_LATENCY_POWER if retry else FIRST_LATENCY_POWER
-    ramp_s = min(SLOW_START_S, router.breaker.open_s / 2)
-    samples = sum(option.speed.weight for option in options)
-    pool_s = sum(option.speed.weighted_s for option in options) / samples if samples else 0.0
-    logs = []
-    for option, (calls, stretch) in zip(options, loads, strict=True):
-        standing, record, _, seen_at, errors = option.view
-        health = (record.successes + 2) / (record.successes + 2 + record.recent_failures)
-        usual_s = (option.speed.weighted_s + pool_s) / (option.speed.weight + 1)
-        parts = Parts(health, latency_part(1000 * usual_s * stretch), *option.parts[2:])
-        # A count read several call lengths ago is of calls that have ended. Instances that all
-        # acted on it would swing together from peer to peer.
-        lasting_s = usual_s * stretch + JITTER_S
-        current = lasting_s / (lasting_s + max(0.0, now - seen_at))
-        crowding = (calls + CROWDING_SLACK) / (mean_calls + CROWDING_SLACK)
-        share = min(1.0, max(0.1, (now - standing.circuit.moved_at) / ramp_s))
-        share *= DEGRADED if standing.state_at(now) == "degraded" else 1
-        # One caller's bad payloads fall on all peers alike, so a long run at one is its own doing.
-        share *= 0.5 ** min(MOST_HALVINGS, max(0, record.streak + errors - 1))
-        logs.append(
+    pool_s = _pool_latency_s(peers)
+    log_weights = []
+    for peer, (calls, slowdown) in zip(peers, loads, strict=True):
+        # Add two successes, and one call at the pool's latency, so that a peer with few samples is
+        # not judged by them alone.
+        window = peer.snapshot.window
+        health = (window.successes + 2) / (window.successes + 2 + window.recent_failures)
+        usual_s = (peer.latency.weighted_sum_s + pool_s) / (peer.latency.total_weight + 1)
+        latency = latency_part(1000 * usual_s * slowdown)
+        parts = ScoreParts(health, latency, peer.parts.quality, peer.parts.trust)
+        # Discount crowding by the age of the count. An old count is of calls that have ended, and
+        # instances that all acted on it would swing together from peer to peer.
+        call_s = usual_s * slowdown + JITTER_S
+        freshness = call_s / (call_s + max(0.0, now - peer.snapshot.read_at))
+        crowding = (calls + CROWDING_SLACK_CALLS) / (mean_calls + CROWDING_SLACK_CALLS)
+        throttle = _throttle(peer.snapshot, router, now)
+        log_weights.append(
             score(parts, router.weights) / temperature
-            + math.log(share * health**HEALTH_POWER / stretch**LATENESS_POWER)
+            + math.log(throttle * health**HEALTH_POWER / slowdown**SLOWDOWN_POWER)
             - latency_power * math.log(usual_s + JITTER_S)
-            - CROWDING_POWER * current * math.log(crowding)
+            - CROWDING_POWER * freshness * math.log(crowding)
         )
-    top, floor = max(logs), 0 if retry else min(FLOOR, ALL_FLOORS / len(options))
+
+    largest = max(log_weights)
+    min_weight = 0 if retry else min(MIN_WEIGHT, MAX_TOTAL_MIN_WEIGHT / len(peers))
     weights = [
-        max(floor / (1 + calls), math.exp(value - top))
-        for value, (calls, _) in zip(logs, loads, strict=True)
+        max(min_weight / (1 + load.calls), math.exp(log_weight - largest))
+        for log_weight, load in zip(log_weights, loads, strict=True)
     ]
     total = sum(weights)
-    return Odds([weight / total for weight in weights], busy)
+    return DrawChances([weight / total for weight in weights], busyness)
 
 
-def _load(view: PeerView, now: float) -> tuple[int, float]:
-    """The calls in flight, and how many times slower than usual their age shows the peer to be."""
-    calls, lateness = 0, 0.0
-    for batch in view.batches:
-        late = batch.age_s / (batch.expected_s + JITTER_S)
-        answering = view.record.answered_at > batch.started_at
-        # Calls far overdue at a peer that has answered since were most likely lost in a crash.
-        if batch.expires > now and not (answering and late > LOST_LATENESS):
-            calls += batch.calls
-            lateness += batch.calls * (late / 2 if answering else min(late, MOST_LATENESS))
-    return calls, max(1.0, lateness / (calls + 2))
+def _pool_latency_s(peers: Sequence[ScoredPeer]) -> float:
+    weight = sum(peer.latency.total_weight for peer in peers)
+    return sum(peer.latency.weighted_sum_s for peer in peers) / weight if weight else 0.0
+
+
+def _throttle(snapshot: PeerSnapshot, router: Router, now: float) -> float:
+    """A factor of at most 1, for slow start, a `degraded` report and a run of errors."""
+    ramp_s = min(SLOW_START_S, router.breaker.open_s / 2)
+    closed_for_s = now - snapshot.state.circuit.changed_at
+    throttle = min(1.0, max(SLOW_START_THROTTLE, closed_for_s / ramp_s))
+    if snapshot.state.reported_state_at(now) == "degraded":
+        throttle *= DEGRADED_THROTTLE
+    # Halve the weight for each error in a row after the first, even those blamed on the caller.
+    # Bad payloads would hit every peer alike, so a run at one peer points to that peer.
+    run = snapshot.window.consecutive_failures + snapshot.errors
+    return throttle * 0.5 ** min(MAX_HALVINGS, max(0, run - 1))
+
+
+def _load(snapshot: PeerSnapshot, now: float) -> _PeerLoad:
+    calls, total_lateness = 0, 0.0
+    for batch in snapshot.batches:
+        lateness = batch.age_s / (batch.expected_s + JITTER_S)
+        answered_since = snapshot.window.last_success_at > batch.started_at
+        if batch.expires_at <= now or (answered_since and lateness > LOST_LATENESS):
+            continue
+        calls += batch.calls
+        # Count lateness by half at a peer that has answered since, because it is not hung.
+        lateness = lateness / 2 if answered_since else min(lateness, MAX_LATENESS)
+        total_lateness += batch.calls * lateness
+    # Add two calls to the divisor, so that one late call does not make a peer look slow.
+    return _PeerLoad(calls, max(1.0, total_lateness / (calls + 2)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from intentmesh_core.balancing.scoring import Parts, score
+from intentmesh_core.balancing.scoring import ScoreParts, score
 from intentmesh_core.catalogue.cards import lists_own_skills
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.clashes import likeness
@@ -18,12 +18,17 @@ class Advice(NamedTuple):
 
 
 def advise(catalogue: Catalogue) -> list[Advice]:
-    found = [*_router(catalogue), *_callers(catalogue), *_names(catalogue), *_skills(catalogue)]
-    for place, peer in enumerate(catalogue.peers):
+    warnings = [
+        *_router_warnings(catalogue),
+        *_caller_warnings(catalogue),
+        *_unknown_intents(catalogue),
+        *_shared_ids(catalogue),
+    ]
+    for index, peer in enumerate(catalogue.peers):
         if cause := never_chosen(peer, catalogue):
             message = f"{peer.id} cannot be chosen: {cause}."
-            found.append(Advice(("peers", place), "never_chosen", message))
-    return found
+            warnings.append(Advice(("peers", index), "never_chosen", message))
+    return warnings
 
 
 def never_chosen(peer: Peer, catalogue: Catalogue) -> str | None:
@@ -41,7 +46,7 @@ def never_chosen(peer: Peer, catalogue: Catalogue) -> str | None:
     if not skills:
         return "each of its skills costs more than policy.max_root_cost_usd"
     quality = max(1.0 if skill.quality is None else skill.quality for skill in skills)
-    best = score(Parts(1, 1, quality, TRUST_SCORE[peer.trust]), router.weights)
+    best = score(ScoreParts(1, 1, quality, TRUST_SCORE[peer.trust]), router.weights)
     if best < router.min_confidence_threshold:
         return f"its best score, {best:.2f}, is below router.min_confidence_threshold"
     callers = catalogue.callers
@@ -52,49 +57,51 @@ def never_chosen(peer: Peer, catalogue: Catalogue) -> str | None:
     return None
 
 
-def _router(catalogue: Catalogue) -> Iterator[Advice]:
+def _router_warnings(catalogue: Catalogue) -> Iterator[Advice]:
     if not catalogue.router.enabled:
         yield Advice(("router", "enabled"), "disabled", "The router is off: nothing is delegated.")
 
 
-def _callers(catalogue: Catalogue) -> Iterator[Advice]:
+def _caller_warnings(catalogue: Catalogue) -> Iterator[Advice]:
     if catalogue.callers and not any(caller.is_operator for caller in catalogue.callers):
         message = "No caller has `role: operator`, so no one can use the console or steer peers."
         yield Advice(("callers",), "no_operator", message)
-    for place, caller in enumerate(catalogue.callers):
+    for index, caller in enumerate(catalogue.callers):
         credential = caller.token_sha256 or caller.iam_role_arn or caller.oidc_subject
         if not (credential or catalogue.identity.hercules_secret):
             message = f"{caller.id} has no way to sign in. Add a digest from `intentmesh token`."
-            yield Advice(("callers", place), "no_credential", message)
+            yield Advice(("callers", index), "no_credential", message)
         if caller.oidc_subject and not catalogue.identity.oidc:
             message = f"{caller.id} has an oidc_subject, but identity.oidc is not set."
-            yield Advice(("callers", place, "oidc_subject"), "no_credential", message)
+            yield Advice(("callers", index, "oidc_subject"), "no_credential", message)
 
 
-def _names(catalogue: Catalogue) -> Iterator[Advice]:
+def _unknown_intents(catalogue: Catalogue) -> Iterator[Advice]:
     """Skill ids that the file uses and no peer offers."""
     if any(map(lists_own_skills, catalogue.peers)):
         return  # a card may offer any of them
     used: dict[str, Location] = {}
-    for place, override in enumerate(catalogue.matching.overrides):
-        used.setdefault(override.intent, ("matching", "overrides", place, "intent"))
-    for place, caller in enumerate(catalogue.callers):
+    for index, override in enumerate(catalogue.matching.overrides):
+        used.setdefault(override.intent, ("matching", "overrides", index, "intent"))
+    for index, caller in enumerate(catalogue.callers):
         for entry, intent in enumerate(caller.allow or ()):
-            used.setdefault(intent, ("callers", place, "allow", entry))
+            used.setdefault(intent, ("callers", index, "allow", entry))
     unknown = [intent for intent in used if intent not in catalogue.offers]
     for count, intent in enumerate(unknown):
+        # Suggest a spelling for the first ten only, because each one searches every skill.
         close = nearest(intent, list(catalogue.offers)) if count < 10 else None
-        advice = f" Did you mean {close!r}?" if close else ""
-        yield Advice(used[intent], "unknown_intent", f"No peer offers {intent!r}.{advice}")
+        hint = f" Did you mean {close!r}?" if close else ""
+        yield Advice(used[intent], "unknown_intent", f"No peer offers {intent!r}.{hint}")
 
 
-def _skills(catalogue: Catalogue) -> Iterator[Advice]:
-    for peer_place, peer in enumerate(catalogue.peers):
-        for place, skill in enumerate(peer.skills):
+def _shared_ids(catalogue: Catalogue) -> Iterator[Advice]:
+    """Skills that share an id, and so fail over to each other, but are described differently."""
+    for peer_index, peer in enumerate(catalogue.peers):
+        for index, skill in enumerate(peer.skills):
             first = catalogue.offers[skill.id][0]
             if first.peer is not peer and likeness(skill, first.skill) == "different":
                 yield Advice(
-                    ("peers", peer_place, "skills", place),
+                    ("peers", peer_index, "skills", index),
                     "shared_id",
                     f"{peer.id} and {first.peer.id} describe {skill.id!r} differently, yet are "
                     "each other's failover. If they differ, rename one and set its `remote_id`.",

@@ -1,4 +1,4 @@
-"""Policy: who may ask for what, and which peers may get it."""
+"""The checks on a caller, and on each peer that could receive its request."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from intentmesh_core.model.values import CLASS_RANK, TRUST_SCORE
 
 
 def acting_caller(catalogue: Catalogue, caller: Caller, sender: str | None) -> Caller:
-    """The sender is whoever authenticated. An operator may act as another, under its limits."""
+    """The caller whose limits apply: whoever signed in, or the `sender` that an operator names."""
     if sender is None or sender == caller.id:
         return caller
     if not caller.is_operator:
@@ -22,7 +22,8 @@ def acting_caller(catalogue: Catalogue, caller: Caller, sender: str | None) -> C
     return catalogue.caller_by_id.get(sender) or caller.model_copy(update={"id": sender})
 
 
-def check_standing(catalogue: Catalogue, caller: Caller) -> None:
+def check_not_denied(catalogue: Catalogue, caller: Caller) -> None:
+    """Refuse a caller that is also a peer whose trust is `denied`."""
     peer = catalogue.peer_by_id.get(caller.id)
     if peer and peer.trust == "denied" and not caller.is_operator:
         raise forbidden("caller_denied", f"{caller.id!r} is denied. Ask an operator to trust it.")
@@ -36,11 +37,12 @@ def check_intent(caller: Caller, intent: str) -> None:
         )
 
 
-def _objection(
+def _exclusion_reason(
     catalogue: Catalogue, sender: str, envelope: Envelope, offer: Offer
 ) -> tuple[str, str] | None:
+    """The code and reason of the first rule that keeps the request from this offer, if any."""
     peer, skill = offer
-    floor = catalogue.policy.min_trust
+    min_trust = catalogue.policy.min_trust
     if envelope.recipient not in (None, peer.id):
         return "not_chosen", f"the request names {envelope.recipient!r} as its recipient"
     if envelope.candidates is not None and peer.id not in envelope.candidates:
@@ -52,8 +54,8 @@ def _objection(
         return "loop", f"it is already in the chain {chain}"
     if peer.trust == "denied":
         return "trust", "its trust is denied"
-    if TRUST_SCORE[peer.trust] < TRUST_SCORE[floor]:
-        return "trust", f"its trust is {peer.trust}, below policy.min_trust ({floor})"
+    if TRUST_SCORE[peer.trust] < TRUST_SCORE[min_trust]:
+        return "trust", f"its trust is {peer.trust}, below policy.min_trust ({min_trust})"
     if CLASS_RANK[peer.clearance] < CLASS_RANK[envelope.classification]:
         return "clearance", (
             f"its clearance is {peer.clearance}, below the request's classification "
@@ -75,8 +77,9 @@ def screen(
     """Split offers into those that policy permits and the rest, each with its first reason."""
     permitted, excluded = [], []
     for offer in offers:
-        if objection := _objection(catalogue, sender, envelope, offer):
-            excluded.append(Exclusion(peer=offer.peer.id, code=objection[0], reason=objection[1]))
+        if broken_rule := _exclusion_reason(catalogue, sender, envelope, offer):
+            code, reason = broken_rule
+            excluded.append(Exclusion(peer=offer.peer.id, code=code, reason=reason))
         else:
             permitted.append(offer)
     return permitted, excluded
@@ -84,12 +87,13 @@ def screen(
 
 def usable_skills(catalogue: Catalogue, caller: Caller) -> list[Skill]:
     """Each intent that the caller may use, as the first peer that policy permits describes it."""
-    check_standing(catalogue, caller)
-    plain = Envelope(intent="-", classification="public")
+    check_not_denied(catalogue, caller)
+    unrestricted = Envelope(intent="-", classification="public")
     return [
         permitted[0].skill
         for intent, offers in catalogue.offers.items()
-        if caller.may_use(intent) and (permitted := screen(catalogue, caller.id, plain, offers)[0])
+        if caller.may_use(intent)
+        and (permitted := screen(catalogue, caller.id, unrestricted, offers)[0])
     ]
 
 

@@ -105,7 +105,7 @@ async def _dispatch(request: ApiRequest, rpc: jsonrpc.Request) -> object:
         case "get":
             return write_task(await get_task(tasks, params), version)
         case "cancel":
-            trust.check_standing(catalogue, request.caller)
+            trust.check_not_denied(catalogue, request.caller)
             return write_task(await cancel_task(mesh, catalogue, tasks, params), version)
         case "list":
             return await list_tasks(tasks, params)

@@ -16,10 +16,12 @@ from intentmesh_core.model.limits import DAY_S
 from intentmesh_core.model.values import dollars, to_nanos
 from intentmesh_core.policy.trust import show_chain
 
-ROOT_IDLE_S = 3600  # a root's counts outlive its last call's deadline by this long
+ROOT_IDLE_S = 3600  # a root's counts last this long past its last deadline, to catch late calls
 
 
 class Reservation(NamedTuple):
+    """An attempt's cost in nano-dollars, held against the daily budget and the root's budget."""
+
     nanos: int
     day: Hold | None = None
     root: Hold | None = None
@@ -39,7 +41,7 @@ class Budgets:
         self.meters = Meters(table, rng)
 
     async def admit(self, caller: Caller) -> Hold | None:
-        """Count a call against its caller's rate, in whole minutes of the clock."""
+        """Count a call against its caller's rate limit for this clock minute, or raise."""
         if caller.rate_per_minute is None:
             return None
         now = self._clock.now()
@@ -49,7 +51,8 @@ class Budgets:
                 hold = await self.meters.take(
                     f"rate#{caller.id}#{minute}", 1, caller.rate_per_minute, now + 120, money=False
                 )
-        except StoreUnavailable:  # only keyed and budgeted calls fail closed
+        except StoreUnavailable:
+            # Let the call through. Only keyed and budgeted calls fail while the store is down.
             return None
         if hold is None:
             raise rate_limited(
@@ -60,7 +63,7 @@ class Budgets:
         return hold
 
     async def count_nested(self, record: Record, policy: Policy) -> None:
-        """Count a call under its root, noting who made it at which depth."""
+        """Count a nested call against its root's limit, and store its caller and depth."""
         if not _is_nested(record):
             return
         applied, _ = await self._table.add(
@@ -80,19 +83,26 @@ class Budgets:
     async def _chain_of(self, record: Record) -> str:
         return await self.chain(record.root, record.depth, record.chain)
 
-    async def chain(self, root: str | None, depth: int, passed: list[str]) -> str:
-        """The chain as agents passed it on, else as the calls under its root show it."""
-        if len(passed) > 1 or not root:
-            return show_chain(passed)
-        levels = defaultdict(list)
+    async def chain(self, root: str | None, depth: int, declared: list[str]) -> str:
+        """The chain of callers, as text for an error message.
+
+        If the agents did not pass the chain on, it is rebuilt from the calls under the root.
+        """
+        if len(declared) > 1 or not root:
+            return show_chain(declared)
+        callers_by_depth = defaultdict(list)
         with suppress(StoreUnavailable):
             item = await self._table.get(Key(f"root#{root}"))
             for name in item.counters if item else ():
                 if name.startswith("by:"):
                     _, level, agent = name.split(":", 2)
-                    levels[int(level)].append(agent)
-        above = [" | ".join(sorted(levels[d])[:5]) for d in sorted(levels) if d < depth]
-        return show_chain([*above, *passed])
+                    callers_by_depth[int(level)].append(agent)
+        above = [
+            " | ".join(sorted(callers_by_depth[d])[:5])
+            for d in sorted(callers_by_depth)
+            if d < depth
+        ]
+        return show_chain([*above, *declared])
 
     async def reserve(
         self, caller: Caller, record: Record, policy: Policy, nanos: int, *, first: bool
@@ -129,7 +139,8 @@ class Budgets:
         budget = to_nanos(policy.max_root_cost_usd)
         pk, until = f"root#{record.root}", record.deadline + ROOT_IDLE_S
         if first and not _is_nested(record) and nanos <= budget:
-            # Nothing can have been spent under a new root, whoever else has used the same id.
+            # Count the cost without checking the ceiling, and go on if the store is down. This call
+            # starts its root, so any spend stored under that id is from a request that reused it.
             with suppress(StoreUnavailable), store_deadline.within(0):
                 return await self.meters.take_at(pk, nanos, None, until, money=True)
             return None
@@ -143,10 +154,12 @@ class Budgets:
         )
 
     async def settle(self, reservation: Reservation, spent: int) -> None:
+        """Keep `spent` nano-dollars of a reservation, and refund the rest."""
         refund = reservation.nanos - spent
         if reservation.day:
             await self.meters.settle(reservation.day, refund)
-        if reservation.root and refund:  # a root's item is short-lived, so its markers can stay
+        # Skip a write that would only remove the marker, because a root's item soon expires.
+        if reservation.root and refund:
             await self.meters.settle(reservation.root, refund)
 
     async def spent_today(self, caller_id: str) -> int:

@@ -1,8 +1,12 @@
 """A counter with a ceiling, atomic across instances, on no single hot partition.
 
-The ceiling is split over stripes, and a call takes from one at random. A stripe too full for an
-amount gives what it has left to a pool, which is tried last, so the whole ceiling can be used.
-A fault between those two writes loses less than one amount, and never lets more through.
+The ceiling is split over several items, called stripes, and a call takes from one at random. If a
+stripe has too little left for an amount, the remainder moves to a pool item that is tried last, so
+the whole ceiling can be used. The move is two writes. A crash between them loses less than one
+amount, and never lets more than the ceiling through.
+
+A meter of money (`money=True`) does more than a meter of calls: its number of stripes is stored, a
+write against its ceiling survives a loss of power, and each hold is refunded at most once.
 """
 
 from collections import deque
@@ -12,34 +16,35 @@ from typing import NamedTuple
 from intentmesh.ports.storage import Item, Key, StoreUnavailable, Table, new_token
 
 USED = "used"
-SPLITS_KEPT = 10_000
+MAX_CACHED_METERS = 10_000  # bounds memory, since each caller starts a new meter every day
+MAX_UNSETTLED = 10_000  # bounds memory while the store is down; past it the oldest refund is lost
 
 
 class Hold(NamedTuple):
-    """An amount taken from a meter. Its marker makes giving back safe to repeat."""
+    """An amount taken from a meter, which may still be refunded."""
 
     pk: str
-    marker: str | None
+    marker: str | None  # a counter that the refund removes, so that a repeated refund is refused
     expires_at: float
 
 
 class Meters:
     def __init__(self, table: Table, rng: Random) -> None:
         self._table, self._rng = table, rng
-        self._splits: dict[str, int] = {}
-        self._unsettled: deque[tuple[Hold, int]] = deque(maxlen=10_000)
+        self._stripe_counts: dict[str, int] = {}
+        self._unsettled: deque[tuple[Hold, int]] = deque(maxlen=MAX_UNSETTLED)
 
     async def take(
         self, name: str, amount: int, ceiling: int, expires_at: float, *, money: bool
     ) -> Hold | None:
         """Take from a striped meter. None when the ceiling does not allow it."""
-        stripes = await self._stripes(name, expires_at) if money else self._table.shards
+        stripes = await self._stripe_count(name, expires_at) if money else self._table.shards
         if stripes == 1:
             return await self.take_at(f"{name}#0", amount, ceiling, expires_at, money=money)
         pool = f"{name}#pool"
         for stripe in self._rng.sample(range(stripes), stripes):
             pk, share = f"{name}#{stripe}", (ceiling + stripe) // stripes
-            hold, used = await self._try(pk, amount, share, expires_at, money)
+            hold, used = await self._try_take(pk, amount, share, expires_at, money)
             while not hold and used < share:
                 left = share - used
                 moved, item = await self._table.add(
@@ -53,24 +58,29 @@ class Meters:
                 return hold
         return await self.take_at(pool, amount, 0, expires_at, money=money)
 
-    async def _stripes(self, name: str, expires_at: float) -> int:
-        """A meter keeps its first split. Under a new one, its stripes would have room again."""
-        if name not in self._splits:
+    async def _stripe_count(self, name: str, expires_at: float) -> int:
+        """The number of stripes that the meter was first used with.
+
+        If it followed a change in `Table.shards`, new stripes would let the ceiling be passed.
+        """
+        if name not in self._stripe_counts:
             split = Item(Key(f"{name}#split"), b"%d" % self._table.shards, new_token(), expires_at)
-            _, held = await self._table.put(split, if_version=None, sync=False)
-            if len(self._splits) >= SPLITS_KEPT:
-                self._splits.clear()
-            self._splits[name] = int((held or split).data)
-        return self._splits[name]
+            _, stored = await self._table.put(split, if_version=None, sync=False)
+            if len(self._stripe_counts) >= MAX_CACHED_METERS:
+                self._stripe_counts.clear()
+            self._stripe_counts[name] = int((stored or split).data)
+        return self._stripe_counts[name]
 
     async def take_at(
         self, pk: str, amount: int, ceiling: int | None, expires_at: float, *, money: bool
     ) -> Hold | None:
-        return (await self._try(pk, amount, ceiling, expires_at, money))[0]
+        """Take from the one item at `pk`. None when the ceiling does not allow it."""
+        return (await self._try_take(pk, amount, ceiling, expires_at, money))[0]
 
-    async def _try(
+    async def _try_take(
         self, pk: str, amount: int, ceiling: int | None, expires_at: float, money: bool
     ) -> tuple[Hold | None, int]:
+        """The hold, or None if it was refused, and how much of the item is now used."""
         hold = Hold(pk, f"h{new_token(6)}" if money else None, expires_at)
         try:
             applied, item = await self._table.add(
@@ -81,29 +91,31 @@ class Meters:
                 sync=money and ceiling is not None,
             )
         except StoreUnavailable:
-            if hold.marker:  # it may have applied, and nothing will be sent for it
+            # Refund the amount, because the write may have applied and the call will not be made.
+            if hold.marker:
                 await self.settle(hold, amount)
             raise
         return hold if applied else None, item.counters.get(USED, 0) if item else 0
 
     async def settle(self, hold: Hold, refund: int) -> None:
-        """Give `refund` back and keep the rest. Never raises: it is tried again by `catch_up`."""
+        """Give `refund` back and keep the rest. If the store is down, `catch_up` does it later."""
         try:
-            await self._give_back(hold, refund)
+            await self._refund(hold, refund)
         except StoreUnavailable:
             if hold.marker:
                 self._unsettled.append((hold, refund))
 
-    async def _give_back(self, hold: Hold, refund: int) -> None:
+    async def _refund(self, hold: Hold, refund: int) -> None:
         await self._table.add(
             Key(hold.pk), {USED: -refund}, consume=hold.marker, expires_at=hold.expires_at
         )
 
     async def catch_up(self) -> None:
+        """Make the refunds that failed while the store was down."""
         while self._unsettled:
             hold, refund = self._unsettled.popleft()
             try:
-                await self._give_back(hold, refund)
+                await self._refund(hold, refund)
             except StoreUnavailable:
                 self._unsettled.appendleft((hold, refund))
                 return

@@ -1,8 +1,10 @@
-"""Peers' health, shared by every instance: ranking, the draw, and what each attempt teaches.
+"""Peers' health, shared by every instance: ranks peers, draws one, and records the outcome.
 
-No method on a call's path raises `StoreUnavailable`. It goes on from this instance's last copy.
+An attempt calls `draw`, and then `finish` or `abandon`. None of those raises `StoreUnavailable`:
+while the store is down, they work from this instance's cache.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -10,23 +12,24 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from intentmesh.components.health.in_flight import Flights, Seat
-from intentmesh.components.health.store import HealthStore, Topic
+from intentmesh.components.health.in_flight import InFlightTracker, Slot
+from intentmesh.components.health.store import HealthStore, ReadKey
 from intentmesh.ports.runtime import Background, Clock, Telemetry
 from intentmesh.ports.storage import StoreUnavailable, Table, new_token
 from intentmesh_core.balancing import quality
-from intentmesh_core.balancing.breaker import NAMES, CircuitName
-from intentmesh_core.balancing.peer_state import Standing
-from intentmesh_core.balancing.reports import HealthReport, Report, State, received
-from intentmesh_core.balancing.samples import Ending, skill_tag
+from intentmesh_core.balancing.assessment import assess
+from intentmesh_core.balancing.breaker import PUBLIC_NAMES, CircuitName
+from intentmesh_core.balancing.peer_state import PeerState
+from intentmesh_core.balancing.reports import HealthReport, State, StoredReport, to_stored
+from intentmesh_core.balancing.samples import SampleKind
 from intentmesh_core.balancing.scoring import Contender
-from intentmesh_core.balancing.selection import Choice, Entry, Plan, Ranking
-from intentmesh_core.balancing.verdict import judge
-from intentmesh_core.balancing.view import PeerView
+from intentmesh_core.balancing.selection import ObservedPeer, PeerChoice, PeerRanking, PeerSelector
+from intentmesh_core.balancing.snapshot import PeerSnapshot
 from intentmesh_core.catalogue.config import BreakerSettings, Router
 from intentmesh_core.model.outcomes import Outcome
 
-Rule = Callable[[Standing], Standing | None]
+# Returns the new state, or None if there is nothing to change.
+StateChange = Callable[[PeerState], PeerState | None]
 
 CHECK_TTL_S = 150.0  # outlasts one missed round of scheduled checks
 
@@ -34,49 +37,51 @@ CHECK_TTL_S = 150.0  # outlasts one missed round of scheduled checks
 class PeerStatus(BaseModel, defer_build=True):
     peer: str
     health: float  # the share of successes in `calls`
-    latency_ms: int  # their mean, over all skills
+    latency_ms: int  # the mean of those successes, over all skills
     circuit: CircuitName
     state: State
     in_flight: int
-    calls: int  # in its record: 20 at most
+    calls: int  # in its call window: 20 at most
     retry_after_s: float | None  # until its breaker's cooldown and its own Retry-After have passed
     last_seen: float | None  # its newest success or report, in seconds since the epoch
 
 
 @dataclass(slots=True)
 class Pick:
-    """One attempt at one peer. End it with `finish` or `abandon`; a second ending does nothing."""
+    """One attempt at one peer. End it with `finish` or `abandon`; a second call does nothing."""
 
     peer: str
     timeout_s: float
-    choice: Choice
-    seat: Seat
+    choice: PeerChoice
+    slot: Slot
     breaker: BreakerSettings
     short_deadline: bool
-    holder: str  # set for a probe or a trial
+    probe_token: str  # empty unless the attempt is a probe or a trial
     ended: bool = False
 
 
 class Draw(NamedTuple):
-    ranking: Ranking
-    pick: Pick | None
+    ranking: PeerRanking
+    pick: Pick | None  # None when no peer can take the attempt
 
 
-class HealthBook:
+class HealthTracker:
     def __init__(
         self, table: Table, clock: Clock, rng: Random, background: Background, telemetry: Telemetry
     ) -> None:
         self._clock, self._rng = clock, rng
         self._background, self._telemetry = background, telemetry
         self._store = HealthStore(table, clock, background, telemetry)
-        self._flights = Flights(self._store, clock, rng, background)
+        self._in_flight = InFlightTracker(self._store, clock, rng, background)
 
     def prefetch(self, contenders: Sequence[Contender]) -> None:
-        self._store.start_reading(_topics(contenders))
+        """Start the reads that `draw` will need, so that they overlap other work."""
+        self._store.start_reading(_read_keys(contenders))
 
-    async def rank(self, contenders: Sequence[Contender], router: Router) -> Ranking:
-        await self._store.refresh(_topics(contenders))
-        return Plan(self._entries(contenders, router), router, self._clock.now()).ranking()
+    async def rank(self, contenders: Sequence[Contender], router: Router) -> PeerRanking:
+        """Rank the peers as a first attempt would, and write nothing."""
+        await self._store.refresh(_read_keys(contenders))
+        return PeerSelector(self._observe(contenders, router), router, self._clock.now()).ranking()
 
     async def draw(
         self,
@@ -89,31 +94,42 @@ class HealthBook:
         after_timeout: bool,
         short_deadline: bool,
     ) -> Draw:
+        """Choose a peer for one attempt, and count the attempt as in flight there.
+
+        Args:
+            attempt: How many attempts the request has already had.
+            can_repeat: Whether the work may go to another peer if this attempt times out.
+            after_timeout: Whether an earlier attempt timed out, so that retry budgets apply.
+            short_deadline: Whether the caller allowed less than the default time. A timeout then
+                counts against the peer only if the attempt was long enough to be fair.
+        """
         within_s = max(0.01, (deadline - self._clock.now()) / 2)
-        await self._store.refresh(_topics(contenders), within_s=within_s)
+        await self._store.refresh(_read_keys(contenders), within_s=within_s)
         for contender in contenders:
-            await self._trip(contender.peer, router.breaker)
-        lost: list[str] = []
-        reread = False
+            await self._trip_if_due(contender.peer, router.breaker)
+        races_lost: Counter[str] = Counter()
+        has_reread = False
         while True:
-            now, entries = self._clock.now(), self._entries(contenders, router)
-            # A race that was lost shows in the copy, so a second loss is rare: it ends the tries.
-            gone = {peer for peer in lost if lost.count(peer) > 1}
-            plan = Plan(
-                entries, router, now, attempt=attempt, after_timeout=after_timeout, lost=gone
+            now, observed = self._clock.now(), self._observe(contenders, router)
+            # Exclude a peer after two lost races for its slot or probe, so that this loop ends.
+            # The first loss updates the cache, so a second is rare.
+            taken = {peer for peer, losses in races_lost.items() if losses > 1}
+            selector = PeerSelector(
+                observed, router, now, attempt=attempt, after_timeout=after_timeout, taken=taken
             )
-            choice = plan.choose(self._rng, max(0, deadline - now), can_repeat=can_repeat)
+            choice = selector.choose(self._rng, max(0, deadline - now), can_repeat=can_repeat)
             if choice is None:
-                # Slots and probes come free within a call's time, which may be far below a second.
-                passing = [(peer, None) for peer, bar in plan.bars.items() if bar.fleeting]
-                if reread or not passing:
-                    return Draw(plan.ranking(), None)
-                await self._store.read(passing)
-                reread = True
-            elif pick := await self._take(choice, router.breaker, short_deadline):
-                return Draw(plan.ranking(), pick)
+                # Read the busy peers once more before giving up. A slot or a probe comes free when
+                # one call ends, which may have happened since the cache was filled.
+                busy = [peer for peer, cause in selector.exclusions.items() if cause.is_transient]
+                if has_reread or not busy:
+                    return Draw(selector.ranking(), None)
+                await self._store.read([(peer, None) for peer in busy])
+                has_reread = True
+            elif pick := await self._acquire(choice, router.breaker, short_deadline):
+                return Draw(selector.ranking(), pick)
             else:
-                lost.append(choice.option.contender.peer)
+                races_lost[choice.peer.id] += 1
 
     async def finish(
         self,
@@ -124,146 +140,169 @@ class HealthBook:
         caller: str,
         retry_after_s: float | None,
     ) -> None:
+        """End an attempt that was made: free its slot, and update the peer's health."""
         if pick.ended:
             return
         pick.ended = True
-        peer, contender, now = pick.peer, pick.choice.option.contender, self._clock.now()
-        view = self._store.view(peer)
-        judged = judge(pick.choice, view, outcome, seconds, now, short_deadline=pick.short_deadline)
-        # Silence that does not count still leaves work on the peer, which the draw should see.
-        linger = outcome == "timeout" and not judged.failed and contender.max_concurrency is None
-        await self._flights.land(pick.seat, judged.note, outcome, linger=linger)
+        peer, contender, now = pick.peer, pick.choice.peer.contender, self._clock.now()
+        snapshot = self._store.snapshot(peer)
+        assessment = assess(
+            pick.choice, snapshot, outcome, seconds, now, short_deadline=pick.short_deadline
+        )
+        # Keep counting a call whose timeout was too short to be a failure. The peer is still
+        # working on it, and the draw should see that load.
+        keep_counted = (
+            outcome == "timeout" and not assessment.failed and contender.max_concurrency is None
+        )
+        await self._in_flight.release(
+            pick.slot, assessment.sample, outcome, keep_counted=keep_counted
+        )
 
-        rest_s = (retry_after_s or 0) if outcome in ("busy", "unavailable") else 0
-        if view.standing.rested(rest_s, now):
-            await self._try(peer, lambda held: held.rested(rest_s, now))
-        if pick.holder:
-            await self._try(peer, lambda held: judged.settle(held, pick.holder, pick.breaker, now))
-        if judged.failed:
-            if self._store.shards > 1 and view.standing.circuit.phase == "closed":
-                await self._store.read([(peer, None)])  # the other shards may end or extend the run
-            await self._trip(peer, pick.breaker)
-        if judged.ending == Ending.MISMATCH:
-            await self._mismatch(contender, caller)
+        pause_s = (retry_after_s or 0) if outcome in ("busy", "unavailable") else 0
+        if snapshot.state.with_retry_after(pause_s, now):
+            await self._update_or_cache(peer, lambda state: state.with_retry_after(pause_s, now))
+        if token := pick.probe_token:
+            await self._update_or_cache(
+                peer, lambda state: assessment.end_probe(state, token, pick.breaker, now)
+            )
+        if assessment.failed:
+            if self._store.shards > 1 and snapshot.state.circuit.phase == "closed":
+                # Read the other shards, whose samples may end or extend the run of failures.
+                await self._store.read([(peer, None)])
+            await self._trip_if_due(peer, pick.breaker)
+        if assessment.kind == SampleKind.MISMATCH:
+            await self._vote_on_mismatch(contender, caller)
 
     async def abandon(self, pick: Pick) -> None:
+        """End an attempt without an outcome: free its slot and probe, and record no sample."""
         if pick.ended:
             return
         pick.ended = True
-        await self._flights.land(pick.seat, None)
-        await self._release(pick.peer, pick.holder)
+        await self._in_flight.release(pick.slot, None)
+        await self._release_probe(pick.peer, pick.probe_token)
 
     async def status(self, peer_ids: Sequence[str], router: Router) -> list[PeerStatus]:
         await self._store.refresh([(peer, None) for peer in peer_ids])
         now = self._clock.now()
-        return [_status(peer, self._view(peer, router.breaker, now), now) for peer in peer_ids]
+        return [_status(peer, self._snapshot(peer, router.breaker, now), now) for peer in peer_ids]
 
     async def report(self, report: HealthReport) -> bool:
-        """Keep a peer's own report. False if it was late or a duplicate."""
+        """Store a peer's own report. False if it was late or a duplicate."""
         now = self._clock.now()
-        kept = received(report, now)
-        return await self._change(report.peer, lambda held: held.told(kept, now))
+        stored = to_stored(report, now)
+        return await self._update(report.peer, lambda state: state.with_report(stored, now))
 
-    async def checked(self, peer: str, state: State, *, at: float) -> None:
-        """Keep the result of a scheduled check that began at `at`."""
-        check = Report(state, at, at, at + CHECK_TTL_S)
-        await self._change(peer, lambda held: held.found(check, self._clock.now()))
+    async def record_check(self, peer: str, result: State, *, at: float) -> None:
+        """Store the result of a scheduled check that began at `at`."""
+        check = StoredReport(result, observed_at=at, at=at, until=at + CHECK_TTL_S)
+        await self._update(peer, lambda state: state.with_check(check, self._clock.now()))
 
     async def reset_breaker(self, peer: str) -> None:
         await self._store.read([(peer, None)])
         now = self._clock.now()
-        since = self._store.view(peer).record.next_stamp(now)
-        await self._change(peer, lambda held: held.reset(since, now))
+        window_start_us = self._store.snapshot(peer).window.next_timestamp_us(now)
+        await self._update(peer, lambda state: state.with_breaker_reset(window_start_us, now))
 
     async def vote(self, peer: str, skill: str, caller: str, score: float) -> None:
         now = self._clock.now()
-        await self._store.change_opinions(
-            peer, skill, lambda held: quality.voted(held, caller, score, now)
+        await self._store.update_opinions(
+            peer, skill, lambda opinions: quality.with_vote(opinions, caller, score, now)
         )
 
-    def _view(self, peer: str, breaker: BreakerSettings, now: float) -> PeerView:
-        """A breaker is open once the record calls for it, whether or not that is written yet."""
-        view = self._flights.view(peer, now)
-        tripped = view.standing.tripped(view.record, breaker, now)
-        return view._replace(standing=tripped) if tripped else view
+    def _snapshot(self, peer: str, breaker: BreakerSettings, now: float) -> PeerSnapshot:
+        """The peer now. Its breaker shows as open after enough failures, even before the write."""
+        snapshot = self._in_flight.snapshot(peer, now)
+        tripped = snapshot.state.with_breaker_tripped(snapshot.window, breaker, now)
+        return snapshot._replace(state=tripped) if tripped else snapshot
 
-    def _entries(self, contenders: Sequence[Contender], router: Router) -> list[Entry]:
-        now, evidence = self._clock.now(), self._store.evidence
+    def _observe(self, contenders: Sequence[Contender], router: Router) -> list[ObservedPeer]:
+        now = self._clock.now()
         return [
-            Entry(each, self._view(each.peer, router.breaker, now), evidence(each.peer, each.skill))
-            for each in contenders
+            ObservedPeer(
+                contender,
+                self._snapshot(contender.peer, router.breaker, now),
+                self._store.votes(contender.peer, contender.skill),
+            )
+            for contender in contenders
         ]
 
-    async def _take(
-        self, choice: Choice, breaker: BreakerSettings, short_deadline: bool
+    async def _acquire(
+        self, choice: PeerChoice, breaker: BreakerSettings, short_deadline: bool
     ) -> Pick | None:
-        """None if another call took the probe or the last slot first."""
-        peer, role, holder = choice.option.contender.peer, choice.option.role, ""
+        """Take a slot, and the probe if this is one. None if another call took either first."""
+        peer, role, token = choice.peer.id, choice.peer.role, ""
         if role != "call":
-            holder, now = new_token(6), self._clock.now()
-            wait_s = choice.hold_s(breaker)
-            if not await self._try(peer, lambda held: held.tested(role, holder, now, wait_s)):
+            token, now, lease_s = new_token(6), self._clock.now(), choice.probe_lease_s(breaker)
+            started = await self._update_or_cache(
+                peer, lambda state: state.with_probe_started(role, token, now, lease_s)
+            )
+            if not started:
                 return None
-        seat = await self._flights.board(choice)
-        if seat is None:
-            await self._release(peer, holder)
+        slot = await self._in_flight.acquire(choice)
+        if slot is None:
+            await self._release_probe(peer, token)
             return None
-        return Pick(peer, choice.timeout_s, choice, seat, breaker, short_deadline, holder)
+        return Pick(peer, choice.timeout_s, choice, slot, breaker, short_deadline, token)
 
-    async def _release(self, peer: str, holder: str) -> None:
-        if holder:
-            await self._try(peer, lambda held: held.settled("release", holder, self._clock.now()))
+    async def _release_probe(self, peer: str, token: str) -> None:
+        if token:
+            await self._update_or_cache(
+                peer, lambda state: state.with_probe_ended("release", token, self._clock.now())
+            )
 
-    async def _trip(self, peer: str, breaker: BreakerSettings) -> None:
-        standing, record, *_ = self._store.view(peer)
-        if standing.tripped(record, breaker, now := self._clock.now()):
-            await self._try(peer, lambda held: held.tripped(record, breaker, now))
+    async def _trip_if_due(self, peer: str, breaker: BreakerSettings) -> None:
+        snapshot, now = self._store.snapshot(peer), self._clock.now()
+        if snapshot.state.with_breaker_tripped(snapshot.window, breaker, now):
+            await self._update_or_cache(
+                peer, lambda state: state.with_breaker_tripped(snapshot.window, breaker, now)
+            )
 
-    async def _mismatch(self, contender: Contender, caller: str) -> None:
-        fit = self._store.view(contender.peer).record.fit(skill_tag(contender.skill))
-        score = quality.mismatch_score(contender.quality, fit)
+    async def _vote_on_mismatch(self, contender: Contender, caller: str) -> None:
+        match_rate = self._store.snapshot(contender.peer).window.schema_match_rate(contender.skill)
+        score = quality.mismatch_score(contender.quality, match_rate)
         try:
             await self.vote(contender.peer, contender.skill, caller, score)
         except StoreUnavailable as error:
-            self._store.missed(error)
+            self._store.log_unavailable(error)
 
-    async def _try(self, peer: str, rule: Rule) -> bool:
-        """Change a standing for every instance or, while the store is down, for this one."""
+    async def _update_or_cache(self, peer: str, change: StateChange) -> bool:
+        """Like `_update`, but while the store is down, change the state for this instance only."""
         try:
-            return await self._change(peer, rule)
+            return await self._update(peer, change)
         except StoreUnavailable as error:
-            self._store.missed(error)
-        if standing := rule(self._store.view(peer).standing):
-            self._store.assume(peer, standing)
-        return standing is not None
+            self._store.log_unavailable(error)
+        if state := change(self._store.snapshot(peer).state):
+            self._store.cache_state(peer, state)
+        return state is not None
 
-    async def _change(self, peer: str, rule: Rule) -> bool:
-        changed = await self._store.change_standing(peer, rule)
+    async def _update(self, peer: str, change: StateChange) -> bool:
+        """Change the peer's state for every instance. False if there was nothing to change."""
+        changed = await self._store.update_state(peer, change)
         if changed is None:
             return False
-        was_closed, is_closed = (standing.circuit.phase == "closed" for standing in changed)
-        if was_closed != is_closed:  # only the one writer whose change applied gets here
+        was_closed, is_closed = (state.circuit.phase == "closed" for state in changed)
+        if was_closed != is_closed:  # announced once, because only one writer's change applies
             event = "breaker_closed" if is_closed else "breaker_opened"
             self._background.spawn(self._telemetry.announce(event, peer=peer))
         return True
 
 
-def _topics(contenders: Sequence[Contender]) -> list[Topic]:
+def _read_keys(contenders: Sequence[Contender]) -> list[ReadKey]:
     return [(each.peer, skill) for each in contenders for skill in (None, each.skill)]
 
 
-def _status(peer: str, view: PeerView, now: float) -> PeerStatus:
-    standing, record, *_ = view
-    phase = standing.circuit.phase_at(now)
-    wait_s = max(standing.circuit.until if phase == "open" else 0, standing.rest_until) - now
+def _status(peer: str, snapshot: PeerSnapshot, now: float) -> PeerStatus:
+    state, window = snapshot.state, snapshot.window
+    phase = state.circuit.phase_at(now)
+    wait_s = max(state.circuit.until if phase == "open" else 0, state.paused_until) - now
     return PeerStatus(
         peer=peer,
-        health=round(record.health, 4),
-        latency_ms=record.mean_ms,
-        circuit=NAMES[phase],
-        state=standing.state_at(now),
-        in_flight=view.in_flight(now),
-        calls=len(record.notes),
+        health=round(window.success_rate, 4),
+        latency_ms=window.mean_ms,
+        circuit=PUBLIC_NAMES[phase],
+        state=state.reported_state_at(now),
+        in_flight=snapshot.in_flight(now),
+        calls=len(window.samples),
         retry_after_s=round(wait_s, 3) if wait_s > 0 else None,
-        last_seen=max(record.answered_at, standing.reported.at) or None,
+        last_seen=max(window.last_success_at, state.own_report.at) or None,
     )

@@ -1,4 +1,9 @@
-"""Counting a call in and out of a peer's load, and holding it to `max_concurrency`."""
+"""Counts each peer's calls in flight, and enforces its `max_concurrency`.
+
+A call to a peer with a limit is written to the store before it is sent. Any other call is counted
+in memory at first, and is written only if it lasts `BRIEF_CALL_S`. That write then overlaps the
+peer's work, and a brief call needs none.
+"""
 
 import asyncio
 import math
@@ -8,148 +13,166 @@ from dataclasses import dataclass
 from functools import partial
 from random import Random
 
-from intentmesh.components.health.store import ERRORS, HealthStore
+from intentmesh.components.health.store import ERRORS_COUNTER, HealthStore
 from intentmesh.ports.runtime import Background, Clock
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.balancing import load
-from intentmesh_core.balancing.load import Batch, Flight
-from intentmesh_core.balancing.samples import BRIEF_S, Note
-from intentmesh_core.balancing.selection import Choice
-from intentmesh_core.balancing.view import PeerView
+from intentmesh_core.balancing.load import Batch, InFlightCall
+from intentmesh_core.balancing.samples import BRIEF_CALL_S, CallSample
+from intentmesh_core.balancing.selection import PeerChoice
+from intentmesh_core.balancing.snapshot import PeerSnapshot
 from intentmesh_core.model.outcomes import Outcome
 
-# A slot is held for its call's whole timeout, up to RENEWED_ABOVE_S. A longer call renews a lease,
+# A slot is held for its call's whole timeout, up to RENEW_ABOVE_S. A longer call renews a lease,
 # so that a crash does not cost the peer a slot for hours.
-RENEWED_ABOVE_S = 60.0
-LEASE_S = 20.0
+RENEW_ABOVE_S = 60.0
+LEASE_S = 20.0  # renewed halfway through, which leaves time for a slow write
 
 
 @dataclass(slots=True)
-class Seat:
+class Slot:
+    """One call's place in a peer's count of calls in flight."""
+
     peer: str
     shard: int
-    flight: Flight | None = None  # as the store has counted it
-    stop_waiting: Callable[[], None] | None = None  # set while only this instance counts it
-    writing: asyncio.Task[None] | None = None
-    renewing: asyncio.Task[None] | None = None
+    stored: InFlightCall | None = None  # as the store counts it
+    cancel_timer: Callable[[], None] | None = None  # set while it is counted only in memory
+    write_task: asyncio.Task[None] | None = None
+    renew_task: asyncio.Task[None] | None = None
 
 
-class Flights:
+class InFlightTracker:
     def __init__(
         self, store: HealthStore, clock: Clock, rng: Random, background: Background
     ) -> None:
         self._store, self._clock, self._rng, self._background = store, clock, rng, background
-        self._waiting: Counter[str] = Counter()  # by peer: calls that may yet prove brief
+        self._in_memory: Counter[str] = Counter()  # by peer: calls not yet written to the store
 
-    def view(self, peer: str, now: float) -> PeerView:
-        """The stored view, with this instance's calls that the store has not been told of."""
-        view = self._store.view(peer)
-        if calls := self._waiting.get(peer):
-            own = Batch(math.ceil(now + BRIEF_S), calls, now, 0, BRIEF_S)
-            return view._replace(batches=[*view.batches, own])
-        return view
+    def snapshot(self, peer: str, now: float) -> PeerSnapshot:
+        """The store's snapshot, plus the calls that this instance counts only in memory."""
+        snapshot = self._store.snapshot(peer)
+        if calls := self._in_memory.get(peer):
+            own = Batch(math.ceil(now + BRIEF_CALL_S), calls, now, age_s=0, expected_s=BRIEF_CALL_S)
+            return snapshot._replace(batches=[*snapshot.batches, own])
+        return snapshot
 
-    async def board(self, choice: Choice) -> Seat | None:
-        """Count a call in, or return None if the peer is full. Only a limit is waited for."""
-        contender, now = choice.option.contender, self._clock.now()
-        if contender.max_concurrency is not None:
-            return await self._take_slot(choice, contender.max_concurrency)
-        seat = Seat(contender.peer, self._rng.randrange(self._store.shards))
-        # The write then overlaps the peer's work, and a brief call needs none.
-        self._waiting[seat.peer] += 1
-        seat.stop_waiting = self._clock.later(BRIEF_S, partial(self._count_in, seat, choice, now))
-        return seat
+    async def acquire(self, choice: PeerChoice) -> Slot | None:
+        """Count a call as in flight, or return None if the peer is at its limit."""
+        limit, now = choice.peer.contender.max_concurrency, self._clock.now()
+        if limit is not None:
+            return await self._acquire_within_limit(choice, limit)
+        slot = Slot(choice.peer.id, self._rng.randrange(self._store.shards))
+        self._in_memory[slot.peer] += 1
+        write = partial(self._start_write, slot, choice, now)
+        slot.cancel_timer = self._clock.later(BRIEF_CALL_S, write)
+        return slot
 
-    async def land(
-        self, seat: Seat, note: Note | None, outcome: Outcome | None = None, *, linger: bool = False
+    async def release(
+        self,
+        slot: Slot,
+        sample: CallSample | None,
+        outcome: Outcome | None = None,
+        *,
+        keep_counted: bool = False,
     ) -> None:
-        """The closing write. With `linger` the call stays counted until its batch expires."""
-        self._end_wait(seat)
-        if seat.renewing:
-            seat.renewing.cancel()
-        if seat.writing and not seat.writing.done():
-            await asyncio.wait([seat.writing])
-        counters = {} if linger else self._leaving(seat)
-        seat.flight = None
+        """Stop counting a call and store its sample, in at most one write.
+
+        With `keep_counted`, the call counts as load until its batch expires.
+        """
+        self._stop_counting_in_memory(slot)
+        if slot.renew_task:
+            slot.renew_task.cancel()
+        if slot.write_task and not slot.write_task.done():
+            await asyncio.wait([slot.write_task])
+        counters = {} if keep_counted else self._decrements(slot)
+        slot.stored = None
         if outcome in ("error", "declined"):
-            counters[ERRORS] = 1
-        drop = [ERRORS] if outcome in ("ok", "accepted") else []
-        view = self._store.view(seat.peer)
-        if counters or (note and (view.errors or not view.record.repeats(note))):
-            packed = note.packed() if note else None
+            counters[ERRORS_COUNTER] = 1
+        drop = [ERRORS_COUNTER] if outcome in ("ok", "accepted") else []
+        snapshot = self._store.snapshot(slot.peer)
+        if counters or (sample and (snapshot.errors or not snapshot.window.is_redundant(sample))):
+            packed = sample.pack() if sample else None
             try:
-                await self._store.add(seat.peer, seat.shard, counters, note=packed, drop=drop)
+                await self._store.add(slot.peer, slot.shard, counters, sample=packed, drop=drop)
             except StoreUnavailable as error:
-                self._store.missed(error)
+                self._store.log_unavailable(error)
 
-    def _end_wait(self, seat: Seat) -> None:
-        if seat.stop_waiting:
-            seat.stop_waiting()
-            seat.stop_waiting = None
-            self._waiting[seat.peer] -= 1
+    def _stop_counting_in_memory(self, slot: Slot) -> None:
+        if slot.cancel_timer:
+            slot.cancel_timer()
+            slot.cancel_timer = None
+            self._in_memory[slot.peer] -= 1
 
-    def _count_in(self, seat: Seat, choice: Choice, began: float) -> None:
-        self._end_wait(seat)
-        flight = self._flight(seat, choice, began, choice.pace.tracked_s(choice.timeout_s))
-        seat.writing = self._background.spawn(self._move(seat, flight))
+    def _start_write(self, slot: Slot, choice: PeerChoice, started_at: float) -> None:
+        self._stop_counting_in_memory(slot)
+        call = self._new_call(slot, choice, started_at, choice.expected.tracked_s(choice.timeout_s))
+        slot.write_task = self._background.spawn(self._write(slot, call))
 
-    async def _take_slot(self, choice: Choice, limit: int) -> Seat | None:
-        peer = choice.option.contender.peer
-        quotas = load.quotas(limit, self._store.shards)
-        renewed = choice.timeout_s > RENEWED_ABOVE_S
+    async def _acquire_within_limit(self, choice: PeerChoice, limit: int) -> Slot | None:
+        peer = choice.peer.id
+        quotas = load.shard_quotas(limit, self._store.shards)
+        needs_lease = choice.timeout_s > RENEW_ABOVE_S
+        # Allow two tries for each shard. A lost race updates the cache, so tries seldom repeat.
         for _ in range(2 * len(quotas)):
             now = self._clock.now()
-            room = {
+            free_by_shard = {
                 shard: free
                 for shard, quota in enumerate(quotas)
-                if (free := quota - load.count(self._store.counters(peer, shard), now)) > 0
+                if (free := quota - load.count_in_flight(self._store.counters(peer, shard), now))
+                > 0
             }
-            if not room:
+            if not free_by_shard:
                 return None
-            seat = Seat(peer, self._rng.choices(list(room), list(room.values()))[0])
-            flight = self._flight(seat, choice, now, LEASE_S if renewed else choice.timeout_s)
-            ceiling = room[seat.shard] + self._store.counters(peer, seat.shard).get(flight.name, 0)
+            [shard] = self._rng.choices(list(free_by_shard), list(free_by_shard.values()))
+            slot = Slot(peer, shard)
+            call = self._new_call(slot, choice, now, LEASE_S if needs_lease else choice.timeout_s)
+            in_batch = self._store.counters(peer, shard).get(call.calls_counter, 0)
+            ceilings = {call.calls_counter: in_batch + free_by_shard[shard]}
             try:
-                counters = await self._store.add(
-                    peer, seat.shard, flight.counters(1), ceilings={flight.name: ceiling}
-                )
+                counters = await self._store.add(peer, shard, call.increments(1), ceilings=ceilings)
             except StoreUnavailable as error:
-                self._store.missed(error)
-                return seat
+                self._store.log_unavailable(error)
+                return slot  # while the store is down, calls go through uncounted
             if counters is None:
                 continue
-            seat.flight = flight
-            # The ceiling guards one batch. The item that the write returned shows them all, at
-            # that instant, so of two calls that race for the last slot the second sees the first.
-            if load.count(counters, now) > quotas[seat.shard]:
-                await self.land(seat, None)
+            slot.stored = call
+            # Check the quota again, because the ceiling guards only one batch. The write returned
+            # all batches, so of two calls that race for the last slot, the second sees the first.
+            if load.count_in_flight(counters, now) > quotas[shard]:
+                await self.release(slot, None)
                 continue
-            if renewed:
-                seat.renewing = asyncio.create_task(self._renew(seat, now + choice.timeout_s))
-            return seat
+            if needs_lease:
+                slot.renew_task = asyncio.create_task(self._renew(slot, now + choice.timeout_s))
+            return slot
         return None
 
-    async def _renew(self, seat: Seat, until: float) -> None:
-        while seat.flight and seat.flight.expires < until:
+    async def _renew(self, slot: Slot, until: float) -> None:
+        while slot.stored and slot.stored.expires_at < until:
             await self._clock.sleep(LEASE_S / 2)
-            counters = self._store.counters(seat.peer, seat.shard)
-            flight = seat.flight._replace(expires=load.expiry(self._clock.now(), LEASE_S, counters))
-            if flight != seat.flight:
-                seat.writing = self._background.spawn(self._move(seat, flight))
-                await asyncio.wait([seat.writing])
+            counters = self._store.counters(slot.peer, slot.shard)
+            expires_at = load.batch_expiry(self._clock.now(), LEASE_S, counters)
+            call = slot.stored._replace(expires_at=expires_at)
+            if call != slot.stored:
+                slot.write_task = self._background.spawn(self._write(slot, call))
+                await asyncio.wait([slot.write_task])
 
-    async def _move(self, seat: Seat, flight: Flight) -> None:
+    async def _write(self, slot: Slot, call: InFlightCall) -> None:
+        """Count the slot in `call`'s batch, and take it out of the batch that it was in."""
+        counters = self._decrements(slot) | call.increments(1)
         try:
-            await self._store.add(seat.peer, seat.shard, self._leaving(seat) | flight.counters(1))
+            await self._store.add(slot.peer, slot.shard, counters)
         except StoreUnavailable as error:
-            self._store.missed(error)
+            self._store.log_unavailable(error)
         else:
-            seat.flight = flight
+            slot.stored = call
 
-    def _leaving(self, seat: Seat) -> dict[str, int]:
-        counted = seat.flight and seat.flight.expires > self._clock.now()
-        return seat.flight.counters(-1) if seat.flight and counted else {}
+    def _decrements(self, slot: Slot) -> dict[str, int]:
+        if slot.stored and slot.stored.expires_at > self._clock.now():
+            return slot.stored.increments(-1)
+        return {}
 
-    def _flight(self, seat: Seat, choice: Choice, now: float, life_s: float) -> Flight:
-        expires = load.expiry(now, life_s, self._store.counters(seat.peer, seat.shard))
-        return Flight(expires, now, choice.pace.expected_s(choice.timeout_s))
+    def _new_call(
+        self, slot: Slot, choice: PeerChoice, now: float, lifetime_s: float
+    ) -> InFlightCall:
+        expires_at = load.batch_expiry(now, lifetime_s, self._store.counters(slot.peer, slot.shard))
+        return InFlightCall(expires_at, now, choice.expected.duration_s(choice.timeout_s))

@@ -13,7 +13,7 @@ from intentmesh.delegation.steps.work import Execution, Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.ports.transport import Reply
-from intentmesh_core.balancing.selection import Ranking
+from intentmesh_core.balancing.selection import PeerRanking
 from intentmesh_core.catalogue.catalogue import Offer
 from intentmesh_core.delivery.failures import (
     Failure,
@@ -115,7 +115,7 @@ class Attempts:
                 self._retry_after.append(ranking.retry_after_s)
         return pick
 
-    def _explain(self, ranking: Ranking, *, found: bool) -> Decision:
+    def _explain(self, ranking: PeerRanking, *, found: bool) -> Decision:
         plan = self._work.plan
         return plan.decision(
             decision="peer" if found else "none",

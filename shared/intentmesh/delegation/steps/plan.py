@@ -114,7 +114,7 @@ async def plan(
 async def plan_or_raise(mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope) -> Plan:
     """Match, then screen by policy. Raises `MeshError` when the caller may not ask at all."""
     catalogue, recipient = snapshot.catalogue, envelope.recipient
-    trust.check_standing(catalogue, caller)
+    trust.check_not_denied(catalogue, caller)
     await _check_depth(mesh, catalogue, caller.id, envelope)
     if recipient and recipient not in catalogue.peer_by_id:
         reason = f"recipient: no peer has the id {recipient!r}. Leave it out, or register the peer."
