@@ -4,6 +4,7 @@ import pytest
 
 from intentmesh.admin.probes import probe_peers
 from intentmesh.components.registry import audit
+from tests.support.deadlines import TIMEOUT_MS, TIMEOUT_S, skipping_silence
 from tests.support.meshes import as_caller, caller, peer
 from tests.support.peers import HANG, echo, status
 
@@ -65,11 +66,14 @@ async def test_only_an_operator_resets_a_breaker_and_it_is_audited(start_mesh, s
     assert (entry.actor, entry.target) == ("ops", "a")
 
 
-async def test_a_hung_new_peer_is_failed_over_within_a_short_deadline(start_mesh, start_peer):
-    hung, good = await start_peer(HANG), await start_peer()
+async def test_a_hung_new_peer_is_failed_over_within_a_short_deadline(
+    start_mesh, start_peer, movable_clock
+):
+    hung = await start_peer(skipping_silence(movable_clock, HANG, TIMEOUT_S / 2))
+    good = await start_peer()
     peers = [peer("a", hung, idempotent=True), peer("b", good, idempotent=True)]
     client = await start_mesh(peers=peers, router={"selection": "best"})
-    answer = (await client.delegate(timeout_ms=3000)).json()
+    answer = (await client.delegate(timeout_ms=TIMEOUT_MS)).json()
     assert [attempt["outcome"] for attempt in answer["attempts"]] == ["timeout", "ok"]
 
 
