@@ -232,7 +232,7 @@ async def test_a_job_is_queued_awaited_and_scored(client, mesh):
     assert (await waiting).result == 3
     for _ in range(2):
         await client.feedback(job, 0.5)
-    assert (await mesh.mesh.ledger.find(job, "local", anyones=False)).record.voted
+    assert (await mesh.mesh.ledger.find(job, "local", any_caller=False)).record.voted
 
 
 async def test_only_a_job_that_has_not_started_is_cancelled(client):
