@@ -8,7 +8,7 @@ from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile
 from intentmesh_core.catalogue.changes import Change, diff
 from intentmesh_core.catalogue.clashes import notes_on
 from intentmesh_core.catalogue.merge import merge
-from intentmesh_core.policy.config_warnings import advise
+from intentmesh_core.policy.config_warnings import find_warnings
 
 
 class ApplyReport(BaseModel, defer_build=True):
@@ -33,7 +33,7 @@ async def apply_config(
         if change.op != "add" and not change.path.endswith((".name", ".health_url", "learned"))
     ]
     notes = [note for peer in catalogue.peers for note in notes_on(peer, catalogue)]
-    notes += [advice.message for advice in advise(catalogue)]
+    notes += [warning.message for warning in find_warnings(catalogue)]
     index = None if dry_run else (await registry.current()).index
     notes += filter(None, [model_warning(catalogue, index)])
     return ApplyReport(version=version, dry_run=dry_run, changes=changes, kept=kept, notes=notes)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from intentmesh.mesh import Mesh
 from intentmesh.net.client import HttpFailure
-from intentmesh_core.balancing.reports import State
+from intentmesh_core.balancing.reports import ReportedState
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 
 TIMEOUT_S = 5.0
@@ -45,7 +45,7 @@ async def probe_peers(mesh: Mesh) -> int:
     return checked
 
 
-async def _check(mesh: Mesh, catalogue: Catalogue, peer: Peer, url: str) -> State | None:
+async def _check(mesh: Mesh, catalogue: Catalogue, peer: Peer, url: str) -> ReportedState | None:
     """Return the peer's state, or None if the address guard refuses its URL.
 
     Any status below 500 counts as up. No credential is sent, so a healthy peer may answer 401.

@@ -29,7 +29,7 @@ from intentmesh.sdk.results import (
 )
 from intentmesh.sdk.runner import Runner, log
 from intentmesh.sdk.skills import SkillFunction
-from intentmesh_core.balancing.reports import State
+from intentmesh_core.balancing.reports import ReportedState
 from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model.answer import Answer, Problem
 from intentmesh_core.model.decimals import load_json
@@ -99,7 +99,7 @@ class Agent:
         self.skills: dict[str, Skill] = {}
         self._url = url
         self._entry_path = f"/v1/peers/{quote(id, safe='')}"
-        self._state: State = "up"
+        self._state: ReportedState = "up"
         self._runner = Runner(expose_errors)
         secret = os.environ.get(SECRET_ENV, "") if secret is None else secret
         given = map(str.strip, [secret] if isinstance(secret, str) else secret)
@@ -235,7 +235,7 @@ class Agent:
         updated = await self.mesh.call("PUT", self._entry_path, wanted)
         return list(updated["notes"])
 
-    async def report(self, state: State = "up", *, ttl_s: float = REPORT_TTL_S) -> None:
+    async def report(self, state: ReportedState = "up", *, ttl_s: float = REPORT_TTL_S) -> None:
         """Report the agent's health to the mesh.
 
         Args:

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple, Self
 
 from intentmesh_core.balancing.breaker import Circuit, Event
-from intentmesh_core.balancing.reports import SEVERITY, State, StoredReport
+from intentmesh_core.balancing.reports import SEVERITY, ReportedState, StoredReport
 from intentmesh_core.balancing.samples import CallWindow
 from intentmesh_core.catalogue.config import BreakerSettings
 
@@ -30,7 +30,7 @@ class PeerState(NamedTuple):
             return own
         return check if SEVERITY[check.state] > SEVERITY[own.state_at(now)] else own
 
-    def reported_state_at(self, now: float) -> State:
+    def reported_state_at(self, now: float) -> ReportedState:
         return self.report_at(now).state_at(now)
 
     def with_breaker_tripped(

@@ -10,8 +10,10 @@ from intentmesh_core.model.errors import invalid
 from intentmesh_core.model.limits import DAY_S
 from intentmesh_core.model.values import any_spelling
 
-State = Literal["up", "degraded", "draining", "down"]
-SEVERITY: dict[State, int] = {state: rank for rank, state in enumerate(get_args(State))}
+ReportedState = Literal["up", "degraded", "draining", "down"]
+SEVERITY: dict[ReportedState, int] = {
+    state: rank for rank, state in enumerate(get_args(ReportedState))
+}
 
 MAX_TTL_S = DAY_S  # so that a forgotten `down` ends by itself
 MAX_CLOCK_AHEAD_S = 300  # a report dated further ahead is refused: the peer's clock must be wrong
@@ -20,7 +22,7 @@ CLOCK_SKEW_S = 1.0  # the most that two correct clocks are expected to differ
 
 class HealthReport(BaseModel, defer_build=True):
     peer: AgentId
-    state: Annotated[State, BeforeValidator(any_spelling(State))]
+    state: Annotated[ReportedState, BeforeValidator(any_spelling(ReportedState))]
     observed_at: AwareDatetime | None = None  # default: when it arrives
     ttl_s: float = Field(default=60, gt=0, le=MAX_TTL_S, allow_inf_nan=False)
 
@@ -39,13 +41,13 @@ class StoredReport(NamedTuple):
     It is stored as a JSON array, so the order of fields is fixed.
     """
 
-    state: State = "up"
+    state: ReportedState = "up"
     observed_at: float = 0  # by the peer's clock
     at: float = 0  # when it takes effect: `observed_at`, but no later than its arrival
     until: float = 0
     max_observed_at: float = 0  # over this report and all before it
 
-    def state_at(self, now: float) -> State:
+    def state_at(self, now: float) -> ReportedState:
         return self.state if now < self.until else "up"
 
     def supersedes(self, stored: "StoredReport", now: float) -> bool:

@@ -11,13 +11,13 @@ from intentmesh_core.model.validation import Location, nearest
 from intentmesh_core.model.values import TRUST_SCORE
 
 
-class Advice(NamedTuple):
+class ConfigWarning(NamedTuple):
     at: Location
     code: str
     message: str
 
 
-def advise(catalogue: Catalogue) -> list[Advice]:
+def find_warnings(catalogue: Catalogue) -> list[ConfigWarning]:
     warnings = [
         *_router_warnings(catalogue),
         *_caller_warnings(catalogue),
@@ -27,7 +27,7 @@ def advise(catalogue: Catalogue) -> list[Advice]:
     for index, peer in enumerate(catalogue.peers):
         if cause := never_chosen(peer, catalogue):
             message = f"{peer.id} cannot be chosen: {cause}."
-            warnings.append(Advice(("peers", index), "never_chosen", message))
+            warnings.append(ConfigWarning(("peers", index), "never_chosen", message))
     return warnings
 
 
@@ -57,26 +57,28 @@ def never_chosen(peer: Peer, catalogue: Catalogue) -> str | None:
     return None
 
 
-def _router_warnings(catalogue: Catalogue) -> Iterator[Advice]:
+def _router_warnings(catalogue: Catalogue) -> Iterator[ConfigWarning]:
     if not catalogue.router.enabled:
-        yield Advice(("router", "enabled"), "disabled", "The router is off: nothing is delegated.")
+        yield ConfigWarning(
+            ("router", "enabled"), "disabled", "The router is off: nothing is delegated."
+        )
 
 
-def _caller_warnings(catalogue: Catalogue) -> Iterator[Advice]:
+def _caller_warnings(catalogue: Catalogue) -> Iterator[ConfigWarning]:
     if catalogue.callers and not any(caller.is_operator for caller in catalogue.callers):
         message = "No caller has `role: operator`, so no one can use the console or steer peers."
-        yield Advice(("callers",), "no_operator", message)
+        yield ConfigWarning(("callers",), "no_operator", message)
     for index, caller in enumerate(catalogue.callers):
         credential = caller.token_sha256 or caller.iam_role_arn or caller.oidc_subject
         if not (credential or catalogue.identity.hercules_secret):
             message = f"{caller.id} has no way to sign in. Add a digest from `intentmesh token`."
-            yield Advice(("callers", index), "no_credential", message)
+            yield ConfigWarning(("callers", index), "no_credential", message)
         if caller.oidc_subject and not catalogue.identity.oidc:
             message = f"{caller.id} has an oidc_subject, but identity.oidc is not set."
-            yield Advice(("callers", index, "oidc_subject"), "no_credential", message)
+            yield ConfigWarning(("callers", index, "oidc_subject"), "no_credential", message)
 
 
-def _unknown_intents(catalogue: Catalogue) -> Iterator[Advice]:
+def _unknown_intents(catalogue: Catalogue) -> Iterator[ConfigWarning]:
     """Skill ids that the file uses and no peer offers."""
     if any(map(lists_own_skills, catalogue.peers)):
         return  # a card may offer any of them
@@ -91,16 +93,16 @@ def _unknown_intents(catalogue: Catalogue) -> Iterator[Advice]:
         # Suggest a spelling for the first ten only, because each one searches every skill.
         close = nearest(intent, list(catalogue.offers)) if count < 10 else None
         hint = f" Did you mean {close!r}?" if close else ""
-        yield Advice(used[intent], "unknown_intent", f"No peer offers {intent!r}.{hint}")
+        yield ConfigWarning(used[intent], "unknown_intent", f"No peer offers {intent!r}.{hint}")
 
 
-def _shared_ids(catalogue: Catalogue) -> Iterator[Advice]:
+def _shared_ids(catalogue: Catalogue) -> Iterator[ConfigWarning]:
     """Skills that share an id, and so fail over to each other, but are described differently."""
     for peer_index, peer in enumerate(catalogue.peers):
         for index, skill in enumerate(peer.skills):
             first = catalogue.offers[skill.id][0]
             if first.peer is not peer and likeness(skill, first.skill) == "different":
-                yield Advice(
+                yield ConfigWarning(
                     ("peers", peer_index, "skills", index),
                     "shared_id",
                     f"{peer.id} and {first.peer.id} describe {skill.id!r} differently, yet are "

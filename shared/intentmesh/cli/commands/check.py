@@ -14,7 +14,7 @@ from intentmesh.cli.text import count
 from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile
 from intentmesh_core.catalogue.merge import merge
 from intentmesh_core.model import limits
-from intentmesh_core.policy.config_warnings import Advice, advise
+from intentmesh_core.policy.config_warnings import ConfigWarning, find_warnings
 
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", "-c", help="The config file, as for `serve`.")
@@ -38,7 +38,11 @@ def check(
     with spinner("Checking"):
         file, document = read_config(path)
         catalogue = merge(MeshFile(), file, Catalogue())
-        found = [*advise(catalogue), *_confusable_skills(catalogue), *_missing_model(catalogue)]
+        found = [
+            *find_warnings(catalogue),
+            *_confusable_skills(catalogue),
+            *_missing_model(catalogue),
+        ]
     found.sort(key=lambda advice: document.line_of(advice.at))
     sizes = {"peer": len(file.peers), "skill": len(catalogue.offers), "caller": len(file.callers)}
     if as_json:
@@ -55,15 +59,15 @@ def check(
     raise typer.Exit(FAILED if strict and found else 0)
 
 
-def _missing_model(catalogue: Catalogue) -> Iterator[Advice]:
+def _missing_model(catalogue: Catalogue) -> Iterator[ConfigWarning]:
     if catalogue.matching.semantic or catalogue.matching.fallback_mode == "never":
         from intentmesh.components.registry.matcher import model_warning
 
         if message := model_warning(catalogue):
-            yield Advice(("matching", "semantic"), "no_model", message)
+            yield ConfigWarning(("matching", "semantic"), "no_model", message)
 
 
-def _confusable_skills(catalogue: Catalogue) -> Iterator[Advice]:
+def _confusable_skills(catalogue: Catalogue) -> Iterator[ConfigWarning]:
     if len(catalogue.offers) < 2:
         return
     from intentmesh_core.matching.overlap import confusable
@@ -75,4 +79,4 @@ def _confusable_skills(catalogue: Catalogue) -> Iterator[Advice]:
     }
     for one, other in confusable(catalogue):
         message = f"{one!r} and {other!r} cannot be told apart. Give each examples of its own."
-        yield Advice(places[other], "confusable", message)
+        yield ConfigWarning(places[other], "confusable", message)

@@ -20,7 +20,7 @@ from intentmesh_core.balancing import quality
 from intentmesh_core.balancing.assessment import assess
 from intentmesh_core.balancing.breaker import PUBLIC_NAMES, CircuitName
 from intentmesh_core.balancing.peer_state import PeerState
-from intentmesh_core.balancing.reports import HealthReport, State, StoredReport, to_stored
+from intentmesh_core.balancing.reports import HealthReport, ReportedState, StoredReport, to_stored
 from intentmesh_core.balancing.samples import SampleKind
 from intentmesh_core.balancing.scoring import Contender
 from intentmesh_core.balancing.selection import ObservedPeer, PeerChoice, PeerRanking, PeerSelector
@@ -39,7 +39,7 @@ class PeerStatus(BaseModel, defer_build=True):
     health: float  # the share of successes in `calls`
     latency_ms: int  # the mean of those successes, over all skills
     circuit: CircuitName
-    state: State
+    state: ReportedState
     in_flight: int
     calls: int  # in its call window: 20 at most
     retry_after_s: float | None  # until its breaker's cooldown and its own Retry-After have passed
@@ -192,7 +192,7 @@ class HealthTracker:
         stored = to_stored(report, now)
         return await self._update(report.peer, lambda state: state.with_report(stored, now))
 
-    async def record_check(self, peer: str, result: State, *, at: float) -> None:
+    async def record_check(self, peer: str, result: ReportedState, *, at: float) -> None:
         """Store the result of a scheduled check that began at `at`."""
         check = StoredReport(result, observed_at=at, at=at, until=at + CHECK_TTL_S)
         await self._update(peer, lambda state: state.with_check(check, self._clock.now()))
