@@ -165,7 +165,7 @@ async def test_history_holds_no_token_at_any_stage_of_a_job(start_mesh, start_pe
         auth={"token": "user-secret"},
         reply_to=f"{agent.url}hook?key=hook-secret",
     )
-    sealed = (await client.mesh.ledger.find("job", "ops", anyones=False)).record.job.sealed_token
+    sealed = (await client.mesh.ledger.find("job", "ops", any_caller=False)).record.job.sealed_token
     seen = [await listed(client), await shown(client)]
     await run_jobs(client.mesh)
     seen += [await listed(client), await shown(client)]
