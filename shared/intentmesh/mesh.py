@@ -4,6 +4,7 @@ from functools import cached_property
 from random import Random
 from typing import TYPE_CHECKING
 
+from intentmesh.components.auth.token_replay import ReplayGuard
 from intentmesh.components.budgets.budgets import Budgets
 from intentmesh.components.health.health import HealthTracker
 from intentmesh.components.ledger.ledger import Ledger
@@ -49,6 +50,7 @@ class Mesh:
             store.table, self.clock, self.rng, self.background, self.telemetry
         )
         self.ledger = Ledger(store, self.clock)
+        self.replay_guard = ReplayGuard(store.table)
         self.budgets = Budgets(store.table, self.clock, self.rng)
         self.registry.watchers.append(self._set_retention)
 

@@ -9,7 +9,6 @@ from starlette.responses import Response
 from intentmesh.admin import peers
 from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
 from intentmesh.api.hercules import caller
-from intentmesh.components.auth.token_replay import spend_token
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.route import route
 from intentmesh.protocols.hercules.manifest import Manifest, read_manifest, write_manifest
@@ -20,6 +19,7 @@ from intentmesh.protocols.hercules.wire import (
     VERSION,
     any_case,
 )
+from intentmesh.protocols.hercules_token import CLOCK_SKEW_S
 from intentmesh_core.catalogue.cards import own_skills
 from intentmesh_core.catalogue.config import PeerSpec
 from intentmesh_core.model.addresses import is_listed, without_keys
@@ -55,7 +55,8 @@ async def _refuse_token_reuse(request: ApiRequest, *arguments: object) -> None:
     """Refuse a Hercules token that was used for another request. A retry is allowed."""
     if request.principal and (claims := request.principal.hercules_claims):
         use = repr((request.http.scope["path"], *arguments))
-        await spend_token(request.mesh.store.table, claims, use)
+        expires_at = claims.exp.timestamp() + CLOCK_SKEW_S
+        await request.mesh.replay_guard.bind(claims.sub, claims.jti, use, expires_at=expires_at)
 
 
 async def _intent(request: ApiRequest) -> object:

@@ -47,7 +47,7 @@ async def cancel_task(mesh: Mesh, catalogue: Catalogue, tasks: TaskStore, task_i
 async def _notify_peer(mesh: Mesh, catalogue: Catalogue, record: Record, until: float) -> None:
     """Tell the peer that the input which it asked for will not come."""
     peer = catalogue.peer_by_id.get(record.answer.peer or "")
-    if peer and peer.protocol == "a2a" and peer.trust != "denied":
+    if peer and peer.protocol_spec.can_cancel and peer.trust != "denied":
         transport = mesh.transports.get(peer.protocol)
         await transport.cancel(peer, catalogue, FollowUp.after(record).peer_ids, until)
 
@@ -58,6 +58,6 @@ async def _stop_work(mesh: Mesh, catalogue: Catalogue, stored: StoredDelegation)
         await endings.cancel(mesh, stored)
     except MeshError:
         offers = catalogue.offers.get(stored.record.answer.intent or "", [])
-        if all(peer.protocol != "a2a" for peer, _ in offers):
+        if not any(peer.protocol_spec.can_cancel for peer, _ in offers):
             raise _not_cancelable("a peer has it, and only an A2A peer can be stopped") from None
         await ask_to_stop(mesh, stored.record)
