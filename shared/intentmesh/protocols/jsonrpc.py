@@ -31,14 +31,14 @@ class NotAResponse(Exception):
     """A peer's reply is not a JSON-RPC response to the request that was sent."""
 
 
-class Request(NamedTuple):
+class RpcRequest(NamedTuple):
     id: RequestId
     method: str
     params: dict[str, Any]
     notification: bool  # it has no `id`, and expects no response
 
 
-def read_request(body: bytes) -> Request:
+def read_request(body: bytes) -> RpcRequest:
     """Read a caller's request, or raise `RpcError`."""
     try:
         data = read_json(body)
@@ -55,7 +55,7 @@ def read_request(body: bytes) -> Request:
         raise RpcError(INVALID_REQUEST, "method: must be a method's name.", id=id)
     if not isinstance(params, dict | None):
         raise RpcError(INVALID_PARAMS, "params: must be an object.", id=id)
-    return Request(id, method, params or {}, "id" not in data)
+    return RpcRequest(id, method, params or {}, "id" not in data)
 
 
 def result_response(id: RequestId, result: Any) -> dict[str, Any]:

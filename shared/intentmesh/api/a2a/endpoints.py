@@ -89,7 +89,7 @@ async def _send(request: ApiRequest, params: Json, version: Version) -> object:
     )
 
 
-async def _dispatch(request: ApiRequest, rpc: jsonrpc.Request) -> object:
+async def _dispatch(request: ApiRequest, rpc: jsonrpc.RpcRequest) -> object:
     """Run one method. Its name gives the A2A version, since the versions share no names."""
     if (named := _requested_version(request)) and not version_of(named):
         raise a2a_error("VERSION_NOT_SUPPORTED", "A2A-Version: send 1.0 or 0.3.")

@@ -47,7 +47,7 @@ _TOOLS: dict[str, Callable[[ApiRequest, Any], Awaitable[ToolResult]]] = {
 }
 
 
-async def _call_tool(request: ApiRequest, rpc: jsonrpc.Request, revision: str) -> dict[str, Any]:
+async def _call_tool(request: ApiRequest, rpc: jsonrpc.RpcRequest, revision: str) -> dict[str, Any]:
     name, arguments = rpc.params.get("name"), rpc.params.get("arguments")
     if not (isinstance(name, str) and name in _TOOLS):
         raise RpcError(jsonrpc.INVALID_PARAMS, f"name: the tools are {', '.join(_TOOLS)}.")

@@ -1,1 +1,1 @@
-"""The Model Context Protocol over streamable HTTP, as a front door and as a kind of peer."""
+"""The Model Context Protocol over streamable HTTP, for callers and for peers."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from intentmesh.protocols.jsonrpc import INVALID_PARAMS, Request, RpcError
+from intentmesh.protocols.jsonrpc import INVALID_PARAMS, RpcError, RpcRequest
 from intentmesh.protocols.mcp import wire
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import write_json
@@ -81,7 +81,7 @@ _SERVER_INFO = {
 _CACHING = {"cacheScope": "public", "ttlMs": 3_600_000}
 
 
-def revision_of(request: Request, headers: Mapping[str, str]) -> str:
+def revision_of(request: RpcRequest, headers: Mapping[str, str]) -> str:
     """The revision that a request speaks, or `RpcError` if it breaks that revision's rules."""
     named = headers.get("mcp-protocol-version")
     meta = meta_of(request)
@@ -108,12 +108,12 @@ def revision_of(request: Request, headers: Mapping[str, str]) -> str:
     return wire.STATELESS
 
 
-def meta_of(request: Request) -> dict[str, Any]:
+def meta_of(request: RpcRequest) -> dict[str, Any]:
     meta = request.params.get("_meta")
     return meta if isinstance(meta, dict) else {}
 
 
-def about(request: Request, revision: str) -> dict[str, Any] | None:
+def about(request: RpcRequest, revision: str) -> dict[str, Any] | None:
     """The result of a method that needs nothing from the mesh. None if there is no such method."""
     match request.method, revision == wire.STATELESS:
         case "tools/list", stateless:
