@@ -20,12 +20,12 @@ from intentmesh_core.model.errors import MeshError
 LONGEST_WAIT_S = 30  # before a job that found no peer looks again
 
 
-class Recorded(NamedTuple):
+class RecordedOutcome(NamedTuple):
     stored: StoredDelegation  # as it now stands
     answer: Answer  # for the caller
 
 
-async def record(mesh: Mesh, execution: Execution) -> Recorded:
+async def record(mesh: Mesh, execution: Execution) -> RecordedOutcome:
     recorded = await store_outcome(mesh, _next_state(execution, mesh.clock.now()), execution.answer)
     # Queue a message for its callback or its deadline. A job's worker queues its own.
     if not execution.stored.record.job and (
@@ -75,31 +75,33 @@ def _is_transient(answer: Answer) -> bool:
     )
 
 
-async def store_outcome(mesh: Mesh, stored: StoredDelegation, answer: Answer) -> Recorded:
+async def store_outcome(mesh: Mesh, stored: StoredDelegation, answer: Answer) -> RecordedOutcome:
     """Write the record as its owner. If the store is down, the write is tried again later."""
     if stored.version is None and stored.record.due_at() is None:
         # It has no key and nothing follows it. Only history needs it, so the caller does not wait.
         mesh.background.spawn(_save(mesh, stored, answer))
-        return Recorded(stored, answer)
+        return RecordedOutcome(stored, answer)
     return await _save(mesh, stored, answer)
 
 
-async def _save(mesh: Mesh, stored: StoredDelegation, answer: Answer) -> Recorded:
+async def _save(mesh: Mesh, stored: StoredDelegation, answer: Answer) -> RecordedOutcome:
     try:
         # A final record is not flushed to disk: if a power cut loses it, the key reads as
         # `unknown`, which is safe. Losing `awaiting` would make the mesh refuse the peer's result.
         applied, current = await mesh.ledger.save(stored, sync=not stored.record.final)
         if current is None:
-            return Recorded(stored, answer)
+            return RecordedOutcome(stored, answer)
         if not applied:
-            return Recorded(current, await _answer_after_takeover(mesh, stored, current, answer))
+            return RecordedOutcome(
+                current, await _answer_after_takeover(mesh, stored, current, answer)
+            )
     except (StoreUnavailable, MeshError):
         mesh.ledger.save_later(stored)
         mesh.telemetry.log("outcome_unsaved", level="warning", request_id=answer.request_id)
         current = stored
     if current.record.final:
         log_outcome(mesh, current.record)
-    return Recorded(current, answer)
+    return RecordedOutcome(current, answer)
 
 
 async def _answer_after_takeover(
