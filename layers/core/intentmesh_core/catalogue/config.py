@@ -1,7 +1,7 @@
 """The shape of mesh.yaml. Field descriptions become the JSON Schema that editors show."""
 
 from decimal import Decimal
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, FailFast, Field, model_validator
 
@@ -165,6 +165,9 @@ class Skill(Section):
     keywords: Texts = Field(default=[], description="Words that alone choose this skill.")
     tags: Texts = Field(default=[], description="Topics, used when nothing else matches.")
     input_types: Texts = Field(default=[], description="Kinds of input that it takes.")
+    input_schema: dict[str, Any] | None = Field(
+        default=None, description="A JSON Schema that its payload must fit."
+    )
     cost_usd: Usd = Field(default=Decimal(0), description="The price of one call.")
     quality: Unit | None = Field(default=None, description="Expected quality, from 0 to 1.")
     idempotent: bool = Field(default=False, description="Safe to run twice.")
