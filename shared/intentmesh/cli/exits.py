@@ -25,6 +25,7 @@ BY_STATUS = {
     "in_progress": 5,
     "timeout": 6,
     "unknown": 7,
+    "confirm": 9,
 }
 
 

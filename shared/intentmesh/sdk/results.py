@@ -41,6 +41,14 @@ class DelegationError(Exception):
         return f"{type(self).__name__}({str(self)!r})"
 
 
+class ConfirmationRequired(DelegationError):
+    """Nothing ran. To run one of `choices`, send the request again with its `intent`."""
+
+    def __init__(self, answer: Answer, key: str | None = None) -> None:
+        super().__init__(answer, key)
+        self.choices = answer.choices
+
+
 class Invalid(DelegationError):
     """The request is malformed, or past a limit."""
 
@@ -93,6 +101,7 @@ class InputRequired(DelegationError):
 
 
 _BY_STATUS: dict[Status, type[DelegationError]] = {
+    "confirm": ConfirmationRequired,
     "invalid": Invalid,
     "rejected": Rejected,
     "no_route": NoRoute,

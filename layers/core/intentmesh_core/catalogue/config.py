@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, FailFast, Field, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from intentmesh_core.catalogue.protocols import PROTOCOLS, ProtocolName, ProtocolSpec
 from intentmesh_core.model import limits
@@ -24,7 +25,7 @@ from intentmesh_core.model.config_values import (
     unique,
     url_problem,
 )
-from intentmesh_core.model.values import Classification, Trust, Unit, Usd, any_spelling
+from intentmesh_core.model.values import Classification, Effect, Trust, Unit, Usd, any_spelling
 
 AuthType = Literal["none", "bearer", "forward", "sigv4", "apikey", "hercules"]
 SelectionMode = Literal["weighted", "best"]
@@ -171,6 +172,12 @@ class Skill(Section):
     cost_usd: Usd = Field(default=Decimal(0), description="The price of one call.")
     quality: Unit | None = Field(default=None, description="Expected quality, from 0 to 1.")
     idempotent: bool = Field(default=False, description="Safe to run twice.")
+    effect: Effect | None = Field(
+        default=None, description="What it changes, which decides whether text alone can run it."
+    )
+    # The effect that the peer gave in its registration or tool list. `effect` wins over it.
+    own_effect: SkipJsonSchema[Effect | None] = None
+    approval: bool = Field(default=False, description="Hold each call until an operator approves.")
     remote_id: SkillId | None = Field(
         default=None, description="The peer's own name for the skill, where it differs."
     )
@@ -190,6 +197,9 @@ class PeerSpec(Section):
         default="internal", description="The most sensitive `classification` that it may get."
     )
     auth: PeerAuth = Field(default_factory=PeerAuth)
+    effect: Effect | None = Field(
+        default=None, description="The effect of its skills that declare none."
+    )
     skills: Annotated[list[Skill], FailFast(), unique("id")] = Field(
         default=[], description="Left out for a2a, hercules and mcp, they are read from the peer."
     )

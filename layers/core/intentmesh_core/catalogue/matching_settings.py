@@ -101,6 +101,12 @@ class Matching(Section):
         le=1,
         description="The confidence that a learned match needs. Higher refuses more.",
     )
+    write_threshold: float = Field(
+        default=0.95,
+        ge=LOWEST_THRESHOLD,
+        le=1,
+        description="The confidence at which text alone runs a skill with `effect: write`.",
+    )
     enable_tag_matching: bool = Field(default=True, description="Use skills' `tags`.")
     enable_input_type_matching: bool = Field(default=True, description="Use `input_types`.")
     weights: RuleWeights = Field(default_factory=RuleWeights)

@@ -22,12 +22,17 @@ class ProtocolSpec:
     # Whether `url` names a Lambda function. The mesh invokes it with its own AWS credentials, so
     # only an operator may choose such a protocol or change the address.
     invokes_function: bool = False
+    # Whether the peer reads the request's words and decides for itself what to do. Its skills
+    # then count as `read` unless an effect is declared.
+    reads_words: bool = False
 
 
 PROTOCOLS = {
     "envelope": ProtocolSpec("envelope.peer:EnvelopeTransport"),
     "http": ProtocolSpec("http.peer:HttpTransport"),
-    "a2a": ProtocolSpec("a2a.peer:A2aTransport", discovery="always", can_cancel=True),
+    "a2a": ProtocolSpec(
+        "a2a.peer:A2aTransport", discovery="always", can_cancel=True, reads_words=True
+    ),
     "hercules": ProtocolSpec("hercules.peer:HerculesTransport", discovery="for_skills"),
     "mcp": ProtocolSpec("mcp.peer:McpTransport", discovery="for_skills"),
     "lambda": ProtocolSpec("aws_lambda.peer:LambdaTransport", invokes_function=True),

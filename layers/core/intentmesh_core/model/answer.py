@@ -1,6 +1,7 @@
 """What the mesh says back: the answer to a delegation, and the decision that explains a route."""
 
 from decimal import Decimal
+from operator import not_
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field
@@ -8,13 +9,23 @@ from pydantic import BaseModel, Field
 from intentmesh_core.model.conversation import ReplyDetails
 from intentmesh_core.model.errors import MeshError, Status
 from intentmesh_core.model.outcomes import Outcome
-from intentmesh_core.model.values import Usd
+from intentmesh_core.model.values import EffectName, Usd
 
 
 class Match(BaseModel):
     intent: str
     confidence: float
     methods: list[str]
+
+
+class Choice(BaseModel):
+    """A skill that a caller may pick, by sending its id as `intent`."""
+
+    intent: str
+    confidence: float
+    description: str = ""
+    effect: EffectName
+    input_schema: dict[str, Any] = {}  # empty if the skill declares none
 
 
 class Matched(BaseModel):
@@ -26,6 +37,8 @@ class Matched(BaseModel):
     reason: str | None = None
     # Set when the semantic stage was wanted and could not run: the cause.
     degraded: str | None = None
+    # With no skill chosen: the best few, best first, if one of them is probably right.
+    shortlist: list[str] = Field(default=[], exclude=True)
 
 
 class Candidate(BaseModel):
@@ -48,6 +61,8 @@ class Decision(Matched):
     candidates: list[Candidate] = []
     weights: dict[str, float] = {}  # of the candidates' parts, as they were set at the time
     excluded: list[Exclusion] = []
+    confirm: bool = False  # a delegation would be answered `confirm`, with these choices
+    choices: list[Choice] = Field(default=[], exclude_if=not_)
 
 
 class Attempt(BaseModel):
@@ -74,6 +89,7 @@ class Answer(BaseModel):
     replayed: bool = False
     error: Problem | None = None
     attempts: list[Attempt] = []
+    choices: list[Choice] = Field(default=[], exclude_if=not_)  # only with `confirm`
     degraded: str | None = None
 
     # These three are for the endpoints, and are not part of the JSON body.

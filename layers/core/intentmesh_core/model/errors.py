@@ -5,6 +5,7 @@ from typing import Literal
 Status = Literal[
     "ok",
     "accepted",
+    "confirm",
     "invalid",
     "rejected",
     "no_route",
@@ -19,6 +20,7 @@ Status = Literal[
 HTTP_STATUS: dict[Status, int] = {
     "ok": 200,
     "accepted": 202,
+    "confirm": 428,
     "invalid": 400,
     "rejected": 403,
     "no_route": 503,

@@ -67,3 +67,7 @@ TRUST_SCORE: dict[TrustLevel, float] = {
 DataClass = Literal["public", "internal", "confidential", "restricted"]
 Classification = Annotated[DataClass, BeforeValidator(any_spelling(DataClass))]
 CLASS_RANK: dict[DataClass, int] = {name: rank for rank, name in enumerate(get_args(DataClass))}
+
+EffectName = Literal["read", "write", "destructive"]
+Effect = Annotated[EffectName, BeforeValidator(any_spelling(EffectName))]
+EFFECT_RANK: dict[EffectName, int] = {name: rank for rank, name in enumerate(get_args(EffectName))}

@@ -18,6 +18,7 @@ from intentmesh_core.model.questions import question_in
 _STATUS: dict[Status, str] = {
     "ok": "ok",
     "accepted": "timeout",
+    "confirm": "rejected",
     "invalid": "rejected",
     "rejected": "rejected",
     "no_route": "rejected",

@@ -45,6 +45,7 @@ _STATE_FOR: dict[Status, State] = {
     "ok": "completed",
     "accepted": "submitted",
     "in_progress": "working",
+    "confirm": "input-required",
     # With these four, nothing ran.
     "invalid": "rejected",
     "rejected": "rejected",
