@@ -37,8 +37,13 @@ class Verdict(NamedTuple):
     def break_tie(self, success_rates: Mapping[str, float]) -> Matched:
         """Pick the winner with the highest success rate, or else the one listed first."""
         if not self.winners:
+            shown = self.matches[:MATCHES_SHOWN]
+            likely = [match for match in shown if match.confidence >= LOWEST_THRESHOLD]
+            probable = len(likely) > 1 and sum(match.confidence for match in likely) >= CONFIDENT
             return Matched(
-                intent=None, matches=self.matches[:MATCHES_SHOWN], reason=self._no_match_reason()
+                matches=shown,
+                reason=self._no_match_reason(),
+                likely=[match.intent for match in likely if probable],
             )
         winner, runner_up = self.winners[0], self.runner_up
         if len(self.winners) > 1:
@@ -52,7 +57,9 @@ class Verdict(NamedTuple):
         reason = runner_up and (
             f"{winner!r} and {runner_up!r} fit almost equally well. Send `intent` to choose."
         )
-        return Matched(intent=winner, matches=matches[:MATCHES_SHOWN], reason=reason)
+        shown = matches[:MATCHES_SHOWN]
+        likely = [m.intent for m in shown if m.intent == winner or m.confidence >= LOWEST_THRESHOLD]
+        return Matched(intent=winner, matches=shown, reason=reason, likely=likely)
 
     def _no_match_reason(self) -> str:
         if self.override_forbidden:

@@ -23,7 +23,7 @@ from intentmesh_core.matching.corpus import SkillTexts, fingerprint, skill_texts
 from intentmesh_core.matching.request import query_texts
 from intentmesh_core.matching.rules import Rules
 from intentmesh_core.matching.verdict import Guess, Verdict, decide
-from intentmesh_core.model.answer import Matched
+from intentmesh_core.model.answer import Match, Matched
 
 if TYPE_CHECKING:
     from intentmesh_core.matching.learned.arrays import Array
@@ -153,6 +153,21 @@ class Matcher:
                 "`never`. Send `intent`, or change the mode."
             )
         return matched
+
+    async def search(
+        self,
+        catalogue: Catalogue,
+        index: str,
+        text: str,
+        *,
+        allowed: Collection[str] | None,
+        limit: int,
+    ) -> list[Match]:
+        """Up to `limit` of the skills in `allowed` that fit `text`, best first."""
+        (verdict,), _ = await self.verdicts(
+            catalogue, index, text, allowed, [catalogue.matching.threshold]
+        )
+        return verdict.matches[:limit]
 
     async def verdicts(
         self,
