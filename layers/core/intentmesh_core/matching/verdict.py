@@ -43,7 +43,7 @@ class Verdict(NamedTuple):
             return Matched(
                 matches=shown,
                 reason=self._no_match_reason(),
-                likely=[match.intent for match in likely if probable],
+                shortlist=[match.intent for match in likely if probable],
             )
         winner, runner_up = self.winners[0], self.runner_up
         if len(self.winners) > 1:
@@ -57,9 +57,7 @@ class Verdict(NamedTuple):
         reason = runner_up and (
             f"{winner!r} and {runner_up!r} fit almost equally well. Send `intent` to choose."
         )
-        shown = matches[:MATCHES_SHOWN]
-        likely = [m.intent for m in shown if m.intent == winner or m.confidence >= LOWEST_THRESHOLD]
-        return Matched(intent=winner, matches=shown, reason=reason, likely=likely)
+        return Matched(intent=winner, matches=matches[:MATCHES_SHOWN], reason=reason)
 
     def _no_match_reason(self) -> str:
         if self.override_forbidden:

@@ -37,9 +37,6 @@ class Matched(BaseModel):
     reason: str | None = None
     # Set when the semantic stage was wanted and could not run: the cause.
     degraded: str | None = None
-    # The skills worth offering to the caller, best first; each is in `matches`. With no `intent`,
-    # one of these is probably right, though no single one is.
-    likely: list[str] = Field(default=[], exclude=True)
     # The skill that fits best, if the caller may not use it. Only an operator may be told.
     barred: str | None = Field(default=None, exclude=True)
     # With no skill chosen: the best few, best first, if one of them is probably right.
