@@ -12,6 +12,28 @@ from intentmesh_core.model.conversation import PeerIds, ReplyDetails, RequestDet
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.outcomes import Outcome
 
+STOP_S = 2.0  # how long a transport may take to tell a peer to stop
+
+
+class Observer:
+    """Takes what a transport learns while an attempt runs. No method waits or raises.
+
+    This one drops it all; the mesh passes its own.
+    """
+
+    # True once the mesh has cancelled `send` or `resume` in order to stop the peer's work. It stays
+    # False when the work must go on, as when this instance shuts down.
+    stopping = False
+
+    def progress(self, message: str | None = None, fraction: float | None = None) -> None:
+        """Report how far the work is. `fraction` is from 0 to 1."""
+
+    def delta(self, text: str) -> None:
+        """Report the next piece of the output. The `Reply` still holds the whole result."""
+
+    def task_started(self, ids: PeerIds) -> None:
+        """Report the peer's id for the work, with which any instance can `resume` it."""
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
@@ -29,6 +51,7 @@ class Call:
     details: RequestDetails = field(default_factory=RequestDetails)
     # Returns whether the caller has asked to cancel. A transport that polls checks it each time.
     asked_to_stop: Callable[[], Awaitable[bool]] | None = None
+    observer: Observer = field(default_factory=Observer)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +84,21 @@ class Transport(ABC):
 
     @abstractmethod
     async def send(self, call: Call) -> Reply:
-        """Send at most once. A failure of the peer or the network is returned, never raised."""
+        """Send at most once. A failure of the peer or the network is returned, never raised.
+
+        The mesh ends an attempt early by cancelling the task that awaits this, which must close
+        the connection. If the protocol has a way to cancel and `call.observer.stopping` is set,
+        catch `CancelledError`, tell the peer within `STOP_S`, and raise it again. Return the reply
+        instead if the work turns out to have ended.
+        """
+
+    async def resume(self, call: Call, ids: PeerIds) -> Reply:
+        """Follow a task that an earlier `send` reported, without sending the request again.
+
+        Report its output from the beginning. A failure is `lost`, since the peer has the work.
+        It is cancelled as `send` is.
+        """
+        return Reply("lost", message="Its protocol cannot follow a task again.")
 
     async def discover(self, peer: Peer, catalogue: Catalogue) -> Discovery:
         """Read a peer's card, manifest or list of tools. Raises `MeshError` with the cause."""

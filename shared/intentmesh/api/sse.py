@@ -1,0 +1,75 @@
+"""Server-sent events as a response, for the endpoints of every protocol."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from intentmesh_core.model.decimals import write_json
+
+KEEP_ALIVE_S = 10.0  # proxies commonly close a connection that is idle for 30 s or more
+_KEEP_ALIVE = b": keep-alive\n\n"
+
+
+def wants_events(headers: Mapping[str, str]) -> bool:
+    return "text/event-stream" in headers.get("accept", "").lower()
+
+
+def frame(data: object, *, event: str | None = None, id: int | None = None) -> bytes:
+    """One event whose data is JSON. `write_json` escapes line breaks, so the data is one line."""
+    head = (f"id: {id}\n" if id is not None else "") + (f"event: {event}\n" if event else "")
+    return b"%sdata: %s\n\n" % (head.encode(), write_json(data))
+
+
+class EventStream(Response):
+    """Sends frames as they come, and a comment while none does.
+
+    The next frame is taken only once the server has room for it, so nothing piles up here for a
+    slow reader. If the reader hangs up, `frames` is closed.
+    """
+
+    media_type = "text/event-stream"
+
+    def __init__(
+        self, frames: AsyncGenerator[bytes, None], headers: Mapping[str, str] | None = None
+    ) -> None:
+        self.status_code, self.background, self._frames = 200, None, frames
+        self._is_idle = True
+        # X-Accel-Buffering makes nginx pass each event on at once.
+        self.init_headers(
+            {"Cache-Control": "no-store", "X-Accel-Buffering": "no", **(headers or {})}
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        writing = asyncio.create_task(self._write(send))
+        hung_up = asyncio.create_task(_until_disconnect(receive))
+        try:
+            while not (writing.done() or hung_up.done()):
+                self._is_idle = True
+                done, _ = await asyncio.wait(
+                    (writing, hung_up), timeout=KEEP_ALIVE_S, return_when=asyncio.FIRST_COMPLETED
+                )
+                if not done and self._is_idle:
+                    await send(
+                        {"type": "http.response.body", "body": _KEEP_ALIVE, "more_body": True}
+                    )
+        finally:
+            writing.cancel()
+            hung_up.cancel()
+        if writing.done():
+            writing.result()  # a fault breaks the connection, so the stream does not look whole
+        await send({"type": "http.response.body", "body": b""})
+
+    async def _write(self, send: Send) -> None:
+        async with aclosing(self._frames) as frames:
+            async for body in frames:
+                self._is_idle = False
+                await send({"type": "http.response.body", "body": body, "more_body": True})
+
+
+async def _until_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
