@@ -4,7 +4,6 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, FailFast, Field, model_validator
-from pydantic.json_schema import SkipJsonSchema
 
 from intentmesh_core.catalogue.protocols import PROTOCOLS, ProtocolName, ProtocolSpec
 from intentmesh_core.model import limits
@@ -175,8 +174,9 @@ class Skill(Section):
     effect: Effect | None = Field(
         default=None, description="What it changes, which decides whether text alone can run it."
     )
-    # The effect that the peer gave in its registration or tool list. `effect` wins over it.
-    own_effect: SkipJsonSchema[Effect | None] = None
+    own_effect: Effect | None = Field(
+        default=None, description="The effect that the peer itself gave. `effect` wins over it."
+    )
     approval: bool = Field(default=False, description="Hold each call until an operator approves.")
     remote_id: SkillId | None = Field(
         default=None, description="The peer's own name for the skill, where it differs."
