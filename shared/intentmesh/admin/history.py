@@ -246,6 +246,6 @@ async def detail(mesh: Mesh, entry: StoredDelegation, settings: History) -> Deta
     if settings.payloads:
         view.text, view.payload = record.text, record.payload
         if answer.status == "ok":  # before that, the body is a job's envelope
-            result = (await mesh.ledger.body(entry))[:PAYLOAD_KEPT_BYTES]
+            result = (await mesh.ledger.body(entry))[:PAYLOAD_KEPT_BYTES].partition(b"\n")[0]
             view.result = result.decode(errors="ignore") or None
     return view

@@ -51,5 +51,9 @@ class ReplyDetails(PeerIds):
     # The peer replied with a message, and started no task.
     a2a_message_only: bool = Field(default=False, alias="bare", exclude_if=not_)
 
+    # A tool's result as its server sent it. It may be large, so the ledger keeps it with the
+    # result and not in the record.
+    mcp_result: dict[str, Any] | None = Field(default=None, exclude=True, repr=False)
+
     hercules_mode: str | None = Field(default=None, alias="mode", exclude_if=_is_none)
     hercules_confidence: float | None = Field(default=None, alias="confidence", exclude_if=_is_none)

@@ -13,7 +13,7 @@ from intentmesh.ports.update import WriteContention, update
 from intentmesh_core.delivery.failures import still_running
 from intentmesh_core.delivery.record import Record, RepeatAction, action_on_repeat, record_id
 from intentmesh_core.model.answer import Answer
-from intentmesh_core.model.decimals import load_json
+from intentmesh_core.model.decimals import load_json, write_json
 from intentmesh_core.model.limits import DAY_S
 from intentmesh_core.model.values import to_nanos
 
@@ -35,6 +35,16 @@ class StoredDelegation:
 
 
 _Decide = Callable[[StoredDelegation | None], Awaitable[StoredDelegation | None]]
+
+
+def result_body(answer: Answer) -> bytes:
+    """The stored body of an outcome: its result, and on a second line any MCP tool's own result."""
+    body, details = write_json(answer.result), answer.reply_details
+    return (
+        b"%b\n%b" % (body, write_json(details.mcp_result))
+        if details and details.mcp_result
+        else body
+    )
 
 
 def time_partition(shard: int) -> str:
@@ -219,14 +229,17 @@ class Ledger:
         return body
 
     async def answer(self, stored: StoredDelegation, *, replayed: bool = False) -> Answer:
-        record = stored.record
-        body = await self.body(stored) if record.answer.status == "ok" else b""
+        record, details = stored.record, stored.record.reply_details
+        has_body = record.answer.status == "ok" or (record.answer.status == "error" and details)
+        body, _, mcp_result = (await self.body(stored) if has_body else b"").partition(b"\n")
+        if details and mcp_result:
+            details = details.model_copy(update={"mcp_result": load_json(mcp_result)})
         return record.answer.model_copy(
             update={
                 "result": load_json(body) if body else None,
                 "replayed": replayed,
                 "http": record.http,
-                "reply_details": record.reply_details,
+                "reply_details": details,
             }
         )
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.components.ledger.ledger import StoredDelegation, result_body
 from intentmesh.delegation.queueing import schedule
 from intentmesh.delegation.steps.work import Execution
 from intentmesh.mesh import Mesh
@@ -14,7 +14,6 @@ from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.delivery.failures import still_running
 from intentmesh_core.delivery.record import Record
 from intentmesh_core.model.answer import Answer
-from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.errors import MeshError
 
 LONGEST_WAIT_S = 30  # before a job that found no peer looks again
@@ -65,7 +64,7 @@ def _next_state(execution: Execution, now: float) -> StoredDelegation:
         return replace(stored, record=record.after("wait", answer=waiting, job=job, **found))
     if execution.binds_key:
         record = record.finish("store", answer, now, **found)
-        return replace(stored, record=record, body=write_json(answer.result))
+        return replace(stored, record=record, body=result_body(answer))
     return replace(stored, record=record.finish("free", answer, now, **found), body=b"")
 
 
