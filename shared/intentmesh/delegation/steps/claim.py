@@ -175,6 +175,7 @@ def _new_record(request: AdmittedRequest, planned: Plan) -> Record:
             trace_id=arrival.trace_id,
             status="accepted" if envelope.respond_async else "in_progress",
             intent=planned.matched.intent,
+            attempts=[],  # the default would be deep-copied
             degraded=planned.matched.degraded,
         ),
         http=202 if envelope.respond_async else 409,

@@ -26,16 +26,30 @@ def _not_http() -> MeshError:
 
 
 class _ResponseTransport:
-    """What uvicorn writes one response to. It is the socket's transport, but closes gracefully."""
+    """What uvicorn writes one response to. It sends head and body together, and closes gracefully.
+
+    uvicorn writes the two apart, which costs a system call and wakes the client twice.
+    """
 
     def __init__(self, http: "BoundedHttp") -> None:
-        self._transport = http.transport
-        self.is_closing = http.transport.is_closing
-        self.close = http.close_gracefully
+        self._http, self.is_closing = http, http.transport.is_closing
+        self._pending: list[bytes] = []
 
     def write(self, data: bytes) -> None:
-        if not self.is_closing():  # uvloop raises on a write to a closed transport
-            self._transport.write(data)
+        self._pending.append(data)
+        if len(self._pending) > 1:
+            self._flush()
+        else:
+            self._http.loop.call_soon(self._flush)  # in case nothing follows at once
+
+    def close(self) -> None:
+        self._flush()
+        self._http.close_gracefully()
+
+    def _flush(self) -> None:
+        if self._pending and not self.is_closing():  # uvloop raises on a closed transport
+            self._http.transport.writelines(self._pending)
+        self._pending = []
 
 
 class BoundedHttp(HttpToolsProtocol):
