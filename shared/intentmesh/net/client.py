@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
 from intentmesh.net.exchange import HttpFailure, HttpReply, header_text
@@ -9,7 +10,7 @@ from intentmesh_core.model.addresses import check_url, is_listed
 from intentmesh_core.model.errors import MeshError
 
 if TYPE_CHECKING:
-    from intentmesh.net.pool import Pool
+    from intentmesh.net.pool import HttpStream, Pool
 
 __all__ = ["HttpClient", "HttpFailure", "HttpReply"]
 
@@ -30,7 +31,25 @@ class HttpClient:
         timeout_s: float,
         guard: Sequence[str] | None,
     ) -> HttpReply:
-        """Send once and read the whole reply within `timeout_s`, or raise `HttpFailure`.
+        """Send once and read the whole reply within `timeout_s`, or raise `HttpFailure`."""
+        async with self.open(
+            method, url, headers=headers, body=body, timeout_s=timeout_s, guard=guard
+        ) as reply:
+            return HttpReply(reply.status, reply.headers, await reply.read())
+
+    def open(
+        self,
+        method: str,
+        url: str,
+        *,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        timeout_s: float,
+        guard: Sequence[str] | None,
+    ) -> "AbstractAsyncContextManager[HttpStream]":
+        """Send once, and read the reply in an `async with` block. Raises `HttpFailure`.
+
+        The block is ended after `timeout_s`. Leaving it early closes the connection.
 
         `guard` is None for a URL that an operator wrote. For any other it is the allow-list of
         origins, and a URL that is not on it must be public HTTPS.
@@ -44,7 +63,7 @@ class HttpClient:
                 raise HttpFailure("unsendable", error.message) from error
         pool = self._pool(public_only=guard is not None and not is_listed(url, guard))
         as_text = {name: header_text(value) for name, value in headers.items()}
-        return await pool.exchange(method, url, as_text, body, timeout_s)
+        return pool.open(method, url, as_text, body, timeout_s)
 
     async def close(self) -> None:
         while self._pools:

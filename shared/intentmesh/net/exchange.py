@@ -31,6 +31,14 @@ class HttpFailure(Exception):
         self.message = message
 
 
+def reply_too_large() -> HttpFailure:
+    return HttpFailure(
+        "too_large",
+        f"The reply is larger than the limit of {limits.REPLY_BYTES // limits.MIB} MiB. "
+        "Return a link to it instead.",
+    )
+
+
 def media_type(headers: Mapping[str, str]) -> str:
     """The Content-Type without its parameters, in lower case. Empty when there is none."""
     found = _MEDIA_TYPE.match(headers.get("Content-Type", ""))

@@ -7,7 +7,8 @@ import re
 import select
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,7 +18,7 @@ from aiohttp.connector import Connection
 from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
 from yarl import URL
 
-from intentmesh.net.exchange import HttpFailure, HttpReply
+from intentmesh.net.exchange import HttpFailure, reply_too_large
 from intentmesh_core.model import limits
 from intentmesh_core.model.addresses import is_public
 
@@ -49,21 +50,24 @@ class Pool:
         # aiohttp would send a GET, PUT or DELETE again after a reset, and has no public switch.
         self._session._retry_connection = False
 
-    async def exchange(
+    @asynccontextmanager
+    async def open(
         self,
         method: str,
         url: str,
         headers: Mapping[str, str],
         body: bytes | None,
         timeout_s: float,
-    ) -> HttpReply:
+    ) -> AsyncIterator["HttpStream"]:
+        """Send once, and give the reply's head. `timeout_s` also covers the caller's block."""
         if timeout_s <= 0:
             raise HttpFailure("unsendable", "No time was left to send the request.")
         connect_s = min(CONNECT_S, timeout_s / 2)  # the rest is left for another peer
         _connected.set(False)
+        response = None
         try:
             async with (
-                asyncio.timeout(timeout_s),
+                asyncio.timeout(timeout_s) as limit,
                 self._session.request(
                     method,
                     URL(url, encoded=bool(_ENCODED.fullmatch(url))),
@@ -73,11 +77,16 @@ class Pool:
                     timeout=aiohttp.ClientTimeout(connect=connect_s, ceil_threshold=math.inf),
                 ) as response,
             ):
-                return HttpReply(response.status, response.headers, await _read(response))
+                yield HttpStream(response)
         except _FAILURES as error:
-            if _connected.get():
-                raise _after_sending(error, timeout_s) from None
-            raise self._before_sending(error, connect_s) from None
+            if response is not None and not limit.expired():
+                raise  # the caller's own error, since `HttpStream` raises only `HttpFailure`
+            if response is None and not _connected.get():
+                raise self._before_sending(error, connect_s) from None
+            if isinstance(error, TimeoutError):
+                message = f"No whole reply came within {timeout_s:.3g} s."
+                raise HttpFailure("timeout", message) from None
+            raise _after_sending(error) from None
 
     async def close(self) -> None:
         await self._session.close()
@@ -108,9 +117,7 @@ class Pool:
         return HttpFailure("refused", "No connection could be made.")
 
 
-def _after_sending(error: Exception, timeout_s: float) -> HttpFailure:
-    if isinstance(error, TimeoutError):
-        return HttpFailure("timeout", f"No whole reply came within {timeout_s:.3g} s.")
+def _after_sending(error: Exception) -> HttpFailure:
     if isinstance(error.__cause__, ContentEncodingError):
         return HttpFailure("malformed", "The reply's Content-Encoding could not be decoded.")
     if isinstance(error, aiohttp.ClientResponseError):
@@ -118,21 +125,35 @@ def _after_sending(error: Exception, timeout_s: float) -> HttpFailure:
     return HttpFailure("lost", "The connection closed before a whole reply came.")
 
 
-async def _read(response: aiohttp.ClientResponse) -> bytes:
-    """Read up to the size limit. That also stops a zip bomb, as aiohttp inflates on demand."""
-    chunks: list[bytes] = []
-    size = 0
-    while chunk := await response.content.readany():
-        size += len(chunk)
-        if size > limits.REPLY_BYTES:
-            response.close()
-            raise HttpFailure(
-                "too_large",
-                f"The reply is larger than the limit of {limits.REPLY_BYTES // limits.MIB} MiB. "
-                "Return a link to it instead.",
-            )
-        chunks.append(chunk)
-    return b"".join(chunks)
+class HttpStream:
+    """A reply whose body is still to be read. Reading it raises only `HttpFailure`."""
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self.status = response.status
+        self.headers: Mapping[str, str] = response.headers
+        self._content = response.content
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        """Yield the body as it arrives, with no limit on its size."""
+        try:
+            while chunk := await self._content.readany():
+                yield chunk
+        except _FAILURES as error:
+            raise _after_sending(error) from None
+
+    async def read(self) -> bytes:
+        """Read up to the size limit. That also stops a zip bomb, as aiohttp inflates on demand."""
+        chunks: list[bytes] = []
+        size = 0
+        try:
+            while chunk := await self._content.readany():
+                size += len(chunk)
+                if size > limits.REPLY_BYTES:
+                    raise reply_too_large()
+                chunks.append(chunk)
+        except _FAILURES as error:
+            raise _after_sending(error) from None
+        return b"".join(chunks)
 
 
 class _Connector(aiohttp.TCPConnector):

@@ -1,6 +1,7 @@
 """HTTP requests to peers, with the credentials and address checks that all protocols share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
@@ -10,6 +11,7 @@ from intentmesh.ports.runtime import Clock, Secrets
 from intentmesh.ports.transport import Call, Reply
 from intentmesh.protocols.credentials import PeerCredentials
 from intentmesh.protocols.peer_response import PeerResponse, scrub
+from intentmesh.protocols.peer_stream import PeerStream
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.model.addresses import is_listed, keys_in
 from intentmesh_core.model.envelope import Envelope
@@ -89,6 +91,35 @@ class PeerHttp:
         envelope: Envelope | None = None,
     ) -> PeerResponse:
         """Send one request to an address of the peer, or raise `HttpFailure`."""
+        async with self.open(
+            peer,
+            catalogue,
+            method,
+            url,
+            headers=headers,
+            body=body,
+            timeout_s=timeout_s,
+            envelope=envelope,
+        ) as stream:
+            return await stream.whole()
+
+    @asynccontextmanager
+    async def open(
+        self,
+        peer: Peer,
+        catalogue: Catalogue,
+        method: str,
+        url: str,
+        *,
+        headers: Mapping[str, str] = _NO_HEADERS,
+        body: bytes | None = None,
+        timeout_s: float = DISCOVERY_TIMEOUT_S,
+        envelope: Envelope | None = None,
+    ) -> AsyncIterator[PeerStream]:
+        """Send one request, and read its reply in the block. Raises `HttpFailure`.
+
+        The block is ended after `timeout_s`. Leaving it early closes the connection.
+        """
         allowed = catalogue.policy.allow_origins
         same_origin = url == peer.url or is_listed(url, [peer.url])
         credentials: tuple[str, ...] = ()
@@ -105,16 +136,16 @@ class PeerHttp:
             )
             headers = {**headers, **auth_headers}
             timeout_s -= self.clock.now() - started
-        reply = await self._http.request(
+        async with self._http.open(
             method,
             url,
             headers=headers,
             body=body,
             timeout_s=timeout_s,
             guard=None if same_origin and not peer.self_registered else allowed,
-        )
-        credentials += keys_in(url)
-        return PeerResponse(*reply, self.clock.now(), peer.auth.type == "forward", credentials)
+        ) as reply:
+            forwarded = peer.auth.type == "forward"
+            yield PeerStream(reply, self.clock, forwarded, credentials + keys_in(url))
 
 
 @dataclass(slots=True)
@@ -134,7 +165,15 @@ class PeerChannel:
         self, body: bytes, headers: Mapping[str, str], timeout_s: float | None = None
     ) -> PeerResponse:
         """Send one request, by default with all the time that is left. Raises `HttpFailure`."""
-        response = await self.http.request(
+        async with self.open(body, headers, timeout_s) as stream:
+            return await stream.whole()
+
+    @asynccontextmanager
+    async def open(
+        self, body: bytes, headers: Mapping[str, str], timeout_s: float | None = None
+    ) -> AsyncIterator[PeerStream]:
+        """Send one request as `post` does, and read its reply in the block."""
+        async with self.http.open(
             self.peer,
             self.catalogue,
             "POST",
@@ -143,9 +182,9 @@ class PeerChannel:
             body=body,
             timeout_s=self.deadline - self.http.clock.now() if timeout_s is None else timeout_s,
             envelope=self.envelope,
-        )
-        self._credentials = response.credentials
-        return response
+        ) as stream:
+            self._credentials = stream.credentials
+            yield stream
 
     def scrubbed(self, reply: Reply) -> Reply:
         """Return the reply with the last request's credentials redacted from its message."""

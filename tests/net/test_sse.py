@@ -1,0 +1,52 @@
+"""Server-sent events are read as they arrive, however the network cuts them."""
+
+import pytest
+
+from intentmesh.net.exchange import HttpFailure
+from intentmesh.net.sse import EVENT_LINES, read_events
+from intentmesh_core.model import limits
+
+STREAM = (
+    "\ufeffevent: delta\nid: 7\ndata: naïve 🙂\n\n: keep-alive\n\n"
+    "data:a\ndata:  b\u2028c\n\ndata:\n\n"
+)
+EVENTS = [("delta", "naïve 🙂", "7"), ("message", "a\n b\u2028c", "7"), ("message", "", "7")]
+
+
+async def read(raw, size=65_536):
+    async def chunks():
+        for start in range(0, len(raw), size):
+            yield raw[start : start + size]
+
+    return [event async for event in read_events(chunks())]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 1000])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+async def test_chunks_and_line_endings_do_not_change_the_events(newline, size):
+    assert await read(STREAM.replace("\n", newline).encode(), size) == EVENTS
+
+
+async def test_the_last_event_needs_no_empty_line():
+    assert await read(b"data: a\n") == [("message", "a", None)]
+
+
+async def test_the_limit_is_on_each_event_and_not_on_the_stream():
+    assert len(await read((b"data: " + b"x" * limits.MIB + b"\n\n") * 7)) == 7
+
+
+@pytest.mark.parametrize(
+    ("raw", "outcome", "cause"),
+    [
+        (b"data: a\n\ndata: ha", "lost", "middle of an event"),
+        (b"data: \xff\n\n", "malformed", "UTF-8"),
+        (b"data: " + b"x" * 6 * limits.MIB, "too_large", "5 MiB"),
+        (b"data: " + b"x" * (limits.REPLY_BYTES + 1) + b"\n\n", "too_large", "5 MiB"),
+        (b"data: x\n" * (EVENT_LINES + 1), "too_large", "10,000 lines"),
+    ],
+    ids=["cut", "bytes", "endless line", "just over", "lines"],
+)
+async def test_a_bad_stream_names_its_cause(raw, outcome, cause):
+    with pytest.raises(HttpFailure, match=cause) as caught:
+        await read(raw)
+    assert caught.value.outcome == outcome
