@@ -124,7 +124,12 @@ async def cpu_us(peers, folder):
     store = open_sqlite(folder / f"{peers}.db", clock)
     tracker = HealthTracker(store.table, clock, Random(0), background, Telemetry())
     pool = [Contender(f"peer-{n}", "work", 0.9, 0.8, Decimal(0), None) for n in range(peers)]
-    flags = {"can_repeat": True, "after_timeout": False, "short_deadline": False}
+    flags = {
+        "can_repeat": True,
+        "after_timeout": False,
+        "short_deadline": False,
+        "caller": "planner",
+    }
     calls, drawing, start = max(200, 10_000 // peers), 0.0, time.process_time()
     for _ in range(calls):
         began = time.process_time()

@@ -8,7 +8,7 @@ import pytest
 
 from intentmesh.components.budgets.meters import Meters
 from intentmesh.storage.sqlite import open_sqlite
-from tests.support.meshes import caller, peer
+from tests.support.meshes import as_caller, caller, peer
 from tests.support.peers import RESET, echo, status
 
 
@@ -19,12 +19,12 @@ def _start_of_a_day(movable_clock):
 
 @pytest.fixture
 def paid(start_mesh, start_peer):
-    async def start(behaviour=echo, *, policy=None, cost_usd=0.1, **limits):
+    async def start(behaviour=echo, *, policy=None, cost_usd=0.1, trust="trusted", **limits):
         worker = await start_peer(behaviour)
         mesh = await start_mesh(
             policy=policy or {},
-            callers=[caller("a", **limits), caller("b")],
-            peers=[peer("worker", worker, cost_usd=cost_usd)],
+            callers=[caller("a", **limits), caller("b"), caller("worker")],
+            peers=[peer("worker", worker, cost_usd=cost_usd, trust=trust)],
         )
         return mesh, worker
 
@@ -64,16 +64,69 @@ async def test_a_rate_refusal_says_when_to_come_back_and_frees_the_key(paid, mov
     ("behaviour", "charged"),
     [
         ({"status": "ok", "cost_usd": 0.025}, 0.025),
-        ({"status": "ok", "cost_usd": 99}, 0.1),
+        ({"status": "ok", "cost_usd": 99}, 99),
         (status(429), 0),
         (RESET, 0.1),
     ],
-    ids=["reported", "capped", "nothing ran", "may have run"],
+    ids=["reported", "more than listed", "nothing ran", "may have run"],
 )
 async def test_a_reservation_settles_to_what_was_spent(paid, behaviour, charged):
     mesh, _ = await paid(behaviour, budget_usd_per_day=1)
     assert (await mesh.delegate("a")).json()["cost_usd"] == charged
     assert await mesh.mesh.budgets.spent_today("a") == round(charged * 1e9)
+
+
+@pytest.mark.parametrize("listed", [0, 0.01], ids=["unpriced", "underpriced"])
+@pytest.mark.parametrize("shards", [1, 4])
+@pytest.mark.parametrize(("reported", "calls"), [(0.3, 4), (100, 1)])
+async def test_what_a_trusted_peer_reports_stops_a_budget_within_one_call(
+    start_mesh, start_peer, tmp_path, movable_clock, listed, shards, reported, calls
+):
+    store = open_sqlite(tmp_path / "mesh.db", movable_clock)
+    store.table.shards = shards
+    worker = await start_peer({"status": "ok", "cost_usd": reported})
+    mesh = await start_mesh(
+        store=store,
+        callers=[caller("a", budget_usd_per_day=1)],
+        peers=[peer("worker", worker, cost_usd=listed)],
+    )
+    assert await codes(mesh, 8) == [200] * calls + [402] * (8 - calls)
+    assert await mesh.mesh.budgets.spent_today("a") == round(calls * reported * 1e9)
+
+
+async def test_any_other_peer_is_held_to_its_price_and_the_operator_is_told(paid):
+    mesh, _ = await paid(
+        {"status": "ok", "cost_usd": 99}, trust="provisionally-trusted", budget_usd_per_day=1
+    )
+    assert (await mesh.delegate("a")).json()["cost_usd"] == 0.1
+    [told] = [line for line in mesh.mesh.telemetry.logs if line["event"] == "price_exceeded"]
+    assert (told["peer"], told["reported_usd"], told["charged_usd"]) == ("worker", 99, 0.1)
+
+
+async def test_a_cost_that_is_posted_later_counts(paid):
+    mesh, worker = await paid({"status": "accepted"}, cost_usd=0, budget_usd_per_day=1)
+    await mesh.delegate("a", request_id="late")
+    result = {"status": "ok", "cost_usd": 2}
+    await mesh.post(worker.calls[0].json["reply_to"], json=result, headers=as_caller("worker"))
+    assert (await mesh.outcome("late", "a"))["cost_usd"] == 2
+    assert await codes(mesh, 1) == [402]
+
+
+async def test_reported_costs_count_against_their_root(paid):
+    mesh, _ = await paid({"status": "ok", "cost_usd": 2}, cost_usd=0)
+    await mesh.delegate("a", request_id="root")
+    nested = {"root_request_id": "root", "delegation_depth": 1, "chain": ["a", "b"]}
+    assert await codes(mesh, 3, "b", auth=nested) == [200, 200, 402]
+
+
+@pytest.mark.parametrize(
+    ("policy", "refusal"), [({"max_root_calls": 2}, 403), ({"max_root_cost_usd": 0.2}, 402)]
+)
+async def test_two_callers_roots_with_one_id_have_an_allowance_each(paid, policy, refusal):
+    mesh, _ = await paid(policy=policy)
+    for owner in ("ann", "bob"):
+        nested = {"root_request_id": "1", "delegation_depth": 1, "chain": [owner, "b"]}
+        assert await codes(mesh, 3, "b", auth=nested) == [200, 200, refusal]
 
 
 async def test_max_cost_covers_all_the_attempts_of_a_call(start_mesh, start_peer):

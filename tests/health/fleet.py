@@ -95,7 +95,13 @@ class Fleet:
 
     async def draw(self, *offers, tracker=None, left=30, **options):
         flags = dict.fromkeys(("can_repeat", "after_timeout", "short_deadline"), False)
-        options = {"attempt": 0, "deadline": self.clock.now() + left, **flags, **options}
+        options = {
+            "caller": "planner",
+            "attempt": 0,
+            "deadline": self.clock.now() + left,
+            **flags,
+            **options,
+        }
         return await (tracker or self.tracker).draw(offers, self.router, **options)
 
     async def pick(self, *offers, **options):

@@ -5,12 +5,13 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from intentmesh.components.budgets.charges import charge_for
 from intentmesh.components.budgets.meters import Hold
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.components.registry import audit
 from intentmesh.delegation.queueing import end_queued, schedule
 from intentmesh.delegation.steps.record import log_outcome
-from intentmesh.delegation.steps.send import charge_for, check_result
+from intentmesh.delegation.steps.send import check_result
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.protocols.envelope_reply import read_envelope_reply
@@ -62,7 +63,7 @@ async def post_result(mesh: Mesh, caller: Caller, key: str, data: Any) -> bool:
         mesh, record.caller, schema and ResponseSchema.model_validate(schema), reply
     )
     charged, meters = record.charge
-    refund = charged - charge_for(reply, charged)
+    refund = charged - charge_for(mesh.telemetry, known, reply, charged)  # negative if it cost more
     # Once a peer has accepted the work, a rejection no longer proves that nothing ran.
     outcome = "error" if reply.outcome == "rejected" else reply.outcome
     failure = Failure(peer, outcome, reply.message, record.repeatable)

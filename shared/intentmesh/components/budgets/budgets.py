@@ -31,8 +31,21 @@ class Reservation(NamedTuple):
         return [hold for hold in (self.day, self.root) if hold]
 
 
+def _passing(nanos: int) -> str:
+    return f"{dollars(nanos)} more would pass" if nanos else "What peers reported has passed"
+
+
 def _is_nested(record: Record) -> bool:
     return record.depth > 0 or record.root != record.answer.request_id
+
+
+def _root_pk(root: str, depth: int, chain: list[str]) -> str:
+    """The item that counts a root's calls and spend.
+
+    Callers choose their own request ids, so a root is named by its caller too: the first agent of
+    the chain. A chain that an agent failed to pass on is too short, and leaves only the id.
+    """
+    return f"root#{chain[0]}\n{root}" if len(chain) > depth else f"root#{root}"
 
 
 class Budgets:
@@ -67,7 +80,7 @@ class Budgets:
         if not _is_nested(record):
             return
         applied, _ = await self._table.add(
-            Key(f"root#{record.root}"),
+            Key(_root_pk(record.root, record.depth, record.chain)),
             {"calls": 1, f"by:{record.depth}:{record.caller}": 1},
             ceilings={"calls": policy.max_root_calls},
             expires_at=record.deadline + ROOT_IDLE_S,
@@ -92,7 +105,7 @@ class Budgets:
             return show_chain(declared)
         callers_by_depth = defaultdict(list)
         with suppress(StoreUnavailable):
-            item = await self._table.get(Key(f"root#{root}"))
+            item = await self._table.get(Key(_root_pk(root, depth, declared)))
             for name in item.counters if item else ():
                 if name.startswith("by:"):
                     _, level, agent = name.split(":", 2)
@@ -105,10 +118,23 @@ class Budgets:
         return show_chain([*above, *declared])
 
     async def reserve(
-        self, caller: Caller, record: Record, policy: Policy, nanos: int, *, first: bool
+        self,
+        caller: Caller,
+        record: Record,
+        policy: Policy,
+        nanos: int,
+        *,
+        first: bool,
+        may_cost_more: bool,
     ) -> Reservation:
-        """Set aside an attempt's cost, or raise. `first`: this call has spent nothing yet."""
-        if nanos == 0:
+        """Set aside an attempt's listed price, or raise.
+
+        Args:
+            first: This call has spent nothing yet.
+            may_cost_more: The peer may report a higher cost. Even with no listed price, the attempt
+                is then refused once a budget has been passed.
+        """
+        if nanos == 0 and not may_cost_more:
             return Reservation(0)
         await self.meters.catch_up()
         day = await self._reserve_day(caller, nanos)
@@ -128,7 +154,7 @@ class Budgets:
             return hold
         raise over_budget(
             "daily_budget",
-            f"{dollars(nanos)} more would pass the daily budget of {caller.id!r} "
+            f"{_passing(nanos)} the daily budget of {caller.id!r} "
             f"({dollars(budget)}). Wait for midnight UTC, or raise `budget_usd_per_day`.",
             (day + 1) * DAY_S - now,
         )
@@ -137,8 +163,10 @@ class Budgets:
         self, record: Record, policy: Policy, nanos: int, first: bool
     ) -> Hold | None:
         budget = to_nanos(policy.max_root_cost_usd)
-        pk, until = f"root#{record.root}", record.deadline + ROOT_IDLE_S
+        pk, until = _root_pk(record.root, record.depth, record.chain), record.deadline + ROOT_IDLE_S
         if first and not _is_nested(record) and nanos <= budget:
+            if nanos == 0:  # nothing is written unless the peer reports a cost
+                return Hold(pk, None, until)
             # Count the cost without checking the ceiling, and go on if the store is down. This call
             # starts its root, so any spend stored under that id is from a request that reused it.
             with suppress(StoreUnavailable), store_deadline.within(0):
@@ -148,13 +176,13 @@ class Budgets:
             return hold
         raise over_budget(
             "root_budget",
-            f"{dollars(nanos)} more would pass the budget of {dollars(budget)} for the root "
+            f"{_passing(nanos)} the budget of {dollars(budget)} for the root "
             f"request {record.root!r}. Chain: {await self._chain_of(record)}. Delegate less, or "
             "raise policy.max_root_cost_usd.",
         )
 
     async def settle(self, reservation: Reservation, spent: int) -> None:
-        """Keep `spent` nano-dollars of a reservation, and refund the rest."""
+        """Charge `spent` nano-dollars in place of the reservation, whether that is less or more."""
         refund = reservation.nanos - spent
         if reservation.day:
             await self.meters.settle(reservation.day, refund)

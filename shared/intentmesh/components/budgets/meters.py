@@ -6,7 +6,8 @@ the whole ceiling can be used. The move is two writes. A crash between them lose
 amount, and never lets more than the ceiling through.
 
 A meter of money (`money=True`) does more than a meter of calls: its number of stripes is stored, a
-write against its ceiling survives a loss of power, and each hold is refunded at most once.
+write against its ceiling survives a loss of power, and each hold is settled at most once. Settling
+may add to a stripe beyond its share, so such a meter also checks the sum of its stripes.
 """
 
 from collections import deque
@@ -41,6 +42,8 @@ class Meters:
         stripes = await self._stripe_count(name, expires_at) if money else self._table.shards
         if stripes == 1:
             return await self.take_at(f"{name}#0", amount, ceiling, expires_at, money=money)
+        if money and await self._sum(name, stripes) + amount > ceiling:
+            return None
         pool = f"{name}#pool"
         for stripe in self._rng.sample(range(stripes), stripes):
             pk, share = f"{name}#{stripe}", (ceiling + stripe) // stripes
@@ -88,7 +91,7 @@ class Meters:
                 {USED: amount, hold.marker: 1} if hold.marker else {USED: amount},
                 ceilings=None if ceiling is None else {USED: ceiling},
                 expires_at=expires_at,
-                sync=money and ceiling is not None,
+                sync=money and ceiling is not None and amount > 0,
             )
         except StoreUnavailable:
             # Refund the amount, because the write may have applied and the call will not be made.
@@ -98,16 +101,24 @@ class Meters:
         return hold if applied else None, item.counters.get(USED, 0) if item else 0
 
     async def settle(self, hold: Hold, refund: int) -> None:
-        """Give `refund` back and keep the rest. If the store is down, `catch_up` does it later."""
+        """Give `refund` back, or take more if it is negative.
+
+        If the store is down, `catch_up` does it later.
+        """
         try:
             await self._refund(hold, refund)
         except StoreUnavailable:
-            if hold.marker:
+            # Without a marker a repeat may apply twice. That is safe only for an extra charge.
+            if hold.marker or refund < 0:
                 self._unsettled.append((hold, refund))
 
     async def _refund(self, hold: Hold, refund: int) -> None:
         await self._table.add(
-            Key(hold.pk), {USED: -refund}, consume=hold.marker, expires_at=hold.expires_at
+            Key(hold.pk),
+            {USED: -refund},
+            consume=hold.marker,
+            expires_at=hold.expires_at,
+            sync=refund < 0 and bool(hold.marker),
         )
 
     async def catch_up(self) -> None:
@@ -122,6 +133,9 @@ class Meters:
 
     async def used(self, name: str) -> int:
         split = await self._table.get(Key(f"{name}#split"))
-        parts = [*map(str, range(int(split.data) if split else self._table.shards)), "pool"]
+        return await self._sum(name, int(split.data) if split else self._table.shards)
+
+    async def _sum(self, name: str, stripes: int) -> int:
+        parts = [*map(str, range(stripes)), "pool"]
         items = await self._table.get_many([Key(f"{name}#{part}") for part in parts])
         return sum(item.counters.get(USED, 0) for item in items.values())

@@ -93,6 +93,7 @@ class HealthTracker:
         can_repeat: bool,
         after_timeout: bool,
         short_deadline: bool,
+        caller: str,
     ) -> Draw:
         """Choose a peer for one attempt, and count the attempt as in flight there.
 

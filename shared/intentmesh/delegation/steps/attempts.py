@@ -5,10 +5,11 @@ from collections.abc import Coroutine
 from typing import Any, NamedTuple
 
 from intentmesh.components.budgets.budgets import Reservation
+from intentmesh.components.budgets.charges import charge_for, may_cost_more
 from intentmesh.components.health.health import Pick
 from intentmesh.delegation.steps.lease import Lease
 from intentmesh.delegation.steps.plan import REASONS_KEPT, contenders
-from intentmesh.delegation.steps.send import charge_for, check_result, send
+from intentmesh.delegation.steps.send import check_result, send
 from intentmesh.delegation.steps.work import Execution, Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
@@ -102,6 +103,7 @@ class Attempts:
         ranking, pick = await self._mesh.health.draw(
             contenders(offers),
             router,
+            caller=work.caller.id,
             deadline=work.until,
             attempt=number,
             can_repeat=number + 1 < router.max_attempts and all(map(self._is_repeatable, offers)),
@@ -132,7 +134,12 @@ class Attempts:
                 answer = record.answer.model_copy(update={"cost_usd": to_usd(self._spent + nanos)})
                 await self._lease.update(answer=answer)
             return await self._mesh.budgets.reserve(
-                work.caller, record, work.catalogue.policy, nanos, first=self._spent == 0
+                work.caller,
+                record,
+                work.catalogue.policy,
+                nanos,
+                first=self._spent == 0,
+                may_cost_more=may_cost_more(offer.peer),
             )
         except StoreUnavailable as error:
             raise store_down() from error
@@ -153,9 +160,9 @@ class Attempts:
                 retry_after_s=reply.retry_after_s,
             )
         )
-        charge = charge_for(reply, reservation.nanos)
+        charge = charge_for(mesh.telemetry, offer.peer, reply, reservation.nanos)
         self._spent += charge
-        if reservation.day or charge < reservation.nanos:
+        if reservation.day or charge != reservation.nanos:
             self._write_in_background(mesh.budgets.settle(reservation, charge))
         self._attempts.append(
             Attempt(

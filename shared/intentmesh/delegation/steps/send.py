@@ -13,9 +13,7 @@ from intentmesh.ports.transport import Call, Reply
 from intentmesh_core.catalogue.catalogue import Offer
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.jsontext import read_json
-from intentmesh_core.model.outcomes import OUTCOME_TRAITS
 from intentmesh_core.model.tracing import context_headers, next_traceparent
-from intentmesh_core.model.values import to_nanos
 
 
 async def send(mesh: Mesh, work: Work, offer: Offer, timeout_s: float) -> Reply:
@@ -39,13 +37,6 @@ async def check_result(
     result = read_json(reply.result) if is_json_text else reply.result
     mismatch = await mesh.checker.check(schema, result, caller, left_s)
     return replace(reply, outcome="schema_mismatch", message=mismatch) if mismatch else reply
-
-
-def charge_for(reply: Reply, reserved: int) -> int:
-    """What an attempt costs, in nano-dollars: the reserved price, or less if the peer says so."""
-    if not OUTCOME_TRAITS[reply.outcome].started:
-        return 0
-    return reserved if reply.cost_usd is None else min(reserved, to_nanos(reply.cost_usd))
 
 
 def _build_call(mesh: Mesh, work: Work, offer: Offer, timeout_s: float) -> Call:
