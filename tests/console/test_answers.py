@@ -15,7 +15,7 @@ pytestmark = pytest.mark.browser
 async def test_the_demo_has_an_answer_to_each_question(page, cleanup):
     demo = await cleanup.enter_async_context(demo_mesh(0))
     await demo.add_problem_peers()
-    cleanup.callback(asyncio.create_task(demo.trickle()).cancel)
+    cleanup.callback(asyncio.create_task(demo.send_traffic()).cancel)
     await page.goto(f"{demo.url}/mesh")
     await button(page, "convert-units").click()
     await button(page, "Send it").click()
