@@ -542,6 +542,7 @@ Resources:
                 httpMethod: POST
                 uri: !Sub arn:${AWS::Partition}:apigateway:${AWS::Region}:lambda:path/2015-03-31/functions/${RouteFunction.Arn}/invocations
             post: *to-route
+          /v1/search: *route
           /api/mesh/router/routes: *route
           /v1/delegate: &ingest
             get: &to-ingest
@@ -559,6 +560,7 @@ Resources:
           /a2a/{proxy+}: *ingest
           /.well-known/{proxy+}: *ingest
           /mcp: *ingest
+          /mcp/{proxy+}: *ingest
           /v1/health: &health
             get: &to-health
               security: !If [UsesIam, [{sigv4: []}], []]

@@ -22,6 +22,7 @@ COMMANDS = {
     "serve": ("serve", "serve", "Run the mesh on this machine."),
     "apply": ("apply", "apply", "Show a config's diff, and switch a mesh to it."),
     "token": ("files", "token", "Make a caller's token and its digest."),
+    "search": ("search", "search", "Find the skills that fit some words."),
     "route": ("requests", "route", "Explain where a request would go. Sends nothing."),
     "delegate": ("requests", "delegate", "Send a request to the best peer."),
     "result": ("requests", "result", "Fetch the outcome of a queued or earlier request."),

@@ -20,13 +20,14 @@ from intentmesh.sdk.results import (
     Unknown,
 )
 from intentmesh.sdk.skills import Accepted, NotStarted, SkillError
-from intentmesh_core.model.answer import Answer, Decision
+from intentmesh_core.model.answer import Answer, Choice, Decision
 
 __all__ = [
     "Accepted",
     "Agent",
     "Answer",
     "AsyncClient",
+    "Choice",
     "Client",
     "ConfirmationRequired",
     "Conflict",

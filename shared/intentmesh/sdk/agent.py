@@ -52,6 +52,8 @@ class SkillFields(TypedDict, total=False):
         keywords: Words that alone choose the skill.
         tags: Topics, which are used when nothing else matches.
         input_types: The kinds of input that it takes.
+        input_schema: The JSON Schema that the mesh shows to callers, and checks payloads against.
+            By default it is made from the function's parameters. `None` turns both off.
         cost_usd: The price of one call.
         quality: The expected quality of its results, from 0 to 1.
     """
@@ -61,6 +63,7 @@ class SkillFields(TypedDict, total=False):
     keywords: Sequence[str]
     tags: Sequence[str]
     input_types: Sequence[str]
+    input_schema: dict[str, Any] | None
     cost_usd: float | Decimal
     quality: float
 
@@ -123,10 +126,12 @@ class Agent:
 
         def add(function: F) -> F:
             summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
-            skill = Skill(id=id or function.__name__, **{"description": summary, **fields})
+            runnable = SkillFunction(function)
+            derived = {"description": summary, "input_schema": runnable.input_schema()}
+            skill = Skill(id=id or function.__name__, **derived | fields)
             if skill.id in self.skills:
                 raise ValueError(f"The agent already has a skill {skill.id!r}. Give another id.")
-            self._runner.functions[skill.id] = SkillFunction(function)
+            self._runner.functions[skill.id] = runnable
             self.skills[skill.id] = skill
             return function
 

@@ -53,6 +53,7 @@ class Client:
     delegate = _blocking(AsyncClient.delegate)
     submit = _blocking(AsyncClient.submit)
     route = _blocking(AsyncClient.route)
+    search = _blocking(AsyncClient.search)
     outcome = _blocking(AsyncClient.outcome)
     wait = _blocking(AsyncClient.wait)
     cancel = _blocking(AsyncClient.cancel)

@@ -22,7 +22,7 @@ from intentmesh.sdk.results import (
     result_of,
 )
 from intentmesh.sdk.retries import RETRY_S, CallDeadline, pause_s, with_retries
-from intentmesh_core.model.answer import Answer, Decision
+from intentmesh_core.model.answer import Answer, Choice, Decision, Found
 from intentmesh_core.model.decimals import load_json, write_json
 
 M = TypeVar("M", bound=BaseModel)
@@ -140,6 +140,16 @@ class AsyncClient:
             lambda: self._send("/v1/route", request), request.deadline, self._retries
         )
         return _read_as(Decision, body)
+
+    async def search(self, text: str, *, limit: int = 5) -> list[Choice]:
+        """Find the skills that fit some words, best first, each with its effect and input schema.
+
+        Args:
+            text: What is needed, in plain words.
+            limit: The most skills to return, up to 50.
+        """
+        found = await self.call("POST", "/v1/search", {"text": text, "limit": limit})
+        return _read_as(Found, found).skills
 
     async def outcome(self, request_id: str) -> Answer:
         """Return a delegation's current answer, whatever its status.

@@ -8,7 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Annotated, Any, get_args, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, create_model
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PydanticInvalidForJsonSchema,
+    TypeAdapter,
+    create_model,
+)
+from pydantic.json_schema import GenerateJsonSchema
 
 from intentmesh.sdk.context import Context
 from intentmesh.sdk.results import as_type
@@ -28,6 +36,15 @@ class NotStarted(Exception):
 
 class Accepted:
     """Return this to answer now, and end the work later with `post_result`."""
+
+
+class _UntitledSchema(GenerateJsonSchema):
+    """Leaves out each field's title, which repeats its name, and defaults that are not JSON."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
 
 
 def _is_model(kind: Any) -> bool:
@@ -63,6 +80,17 @@ class SkillFunction:
             field.alias or name: field for name, field in getattr(shape, "model_fields", {}).items()
         }
         self._takes_object = _is_model(shape) and not shape.__pydantic_root_model__
+
+    def input_schema(self) -> dict[str, Any] | None:
+        """The JSON Schema of its payload. None if it takes any, or JSON Schema cannot say which."""
+        if not self._names:
+            return None
+        try:
+            schema = self._adapter.json_schema(schema_generator=_UntitledSchema)
+        except PydanticInvalidForJsonSchema:
+            return None
+        schema.pop("title", None)
+        return schema or None
 
     def arguments(self, context: Context) -> dict[str, Any]:
         """Raises `ValidationError` for a request that does not fit."""

@@ -28,6 +28,12 @@ class Choice(BaseModel):
     input_schema: dict[str, Any] = {}  # empty if the skill declares none
 
 
+class Found(BaseModel):
+    """The result of a search."""
+
+    skills: list[Choice]  # best first
+
+
 class Matched(BaseModel):
     """The skill that a request was matched to. `matches` is given even when none was chosen."""
 
@@ -92,6 +98,8 @@ class Answer(BaseModel):
     error: Problem | None = None
     attempts: list[Attempt] = []
     choices: list[Choice] = Field(default=[], exclude_if=not_)  # only with `confirm`
+    # Only when the payload does not fit: the schema that it must fit.
+    input_schema: dict[str, Any] | None = Field(default=None, exclude_if=not_)
     degraded: str | None = None
 
     # These three are for the endpoints, and are not part of the JSON body.

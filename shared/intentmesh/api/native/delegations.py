@@ -12,7 +12,8 @@ from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.feedback import Feedback, give_feedback
 from intentmesh.delegation.lookup import lookup
 from intentmesh.delegation.route import route
-from intentmesh_core.model.answer import Answer, Decision
+from intentmesh.delegation.search import Search, search
+from intentmesh_core.model.answer import Answer, Decision, Found
 from intentmesh_core.model.envelope import Envelope, Name
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.values import Usd
@@ -49,6 +50,10 @@ async def _delegate(request: ApiRequest) -> Response:
 
 async def _route(request: ApiRequest) -> Decision:
     return await route(request.mesh, request.caller, request.envelope(await request.json()))
+
+
+async def _search(request: ApiRequest) -> Found:
+    return await search(request.mesh, request.caller, await request.parse(Search))
 
 
 async def _find_delegation(request: ApiRequest) -> StoredDelegation:
@@ -94,6 +99,14 @@ ENDPOINTS = [
         "Explain what delegating would do",
         body=Envelope,
         reply=Decision,
+    ),
+    Endpoint(
+        "POST",
+        "/v1/search",
+        _search,
+        "Find the skills that fit some words",
+        body=Search,
+        reply=Found,
     ),
     Endpoint(
         "POST",
