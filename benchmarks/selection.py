@@ -27,6 +27,7 @@ from intentmesh_core.balancing.snapshot import PeerSnapshot
 from intentmesh_core.catalogue.config import Router
 
 ROUTER = Router()
+CALLER = "planner"
 EPOCH = 1_800_000_000  # the simulator's clock starts at 0
 OUTCOMES = {"ok": "ok", "refused": "refused", "error": "failed", "timeout": "timeout"}
 
@@ -56,6 +57,7 @@ class Instance:
         self.cards, self.rng, self.store = context
         self.index = {card.name: index for index, card in enumerate(self.cards)}
         self.after_timeout = False
+        self.states = {}
 
     def pick(self, now, deadline, tried):
         now, left_s = now + EPOCH, deadline - now
@@ -81,7 +83,13 @@ class Instance:
     def report(self, now, index, outcome, seconds):
         now, peer, snapshot = now + EPOCH, self.cards[index].name, self.choice.peer.snapshot
         assessment = assess(
-            self.choice, snapshot, OUTCOMES[outcome], seconds, now, short_deadline=False
+            self.choice,
+            snapshot,
+            OUTCOMES[outcome],
+            seconds,
+            now,
+            short_deadline=False,
+            caller=CALLER,
         )
         self.after_timeout |= outcome == "timeout"
         self.store.add(peer, self.call.increments(-1), (assessment.sample.pack(), None, None))
@@ -91,18 +99,21 @@ class Instance:
 
     def _observe(self, card, now):
         snapshot = _snapshot(self.rows, card.name, int(now))
-        if tripped := snapshot.state.with_breaker_tripped(snapshot.window, ROUTER.breaker, now):
+        if tripped := snapshot.state.with_breaker_tripped(
+            snapshot.window, ROUTER.breaker, now, CALLER
+        ):
             self._swap(card.name, self._version(card.name), tripped)
             snapshot = snapshot._replace(state=tripped)
+        self.states[card.name] = snapshot.state
         contender = Contender(card.name, "work", card.trust, card.quality, Decimal(0), None)
-        return ObservedPeer(contender, snapshot, VoteTally())
+        return ObservedPeer(contender, snapshot.seen_by(CALLER, now), VoteTally())
 
     def _claim(self, peer, now):
         chosen, version, self.claimed = self.choice.peer, self._version(peer), None
         if chosen.role == "call":
             return True
         lease_s = self.choice.probe_lease_s(ROUTER.breaker)
-        state = chosen.snapshot.state.with_probe_started(chosen.role, "token", now, lease_s)
+        state = self.states[peer].with_probe_started(chosen.role, "token", now, lease_s, CALLER)
         self.claimed = version + 1, state
         return self._swap(peer, version, state)
 

@@ -108,12 +108,12 @@ class Fleet:
         return (await self.draw(*offers, **options)).pick
 
     async def finish(self, pick, outcome="ok", seconds=0.005, *, tracker=None, **options):
-        options = {"caller": "planner", "retry_after_s": None, **options}
+        options = {"caller": pick.caller, "retry_after_s": None, **options}
         await (tracker or self.tracker).finish(pick, outcome, seconds=seconds, **options)
 
     async def call(self, to, outcome="ok", seconds=0.005, *, times=1, tracker=None, **options):
         """Whole attempts at one peer, one after another."""
-        ending = {name: options.pop(name) for name in {"caller", "retry_after_s"} & set(options)}
+        ending = {name: options.pop(name) for name in {"retry_after_s"} & set(options)}
         for _ in range(times):
             pick = await self.pick(to, tracker=tracker, **options)
             self.clock.advance(seconds)
@@ -140,9 +140,9 @@ class Fleet:
         await run_until(float("inf"))
         return picked
 
-    async def rank(self, *offers, tracker=None):
+    async def rank(self, *offers, tracker=None, caller="planner"):
         await self.background.flush()
-        return await (tracker or self.new()).rank(offers, self.router)
+        return await (tracker or self.new()).rank(offers, self.router, caller)
 
     async def chances(self, *offers):
         return {each.peer: each.chance for each in (await self.rank(*offers)).candidates}

@@ -42,7 +42,7 @@ async def test_the_fifth_failure_in_a_row_opens_it_at_once(fleet):
     assert await circuit(fleet) == "closed"
     await fleet.call(A, "failed")
     draw = await fleet.draw(A)
-    assert (draw.pick, draw.ranking.retry_after_s) == (None, pytest.approx(60))
+    assert (draw.pick, draw.ranking.retry_after_s) == (None, pytest.approx(1))
     assert await circuit(fleet) == "open"
 
 
@@ -111,14 +111,21 @@ async def test_one_probe_across_all_instances_and_a_good_one_closes_it(fleet, se
     assert await fleet.events() == [("breaker_opened", "a"), ("breaker_closed", "a")]
 
 
-async def test_a_failed_probe_opens_it_for_another_wait(fleet):
-    await half_open(fleet)
-    await fleet.call(A, "refused")
-    fleet.clock.advance(59)
-    assert await circuit(fleet) == "open"
-    fleet.clock.advance(2)
-    assert await circuit(fleet) == "half_open"
-    assert await fleet.events() == [("breaker_opened", "a")]
+@pytest.mark.parametrize("outcome", ["refused", "failed"])
+async def test_the_wait_for_a_probe_doubles_up_to_open_s_and_starts_again_once_closed(
+    fleet, outcome
+):
+    waits = []
+    for _ in range(2):
+        await fleet.call(A, outcome, times=5)
+        for probe in [outcome] * 7 + ["ok"]:
+            assert await circuit(fleet) == "open"
+            waits.append(round((await fleet.rank(A)).retry_after_s))
+            fleet.clock.advance(waits[-1] + 0.001)
+            assert await circuit(fleet) == "half_open"
+            await fleet.call(A, probe)
+    assert waits == [1, 2, 4, 8, 16, 32, 60, 60] * 2
+    assert await fleet.events() == [("breaker_opened", "a"), ("breaker_closed", "a")] * 2
 
 
 async def test_after_closing_it_takes_five_new_failures(fleet):
@@ -187,12 +194,13 @@ async def test_retry_after_holds_on_every_instance_up_to_a_cap(fleet, asked_s, p
 
 
 async def test_with_the_store_down_it_goes_on_from_its_copy_and_still_learns(fleet):
-    await fleet.call(A, "refused", times=5)
+    await half_open(fleet)
+    await fleet.call(A, "refused")
     fleet.table.down = True
-    fleet.clock.advance(5)
+    fleet.clock.advance(1.5)  # its copy is now stale
     assert await fleet.pick(A) is None
     await fleet.call(offer("b", limit=2), "refused", times=5)
-    fleet.clock.advance(5)
+    fleet.clock.advance(0.9)
     assert await fleet.pick(B) is None
     fleet.table.down = False
     fleet.clock.advance(61)

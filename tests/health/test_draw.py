@@ -87,12 +87,12 @@ async def test_a_recovered_peer_starts_slowly(fleet):
     assert at_first < 0.15 < 0.45 < (await fleet.chances(A, B))["a"]
 
 
-@pytest.mark.parametrize("failures", [1, 5])
-async def test_with_best_a_primary_gets_its_traffic_back(fleet, failures):
+@pytest.mark.parametrize(("failures", "missed"), [(1, 6), (5, 1)], ids=["trial", "probe"])
+async def test_with_best_a_primary_gets_its_traffic_back(fleet, failures, missed):
     fleet.configure(selection="best")
     await fleet.call(PRIMARY, "refused", times=failures)
     picked = await fleet.traffic((PRIMARY, STANDBY), lambda _: ("ok", 0.1), calls=10, gap_s=11)
-    assert picked == ["standby"] * 6 + ["primary"] * 4
+    assert picked == ["standby"] * missed + ["primary"] * (10 - missed)
 
 
 async def test_with_best_a_slow_primary_is_tried_seldom_and_wins_once_it_is_fast(fleet):

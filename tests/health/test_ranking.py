@@ -112,5 +112,5 @@ async def test_ranking_writes_nothing_and_reads_once_a_second(fleet):
     assert (fleet.table.reads, fleet.table.writes) == (1, {})
     fleet.clock.advance(1)
     fleet.tracker.prefetch([A, B])
-    await fleet.tracker.rank([A, B], fleet.router)
+    await fleet.tracker.rank([A, B], fleet.router, "planner")
     assert fleet.table.reads == 2

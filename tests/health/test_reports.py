@@ -84,7 +84,7 @@ async def test_a_good_check_permits_a_probe_only_after_a_bad_one(fleet):
     await fleet.call(A, "refused", times=5)
     circuits = []
     for found in ("up", "down", "up"):
-        fleet.clock.advance(1)
+        fleet.clock.advance(0.2)
         await fleet.tracker.record_check("a", found, at=fleet.clock.now())
         circuits.append((await fleet.status("a")).circuit)
     assert circuits == ["open", "open", "half_open"]

@@ -32,7 +32,7 @@ async def route(mesh: Mesh, caller: Caller, envelope: Envelope) -> Decision:
         follow_up = await find_follow_up(mesh, caller.id, envelope, envelope.follows)
         envelope, _ = follow_up.address(envelope, RequestContext())
     planned = await plan_or_raise(mesh, snapshot, caller, envelope)
-    ranking = await mesh.health.rank(contenders(planned.offers), catalogue.router)
+    ranking = await mesh.health.rank(contenders(planned.offers), catalogue.router, caller.id)
     local = _is_local(catalogue, caller.id, envelope, planned.matched)
     reason = planned.refusal.message if planned.refusal and not local else planned.matched.reason
     return planned.decision(

@@ -3,7 +3,7 @@
 What is known of a peer, gathered in `snapshot`:
     samples      its last 20 calls
     load         its calls in flight
-    peer_state   its circuit `breaker`, its health `reports` and its Retry-After
+    peer_state   its `breaker`s, shared and by caller, its health `reports` and its Retry-After
     quality      callers' votes on each of its skills
 
 How one attempt uses that, in order:

@@ -5,6 +5,7 @@ The half-open state has two phases: `ready` waits for a probe, and `probing` has
 - Only a successful call or an operator closes a breaker. A report of `up` permits a probe.
 - One probe is in flight at a time. It holds a lease, so a crash only delays the next probe.
 - Time alone moves `open` and `probing` to `ready`, so no write is needed to end a wait.
+- The first probe comes after a second. Each that fails doubles the wait, up to `open_s`.
 - Closing restarts the peer's call window, so the failures that opened it cannot open it again.
 
 A trial is like a probe, for a peer whose breaker is closed but whose score is too poor to get any
@@ -16,6 +17,8 @@ from typing import Literal, NamedTuple
 Phase = Literal["closed", "open", "ready", "probing"]
 Event = Literal["trip", "permit", "probe", "trial", "pass", "fail", "release", "reset"]
 CircuitName = Literal["closed", "open", "half_open"]
+
+FIRST_WAIT_S = 1.0  # about as long as a restart takes
 
 TRANSITIONS: dict[tuple[Phase, Event], Phase] = {
     ("closed", "trip"): "open",
@@ -57,6 +60,11 @@ class Circuit(NamedTuple):
     changed_at: float = 0  # when it last opened or closed
     window_start_us: int = 0  # older samples are left out of the peer's call window
     probe_token: str = ""  # identifies the last probe or trial
+    failed_probes: int = 0  # since it last closed
+
+    def wait_s(self, open_s: float, *, more_failures: int = 0) -> float:
+        """The time from its last failure to its next probe."""
+        return min(open_s, FIRST_WAIT_S * 2.0 ** min(self.failed_probes + more_failures, 30))
 
     def phase_at(self, now: float) -> Phase:
         waiting = self.phase in ("open", "probing")
@@ -87,4 +95,5 @@ class Circuit(NamedTuple):
             changed_at=now if opened_or_closed else self.changed_at,
             window_start_us=max(window_start_us, self.window_start_us),
             probe_token=probe_token,
+            failed_probes=0 if after == "closed" else self.failed_probes + (event == "fail"),
         )

@@ -2,17 +2,23 @@
 
 Each `with_*` method returns the new state, or None when nothing needs to change. The store writes
 the result by compare-and-swap, and calls the method again if another writer came first.
+
+A peer has one breaker for everyone, and one more for each caller that has had a run of failures of
+its own. A request can cause a 5xx or a timeout, so failures that only one caller sees open only
+that caller's breaker.
 """
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 from intentmesh_core.balancing.breaker import Circuit, Event
 from intentmesh_core.balancing.reports import SEVERITY, ReportedState, StoredReport
-from intentmesh_core.balancing.samples import CallWindow
+from intentmesh_core.balancing.samples import ANY_CALLER, FAILURE_KINDS, CallWindow, caller_tag
 from intentmesh_core.catalogue.config import BreakerSettings
 
 MAX_RETRY_AFTER_S = 300.0  # so that one wrong header cannot take a peer out for hours
+CALLER_CIRCUITS_KEPT = 20
 
 
 class PeerState(NamedTuple):
@@ -22,6 +28,7 @@ class PeerState(NamedTuple):
     own_report: StoredReport = StoredReport()  # the peer's last report on itself
     last_check: StoredReport = StoredReport()  # what the mesh found at the peer's health URL
     paused_until: float = 0  # from the peer's Retry-After
+    caller_circuits: Mapping[str, Circuit] = {}
 
     def report_at(self, now: float) -> StoredReport:
         """The worse of the peer's report and the check, unless the check is expired or older."""
@@ -33,45 +40,96 @@ class PeerState(NamedTuple):
     def reported_state_at(self, now: float) -> ReportedState:
         return self.report_at(now).state_at(now)
 
+    @property
+    def barred_callers(self) -> list[str]:
+        return [name for name, own in self.caller_circuits.items() if own.phase != "closed"]
+
+    def is_own_circuit_in_force(self, caller: str, now: float) -> bool:
+        """Whether the caller's breaker decides its next attempt, rather than the shared one.
+
+        A barred caller thus never takes the shared probe, which its requests would only fail.
+        """
+        own = self.caller_circuits.get(caller)
+        is_barred = own is not None and own.phase != "closed"
+        return is_barred and self.circuit.phase_at(now) in ("closed", "ready")
+
     def with_breaker_tripped(
-        self, window: CallWindow, breaker: BreakerSettings, now: float
+        self, window: CallWindow, breaker: BreakerSettings, now: float, caller: str = ""
     ) -> Self | None:
-        """Open the breaker after enough failures in a row. The cooldown runs from the last one."""
-        if window.consecutive_failures < breaker.failures or self.circuit.phase != "closed":
+        """Open the shared breaker, or else `caller`'s, after enough failures in a row."""
+        if self.circuit.phase != "closed" or window.successes == len(window.samples):
             return None
-        if window.samples[breaker.failures - 1].ended_us < self.circuit.window_start_us:
-            return None  # the breaker closed after this window was read
-        at = min(now, window.last_call_at)
-        return self._replace(circuit=self.circuit.with_event("trip", at, wait_s=breaker.open_s))
+        run = window.samples[: window.consecutive_failures]
+        tags = {sample.caller_tag for sample in run}
+        is_shared = len(run) >= breaker.failures and (len(tags) > 1 or ANY_CALLER in tags)
+        circuit = self.circuit if is_shared else self.caller_circuits.get(caller, Circuit())
+        if not is_shared:
+            tag = caller_tag(caller)
+            run = [sample for sample in window.samples if sample.caller_tag == tag]
+        run = run[: breaker.failures]
+        if sum(sample.kind in FAILURE_KINDS for sample in run) < breaker.failures:
+            return None
+        closed_at_us = max(circuit.window_start_us, self.circuit.window_start_us)
+        if circuit.phase != "closed" or run[-1].ended_us < closed_at_us:
+            return None  # it is open already, or it closed after this window was read
+        at = min(now, run[0].ended_at)  # the wait runs from the last failure
+        opened = circuit.with_event("trip", at, wait_s=circuit.wait_s(breaker.open_s))
+        return self._replace(circuit=opened) if is_shared else self._with_own(caller, opened)
 
     def with_probe_started(
-        self, event: Event, token: str, now: float, lease_s: float
+        self, event: Event, token: str, now: float, lease_s: float, caller: str = ""
     ) -> Self | None:
         """Give the one probe or trial to the attempt that holds `token`."""
-        if not self.circuit.allows(event, now) or (event == "trial" and now < self.circuit.until):
+        is_own = self.is_own_circuit_in_force(caller, now)
+        circuit = self.caller_circuits[caller] if is_own else self.circuit
+        if not circuit.allows(event, now) or (event == "trial" and now < circuit.until):
             return None
-        circuit = self.circuit.with_event(event, now, wait_s=lease_s, probe_token=token)
-        return self._replace(circuit=circuit)
+        circuit = circuit.with_event(event, now, wait_s=lease_s, probe_token=token)
+        return self._with_own(caller, circuit) if is_own else self._replace(circuit=circuit)
 
     def with_probe_ended(
-        self, event: Event, token: str, now: float, *, wait_s: float = 0, window_start_us: int = 0
+        self,
+        event: Event,
+        token: str,
+        now: float,
+        *,
+        open_s: float = 0,
+        window_start_us: int = 0,
+        caller: str = "",
     ) -> Self | None:
-        """End a probe or trial.
+        """End a probe or trial that `caller` made.
 
         If another attempt has since taken the probe, the result is ignored, unless it is a success
         that closes the breaker.
         """
-        closes = event == "pass" and self.circuit.phase != "closed"
-        if not self.circuit.allows(event, now) or not (closes or self.circuit.probe_token == token):
-            return None
-        circuit = self.circuit.with_event(
-            event, now, wait_s=wait_s, window_start_us=window_start_us
-        )
-        return self._replace(circuit=circuit)
+
+        def ended(circuit: Circuit) -> Circuit:
+            closes = event == "pass" and circuit.phase != "closed"
+            if not circuit.allows(event, now) or not (closes or circuit.probe_token == token):
+                return circuit
+            wait_s = circuit.wait_s(open_s, more_failures=1) if event == "fail" else open_s
+            return circuit.with_event(event, now, wait_s=wait_s, window_start_us=window_start_us)
+
+        state = self._replace(circuit=ended(self.circuit))
+        if own := self.caller_circuits.get(caller):
+            state = state._with_own(caller, ended(own))
+        return None if state == self else state
+
+    def with_caller_barred(self, caller: str) -> Self:
+        """Bar a caller whose request has just failed the shared probe, for the same wait."""
+        if self.circuit.phase != "open" or caller in self.barred_callers:
+            return self
+        return self._with_own(caller, self.circuit)
 
     def with_breaker_reset(self, window_start_us: int, now: float) -> Self:
         circuit = self.circuit.with_event("reset", now, window_start_us=window_start_us)
-        return self._replace(circuit=circuit, paused_until=0)
+        return self._replace(circuit=circuit, paused_until=0, caller_circuits={})
+
+    def _with_own(self, caller: str, circuit: Circuit) -> Self:
+        """Set a caller's breaker. Past the limit, closed ones go first, then the oldest."""
+        circuits = {**self.caller_circuits, caller: circuit}.items()
+        ranked = sorted(circuits, key=lambda each: (each[1].phase != "closed", each[1].changed_at))
+        return self._replace(caller_circuits=dict(ranked[-CALLER_CIRCUITS_KEPT:]))
 
     def with_retry_after(self, retry_after_s: float, now: float) -> Self | None:
         pause_s = min(retry_after_s, MAX_RETRY_AFTER_S)
@@ -96,9 +154,14 @@ class PeerState(NamedTuple):
         return self._replace(last_check=check)._with_probe_permitted(check, now)
 
     def _with_probe_permitted(self, report: StoredReport, now: float) -> Self:
-        """End an open breaker's cooldown if `report` says `up` and was made after it opened."""
-        # Compare whole seconds, because many peers write no fraction in `observed_at`.
-        is_current = report.at >= math.floor(self.circuit.changed_at) and now < report.until
-        if report.state == "up" and is_current and self.circuit.allows("permit", now):
-            return self._replace(circuit=self.circuit.with_event("permit", now))
-        return self
+        """End each open breaker's wait if `report` says `up` and was made after it opened."""
+
+        def permitted(circuit: Circuit) -> Circuit:
+            # Compare whole seconds, because many peers write no fraction in `observed_at`.
+            is_current = report.at >= math.floor(circuit.changed_at) and now < report.until
+            if report.state == "up" and is_current and circuit.allows("permit", now):
+                return circuit.with_event("permit", now)
+            return circuit
+
+        own = {caller: permitted(circuit) for caller, circuit in self.caller_circuits.items()}
+        return self._replace(circuit=permitted(self.circuit), caller_circuits=own)

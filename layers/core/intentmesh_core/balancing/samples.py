@@ -6,7 +6,7 @@ calls rather than seconds, so it works alike at 1,000 calls a second and at one 
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import lru_cache
 from itertools import chain
@@ -22,8 +22,11 @@ MIN_SAMPLE_WEIGHT = 0.2  # so that a peer that is seldom called still has a hist
 # to a second late, so it would have ended long before they saw it.
 BRIEF_CALL_S = 0.02
 
-# The bits of a packed sample, from the lowest: kind (2), skill tag (16), duration (30), end time.
-_SKILL_SHIFT, _DURATION_SHIFT, _TIME_SHIFT = 2, 18, 48
+# The bits of a packed sample, from the lowest: kind (2), skill tag (16), duration (30), end
+# time (54) and caller tag (22).
+_SKILL_SHIFT, _DURATION_SHIFT, _TIME_SHIFT, _CALLER_SHIFT = 2, 18, 48, 102
+_TIME_MASK, _CALLER_MASK = 2**54 - 1, 2**22 - 1
+ANY_CALLER = 0  # the caller tag of a failure that no request can have caused
 _KIND_MASK, _SKILL_MASK, _DURATION_MASK = 2**2 - 1, 2**16 - 1, 2**30 - 1
 
 
@@ -42,15 +45,17 @@ class CallSample(NamedTuple):
     duration_ms: int
     skill_tag: int
     kind: SampleKind
+    caller_tag: int = ANY_CALLER
 
     @property
     def ended_at(self) -> float:
         return self.ended_us / US_PER_S
 
     def pack(self) -> int:
-        """An integer of about 30 digits, within DynamoDB's 38. Packed samples sort by time."""
+        """An integer within DynamoDB's 38 digits."""
         return (
-            self.ended_us << _TIME_SHIFT
+            self.caller_tag << _CALLER_SHIFT
+            | self.ended_us << _TIME_SHIFT
             | min(self.duration_ms, _DURATION_MASK) << _DURATION_SHIFT
             | self.skill_tag << _SKILL_SHIFT
             | self.kind
@@ -60,11 +65,21 @@ class CallSample(NamedTuple):
 @lru_cache(maxsize=4096)  # each write rebuilds the window, and all but one sample are the same
 def unpack(packed: int) -> CallSample:
     return CallSample(
-        ended_us=packed >> _TIME_SHIFT,
+        ended_us=_ended_us(packed),
         duration_ms=(packed >> _DURATION_SHIFT) & _DURATION_MASK,
         skill_tag=(packed >> _SKILL_SHIFT) & _SKILL_MASK,
         kind=SampleKind(packed & _KIND_MASK),
+        caller_tag=packed >> _CALLER_SHIFT,
     )
+
+
+def _ended_us(packed: int) -> int:
+    return (packed >> _TIME_SHIFT) & _TIME_MASK
+
+
+def caller_tag(caller: str) -> int:
+    """A hash that stands for a caller's id in a sample. It is never `ANY_CALLER`."""
+    return zlib.crc32(caller.encode(errors="replace")) % _CALLER_MASK + 1
 
 
 def skill_tag(skill: str) -> int:
@@ -91,10 +106,11 @@ class CallWindow:
     """
 
     def __init__(self, shards: Sequence[Sequence[int]], start_us: int, now: float) -> None:
-        packed = shards[0] if len(shards) == 1 else sorted(chain(*shards), reverse=True)
-        newest = map(unpack, packed[:WINDOW_SIZE])
+        packed = shards[0] if len(shards) == 1 else sorted(chain(*shards), key=_ended_us)[::-1]
+        newest = list(map(unpack, packed[:WINDOW_SIZE]))
+        self._now = now
         self.samples = [sample for sample in newest if sample.ended_us >= start_us]
-        self._last_call_us = max(max(packed, default=0) >> _TIME_SHIFT, start_us)
+        self._last_call_us = max([start_us, *(sample.ended_us for sample in newest)])
         self.last_call_at = self._last_call_us / US_PER_S
 
         self.consecutive_failures = 0  # since the last success
@@ -120,6 +136,18 @@ class CallWindow:
         self.last_success_at = successes[0].ended_at if successes else 0.0
         self._all_ok = [sample.kind for sample in self.samples].count(SampleKind.OK) == WINDOW_SIZE
         self._latency_by_skill: dict[int, LatencyStats] = {}
+
+    @property
+    def failures(self) -> list[CallSample]:
+        return [sample for sample in self.samples if sample.kind in FAILURE_KINDS]
+
+    def without(self, is_left_out: Callable[[CallSample], bool]) -> "CallWindow":
+        kept = [sample for sample in self.samples if not is_left_out(sample)]
+        if len(kept) == len(self.samples):
+            return self
+        window = CallWindow([[sample.pack() for sample in kept]], 0, self._now)
+        window._last_call_us = self._last_call_us
+        return window
 
     def next_timestamp_us(self, now: float) -> int:
         """A time for a new sample that sorts after the others, even if this clock is behind."""

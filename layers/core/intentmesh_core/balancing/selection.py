@@ -137,6 +137,15 @@ class PeerSelector:
         waits = [cause.wait_s for cause in self.exclusions.values() if cause.wait_s is not None]
         return PeerRanking(candidates, excluded, min(waits, default=None))
 
+    def room(self) -> dict[str, float]:
+        """How many more calls each candidate can take now. One with no limit has infinite room."""
+        room: dict[str, float] = {}
+        for peer in self._candidates:
+            limit = peer.contender.max_concurrency
+            free = math.inf if limit is None else limit - peer.snapshot.in_flight(self._now)
+            room[peer.id] = free if peer.role == "call" else 1
+        return room
+
     def _is_fallback(self, peer: ScoredPeer) -> bool:
         """Whether the peer could take the next attempt if this one timed out."""
         cause = self.exclusions.get(peer.id)
@@ -246,7 +255,8 @@ def _exclusion_cause(peer: ScoredPeer, now: float, after_timeout: bool) -> Exclu
         return ExclusionCause(reported, f"{source} {reported}.", report.until - now)
     if phase == "open":
         wait_s = max(circuit.until, state.paused_until) - now
-        reason = f"Its circuit breaker is open; the next probe is in {math.ceil(wait_s)} s."
+        whose = " for this caller" if peer.snapshot.is_callers_circuit else ""
+        reason = f"Its circuit breaker is open{whose}; the next probe is in {math.ceil(wait_s)} s."
         return ExclusionCause("circuit_open", reason, wait_s)
     if phase == "probing":
         reason = "Its circuit breaker is half open, and the one probe is in flight."

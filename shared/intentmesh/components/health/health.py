@@ -39,6 +39,7 @@ class PeerStatus(BaseModel, defer_build=True):
     health: float  # the share of successes in `calls`
     latency_ms: int  # the mean of those successes, over all skills
     circuit: CircuitName
+    callers_barred: int  # how many callers have a breaker of their own that is not closed
     state: ReportedState
     in_flight: int
     calls: int  # in its call window: 20 at most
@@ -56,6 +57,7 @@ class Pick:
     slot: Slot
     breaker: BreakerSettings
     short_deadline: bool
+    caller: str
     probe_token: str  # empty unless the attempt is a probe or a trial
     ended: bool = False
 
@@ -78,10 +80,13 @@ class HealthTracker:
         """Start the reads that `draw` will need, so that they overlap other work."""
         self._store.start_reading(_read_keys(contenders))
 
-    async def rank(self, contenders: Sequence[Contender], router: Router) -> PeerRanking:
+    async def rank(
+        self, contenders: Sequence[Contender], router: Router, caller: str
+    ) -> PeerRanking:
         """Rank the peers as a first attempt would, and write nothing."""
         await self._store.refresh(_read_keys(contenders))
-        return PeerSelector(self._observe(contenders, router), router, self._clock.now()).ranking()
+        observed = self._observe(contenders, router, caller)
+        return PeerSelector(observed, router, self._clock.now()).ranking()
 
     async def draw(
         self,
@@ -107,11 +112,11 @@ class HealthTracker:
         within_s = max(0.01, (deadline - self._clock.now()) / 2)
         await self._store.refresh(_read_keys(contenders), within_s=within_s)
         for contender in contenders:
-            await self._trip_if_due(contender.peer, router.breaker)
+            await self._trip_if_due(contender.peer, router.breaker, caller)
         races_lost: Counter[str] = Counter()
         has_reread = False
         while True:
-            now, observed = self._clock.now(), self._observe(contenders, router)
+            now, observed = self._clock.now(), self._observe(contenders, router, caller)
             # Exclude a peer after two lost races for its slot or probe, so that this loop ends.
             # The first loss updates the cache, so a second is rare.
             taken = {peer for peer, losses in races_lost.items() if losses > 1}
@@ -127,7 +132,7 @@ class HealthTracker:
                     return Draw(selector.ranking(), None)
                 await self._store.read([(peer, None) for peer in busy])
                 has_reread = True
-            elif pick := await self._acquire(choice, router.breaker, short_deadline):
+            elif pick := await self._acquire(choice, router.breaker, short_deadline, caller):
                 return Draw(selector.ranking(), pick)
             else:
                 races_lost[choice.peer.id] += 1
@@ -148,7 +153,13 @@ class HealthTracker:
         peer, contender, now = pick.peer, pick.choice.peer.contender, self._clock.now()
         snapshot = self._store.snapshot(peer)
         assessment = assess(
-            pick.choice, snapshot, outcome, seconds, now, short_deadline=pick.short_deadline
+            pick.choice,
+            snapshot.seen_by(caller, now),
+            outcome,
+            seconds,
+            now,
+            short_deadline=pick.short_deadline,
+            caller=caller,
         )
         # Keep counting a call whose timeout was too short to be a failure. The peer is still
         # working on it, and the draw should see that load.
@@ -170,7 +181,7 @@ class HealthTracker:
             if self._store.shards > 1 and snapshot.state.circuit.phase == "closed":
                 # Read the other shards, whose samples may end or extend the run of failures.
                 await self._store.read([(peer, None)])
-            await self._trip_if_due(peer, pick.breaker)
+            await self._trip_if_due(peer, pick.breaker, caller)
         if assessment.kind == SampleKind.MISMATCH:
             await self._vote_on_mismatch(contender, caller)
 
@@ -180,12 +191,15 @@ class HealthTracker:
             return
         pick.ended = True
         await self._in_flight.release(pick.slot, None)
-        await self._release_probe(pick.peer, pick.probe_token)
+        await self._release_probe(pick.peer, pick.probe_token, pick.caller)
 
     async def status(self, peer_ids: Sequence[str], router: Router) -> list[PeerStatus]:
         await self._store.refresh([(peer, None) for peer in peer_ids])
         now = self._clock.now()
-        return [_status(peer, self._snapshot(peer, router.breaker, now), now) for peer in peer_ids]
+        return [
+            _status(peer, self._snapshot(peer, router.breaker, now, None), router.breaker, now)
+            for peer in peer_ids
+        ]
 
     async def report(self, report: HealthReport) -> bool:
         """Store a peer's own report. False if it was late or a duplicate."""
@@ -210,52 +224,60 @@ class HealthTracker:
             peer, skill, lambda opinions: quality.with_vote(opinions, caller, score, now)
         )
 
-    def _snapshot(self, peer: str, breaker: BreakerSettings, now: float) -> PeerSnapshot:
+    def _snapshot(
+        self, peer: str, breaker: BreakerSettings, now: float, caller: str | None
+    ) -> PeerSnapshot:
         """The peer now. Its breaker shows as open after enough failures, even before the write."""
         snapshot = self._in_flight.snapshot(peer, now)
-        tripped = snapshot.state.with_breaker_tripped(snapshot.window, breaker, now)
-        return snapshot._replace(state=tripped) if tripped else snapshot
+        tripped = snapshot.state.with_breaker_tripped(snapshot.window, breaker, now, caller or "")
+        return (snapshot._replace(state=tripped) if tripped else snapshot).seen_by(caller, now)
 
-    def _observe(self, contenders: Sequence[Contender], router: Router) -> list[ObservedPeer]:
+    def _observe(
+        self, contenders: Sequence[Contender], router: Router, caller: str
+    ) -> list[ObservedPeer]:
         now = self._clock.now()
         return [
             ObservedPeer(
                 contender,
-                self._snapshot(contender.peer, router.breaker, now),
+                self._snapshot(contender.peer, router.breaker, now, caller),
                 self._store.votes(contender.peer, contender.skill),
             )
             for contender in contenders
         ]
 
     async def _acquire(
-        self, choice: PeerChoice, breaker: BreakerSettings, short_deadline: bool
+        self, choice: PeerChoice, breaker: BreakerSettings, short_deadline: bool, caller: str
     ) -> Pick | None:
         """Take a slot, and the probe if this is one. None if another call took either first."""
         peer, role, token = choice.peer.id, choice.peer.role, ""
         if role != "call":
             token, now, lease_s = new_token(6), self._clock.now(), choice.probe_lease_s(breaker)
             started = await self._update_or_cache(
-                peer, lambda state: state.with_probe_started(role, token, now, lease_s)
+                peer, lambda state: state.with_probe_started(role, token, now, lease_s, caller)
             )
             if not started:
                 return None
         slot = await self._in_flight.acquire(choice)
         if slot is None:
-            await self._release_probe(peer, token)
+            await self._release_probe(peer, token, caller)
             return None
-        return Pick(peer, choice.timeout_s, choice, slot, breaker, short_deadline, token)
+        return Pick(peer, choice.timeout_s, choice, slot, breaker, short_deadline, caller, token)
 
-    async def _release_probe(self, peer: str, token: str) -> None:
+    async def _release_probe(self, peer: str, token: str, caller: str) -> None:
         if token:
             await self._update_or_cache(
-                peer, lambda state: state.with_probe_ended("release", token, self._clock.now())
+                peer,
+                lambda state: state.with_probe_ended(
+                    "release", token, self._clock.now(), caller=caller
+                ),
             )
 
-    async def _trip_if_due(self, peer: str, breaker: BreakerSettings) -> None:
+    async def _trip_if_due(self, peer: str, breaker: BreakerSettings, caller: str) -> None:
         snapshot, now = self._store.snapshot(peer), self._clock.now()
-        if snapshot.state.with_breaker_tripped(snapshot.window, breaker, now):
+        if snapshot.state.with_breaker_tripped(snapshot.window, breaker, now, caller):
             await self._update_or_cache(
-                peer, lambda state: state.with_breaker_tripped(snapshot.window, breaker, now)
+                peer,
+                lambda state: state.with_breaker_tripped(snapshot.window, breaker, now, caller),
             )
 
     async def _vote_on_mismatch(self, contender: Contender, caller: str) -> None:
@@ -281,26 +303,43 @@ class HealthTracker:
         changed = await self._store.update_state(peer, change)
         if changed is None:
             return False
-        was_closed, is_closed = (state.circuit.phase == "closed" for state in changed)
-        if was_closed != is_closed:  # announced once, because only one writer's change applies
-            event = "breaker_closed" if is_closed else "breaker_opened"
-            self._background.spawn(self._telemetry.announce(event, peer=peer))
+        # Each change is announced once, because only one writer's change applies.
+        for event, detail in _breaker_events(*changed):
+            self._background.spawn(self._telemetry.announce(event, peer=peer, **detail))
         return True
+
+
+def _breaker_events(before: PeerState, after: PeerState) -> list[tuple[str, dict[str, str]]]:
+    """The event for each breaker that opened or closed. One for the shared breaker covers all."""
+    was_closed, is_closed = before.circuit.phase == "closed", after.circuit.phase == "closed"
+    if was_closed != is_closed:
+        return [("breaker_closed" if is_closed else "breaker_opened", {})]
+    was_barred, is_barred = set(before.barred_callers), set(after.barred_callers)
+    return [
+        ("breaker_opened" if caller in is_barred else "breaker_closed", {"caller": caller})
+        for caller in (sorted(was_barred ^ is_barred) if is_closed else ())
+    ]
 
 
 def _read_keys(contenders: Sequence[Contender]) -> list[ReadKey]:
     return [(each.peer, skill) for each in contenders for skill in (None, each.skill)]
 
 
-def _status(peer: str, snapshot: PeerSnapshot, now: float) -> PeerStatus:
+def _status(peer: str, snapshot: PeerSnapshot, breaker: BreakerSettings, now: float) -> PeerStatus:
     state, window = snapshot.state, snapshot.window
-    phase = state.circuit.phase_at(now)
-    wait_s = max(state.circuit.until if phase == "open" else 0, state.paused_until) - now
+    circuit, barred = state.circuit, state.barred_callers
+    if len(barred) == 1 and window.consecutive_failures >= breaker.failures:
+        # No other caller has had a success since, so for all that is known the peer is broken.
+        is_own = state.is_own_circuit_in_force(barred[0], now)
+        circuit = state.caller_circuits[barred[0]] if is_own else circuit
+    phase = circuit.phase_at(now)
+    wait_s = max(circuit.until if phase == "open" else 0, state.paused_until) - now
     return PeerStatus(
         peer=peer,
         health=round(window.success_rate, 4),
         latency_ms=window.mean_ms,
         circuit=PUBLIC_NAMES[phase],
+        callers_barred=len(barred),
         state=state.reported_state_at(now),
         in_flight=snapshot.in_flight(now),
         calls=len(window.samples),

@@ -266,9 +266,14 @@ def _revision(item: Item | None) -> int:
 def _parse_state(item: Item | None) -> PeerState:
     if item is None:
         return PeerState()
-    circuit, own_report, last_check, paused_until = from_json(item.data)
+    circuit, own_report, last_check, paused_until, *rest = from_json(item.data)
+    caller_circuits = rest[0] if rest else {}  # format 1 has none
     return PeerState(
-        Circuit(*circuit), StoredReport(*own_report), StoredReport(*last_check), paused_until
+        Circuit(*circuit),
+        StoredReport(*own_report),
+        StoredReport(*last_check),
+        paused_until,
+        {caller: Circuit(*own) for caller, own in caller_circuits.items()},
     )
 
 
