@@ -192,8 +192,12 @@ async def test_a_url_that_a_peer_registered_is_guarded(ask, server):
     assert (await ask(reply({}), peer=peer, catalogue=listed)).outcome == "ok"
 
 
+async def post(peer_http, call, url):
+    await peer_http.request(call.peer, call.catalogue, "POST", url, body=b"{}")
+
+
 async def test_an_endpoint_on_the_operators_origin_is_the_operators(peer_http, server):
-    await peer_http.post(call_to(server.url, peer=BEARER), b"{}", url=server.url + "rpc?v=1")
+    await post(peer_http, call_to(server.url, peer=BEARER), server.url + "rpc?v=1")
     assert server.seen[0].line == "POST /rpc?v=1 HTTP/1.1"
     assert server.seen[0].headers["authorization"] == f"Bearer {SECRET}"
 
@@ -202,9 +206,9 @@ async def test_an_endpoint_on_the_operators_origin_is_the_operators(peer_http, s
 async def test_another_origin_needs_the_allow_list(peer_http, server, peer, cause):
     other = await WireServer().start()
     with pytest.raises(HttpFailure, match=cause):
-        await peer_http.post(call_to(server.url, peer=peer), b"{}", url=other.url)
+        await post(peer_http, call_to(server.url, peer=peer), other.url)
     listed = {"policy": {"allow_origins": [other.url]}}
-    await peer_http.post(call_to(server.url, peer=peer, catalogue=listed), b"{}", url=other.url)
+    await post(peer_http, call_to(server.url, peer=peer, catalogue=listed), other.url)
     await other.stop()
     assert len(other.seen) == 1
 

@@ -25,6 +25,8 @@ from intentmesh_core.model.addresses import is_public
 # Close idle connections before the server does (gunicorn waits 2 s, uvicorn and Node 5 s). A
 # request sent just as the server closes cannot be told from one that ran and lost its reply.
 KEEP_ALIVE_S = 1.0
+# A connection is not reused past this age, so that a busy peer's change of address is noticed.
+MAX_AGE_S = 30.0
 CONNECT_S = 5.0
 # A connect timeout shorter than this does not count against the peer.
 FAIR_CONNECT_S = 0.5
@@ -167,11 +169,13 @@ class _Connector(aiohttp.TCPConnector):
         )
         # Idle time is by the wall clock, since the monotonic one stops on a suspended host.
         self._idle_since: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
+        self._opened_at: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         while self._is_stale(connection := await super().connect(*args, **kwargs)):
             connection.close()
         protocol = connection.protocol
+        self._opened_at.setdefault(protocol, time.time())
         connection.add_callback(lambda: self._idle_since.update({protocol: time.time()}))
         _connected.set(True)
         return connection
@@ -180,6 +184,8 @@ class _Connector(aiohttp.TCPConnector):
         idle_since = self._idle_since.get(connection.protocol)
         if idle_since is None or connection.transport is None:
             return False
+        if time.time() - self._opened_at[connection.protocol] > MAX_AGE_S:
+            return True
         sock = connection.transport.get_extra_info("socket")  # gone, if TLS is shutting down
         if sock is None or sock.fileno() < 0 or time.time() - idle_since > KEEP_ALIVE_S:
             return True

@@ -1,6 +1,6 @@
 """HTTP requests to peers, with the credentials and address checks that all protocols share."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
@@ -8,7 +8,7 @@ from typing import Any
 
 from intentmesh.net.client import HttpClient, HttpFailure
 from intentmesh.ports.runtime import Clock, Secrets
-from intentmesh.ports.transport import Call, Reply
+from intentmesh.ports.transport import Call, Observer, Reply
 from intentmesh.protocols.credentials import PeerCredentials
 from intentmesh.protocols.peer_response import PeerResponse, scrub
 from intentmesh.protocols.peer_stream import PeerStream
@@ -36,34 +36,31 @@ class PeerHttp:
         *,
         url: str | None = None,
         headers: Mapping[str, str] = _NO_HEADERS,
+        read_stream: Callable[[PeerStream, Observer], Awaitable[Reply]] | None = None,
     ) -> Reply:
-        """Make an attempt that is one POST. `read` gets any status, and may raise `HttpFailure`."""
+        """Make an attempt that is one POST.
+
+        `read` gets a whole response of any status. `read_stream`, if given, gets an event stream
+        instead. Either may raise `HttpFailure`.
+        """
         try:
-            response = await self.post(call, body, url=url, headers=headers)
+            async with self.open(
+                call.peer,
+                call.catalogue,
+                "POST",
+                url or call.peer.url,
+                headers={"Content-Type": "application/json", **call.headers, **headers},
+                body=body,
+                timeout_s=call.timeout_s,
+                envelope=call.envelope,
+            ) as stream:
+                if read_stream and stream.has_events:
+                    return await read_stream(stream, call.observer)
+                response = await stream.whole()
             reply = read(response)
         except HttpFailure as failure:
             return Reply(failure.outcome, message=failure.message)
         return replace(reply, message=response.scrub(reply.message)) if reply.message else reply
-
-    async def post(
-        self,
-        call: Call,
-        body: bytes,
-        *,
-        url: str | None = None,
-        headers: Mapping[str, str] = _NO_HEADERS,
-    ) -> PeerResponse:
-        """POST JSON with the call's headers and the peer's credentials, or raise `HttpFailure`."""
-        return await self.request(
-            call.peer,
-            call.catalogue,
-            "POST",
-            url or call.peer.url,
-            headers={"Content-Type": "application/json", **call.headers, **headers},
-            body=body,
-            timeout_s=call.timeout_s,
-            envelope=call.envelope,
-        )
 
     async def get_json(self, peer: Peer, catalogue: Catalogue, url: str, what: str) -> Any:
         """Read a document that describes a peer, such as "manifest", or raise `MeshError`."""

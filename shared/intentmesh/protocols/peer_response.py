@@ -14,20 +14,26 @@ from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.outcomes import Outcome
 
 MESSAGE_CHARS = 500
-_REDACTED = "[redacted]"
+REDACTED = "[redacted]"
 _BEARER = re.compile(r"(?<=[Bb]earer )[\w.~+/=-]{16,}")
+
+
+def spellings(credentials: Iterable[str]) -> list[str]:
+    """Each credential as it is, and as a peer may quote it in a URL or in JSON. Longest first."""
+    found = set()
+    for secret in filter(None, credentials):
+        in_json = json.dumps(secret)[1:-1]
+        in_urls = quote(secret), quote(secret, safe="")
+        found |= {secret, in_json, in_json.replace("/", "\\/"), *in_urls}
+    return sorted(found, key=len, reverse=True)
 
 
 def scrub(text: str, credentials: Iterable[str] = ()) -> str:
     """Return a peer's text as one short printable line, with credentials redacted."""
-    for secret in sorted(filter(None, credentials), key=len, reverse=True):
-        # Redact the escaped spellings too, because the peer may quote it in a URL or in JSON.
-        in_json = json.dumps(secret)[1:-1]
-        in_urls = quote(secret), quote(secret, safe="")
-        for spelling in (secret, in_json, in_json.replace("/", "\\/"), *in_urls):
-            text = text.replace(spelling, _REDACTED)
+    for spelling in spellings(credentials):
+        text = text.replace(spelling, REDACTED)
     # Redact any other bearer token. For a result that is posted may_retry, the token is not known.
-    start = _BEARER.sub(_REDACTED, text[:MESSAGE_CHARS])
+    start = _BEARER.sub(REDACTED, text[:MESSAGE_CHARS])
     shown = "".join(char if char.isprintable() else " " for char in start)
     return " ".join(shown.split()) + ("…" if len(text) > MESSAGE_CHARS else "")
 
@@ -40,7 +46,7 @@ def error_text(error: Any) -> str:
     return error if isinstance(error, str) else ""
 
 
-def read_reply_json(raw: bytes, what: str = "The reply") -> Any:
+def read_reply_json(raw: bytes | str, what: str = "The reply") -> Any:
     """Parse a peer's JSON, or raise `HttpFailure`."""
     try:
         return read_json(raw, what)

@@ -1,11 +1,19 @@
 """A peer that takes the envelope as a POST, and answers with a `status` and a `result`."""
 
-from intentmesh.ports.transport import Call, Reply, Transport
+import asyncio
+from contextlib import suppress
+
+from intentmesh.net.exchange import HttpFailure
+from intentmesh.ports.transport import STOP_S, Call, Observer, Reply, Transport
+from intentmesh.protocols.envelope.events import read_stream
 from intentmesh.protocols.envelope_reply import read_envelope_reply
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import PeerResponse
+from intentmesh.protocols.peer_stream import PeerStream
 from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS
+
+_ACCEPT = {"Accept": "application/json, text/event-stream"}
 
 
 class EnvelopeTransport(Transport):
@@ -13,7 +21,38 @@ class EnvelopeTransport(Transport):
         self._http = peer_http
 
     async def send(self, call: Call) -> Reply:
-        return await self._http.deliver(call, write_json(call.envelope), _read)
+        takes_cancel = False
+
+        async def read_events(stream: PeerStream, observer: Observer) -> Reply:
+            nonlocal takes_cancel
+            takes_cancel = stream.http.headers.get("X-Cancel") == "DELETE"
+            return await read_stream(stream, observer)
+
+        body = write_json(call.envelope)
+        try:
+            return await self._http.deliver(
+                call, body, _read, headers=_ACCEPT, read_stream=read_events
+            )
+        except asyncio.CancelledError:
+            if takes_cancel and call.observer.stopping:
+                await self._cancel(call)
+            raise
+
+    async def _cancel(self, call: Call) -> None:
+        """Tell the peer to stop. The closed connection alone could also mean a mesh that died.
+
+        Only a peer that has asked for it is told, since another might take any request for work.
+        """
+        with suppress(HttpFailure):
+            await self._http.request(
+                call.peer,
+                call.catalogue,
+                "DELETE",
+                call.peer.url,
+                headers=call.headers,
+                timeout_s=STOP_S,
+                envelope=call.envelope,
+            )
 
 
 def _read(response: PeerResponse) -> Reply:

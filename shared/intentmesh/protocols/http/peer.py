@@ -2,15 +2,18 @@
 
 import base64
 import codecs
+import io
 import re
 from contextlib import suppress
 from typing import Any
 
 from intentmesh.net.exchange import media_type
-from intentmesh.ports.transport import Call, Reply, Transport
+from intentmesh.ports.transport import Call, Observer, Reply, Transport
 from intentmesh.protocols.envelope_reply import read_cost
 from intentmesh.protocols.peer_http import PeerHttp
+from intentmesh.protocols.peer_output import PeerOutput
 from intentmesh.protocols.peer_response import PeerResponse
+from intentmesh.protocols.peer_stream import PeerStream
 from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.jsontext import read_json
@@ -26,7 +29,18 @@ class HttpTransport(Transport):
     async def send(self, call: Call) -> Reply:
         envelope = call.envelope
         body = {"text": envelope.text or ""} if envelope.payload is None else envelope.payload
-        return await self._http.deliver(call, write_json(body), _read)
+        return await self._http.deliver(call, write_json(body), _read, read_stream=_read_stream)
+
+
+async def _read_stream(stream: PeerStream, observer: Observer) -> Reply:
+    """Pass on each event's data. The result is their join."""
+    output, text = PeerOutput(observer, stream.credentials), io.StringIO(newline="")
+    async for event in stream.events():
+        output.delta(event.data)
+        text.write(event.data)
+    output.finish()
+    cost_usd = read_cost(stream.http.headers.get("X-Cost-Usd"))
+    return Reply("ok", output.redact(text.getvalue()), cost_usd=cost_usd)
 
 
 def _read(response: PeerResponse) -> Reply:
