@@ -22,7 +22,13 @@ Parameters:
   PeerArns:
     Type: CommaDelimitedList
     Default: ""
-    Description: The Lambda functions, execute-api routes and Bedrock models that the mesh may invoke.
+    Description: The Lambda functions, execute-api routes, AgentCore runtimes and Bedrock models that the mesh may invoke.
+  WorkerConcurrency:
+    Type: Number
+    Default: 5
+    MinValue: 2
+    MaxValue: 1000
+    Description: The most jobs that run at once. Keep it to half of the account's Lambda concurrency, which can be 10 in a new account.
   SemanticLayerArn:
     Type: String
     Default: ""
@@ -299,6 +305,7 @@ Resources:
           Properties:
             Queue: !GetAtt JobQueue.Arn
             BatchSize: 1 # so that a short job never waits for a long one
+            ScalingConfig: {MaximumConcurrency: !Ref WorkerConcurrency} # leaves room for the API
             FunctionResponseTypes: [ReportBatchItemFailures]
 
   AdminFunction:
@@ -408,7 +415,12 @@ Resources:
                 Fn::If:
                   - HasPeerArns
                   - Effect: Allow
-                    Action: [lambda:InvokeFunction, lambda:InvokeFunctionUrl, execute-api:Invoke]
+                    Action:
+                      - lambda:InvokeFunction
+                      - lambda:InvokeFunctionUrl
+                      - execute-api:Invoke
+                      - bedrock-agentcore:InvokeAgentRuntime
+                      - bedrock-agentcore:GetAgentCard
                     Resource: !Ref PeerArns
                   - !Ref AWS::NoValue
 
@@ -461,10 +473,12 @@ Resources:
                 Action: dynamodb:PutItem
                 Resource: !GetAtt Table.Arn
               - *queue-jobs
-              - &keep-usage-totals
+              - &keep-totals-and-vectors
                 Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
-                Resource: !Sub ${Bucket.Arn}/results/usage-*
+                Resource:
+                  - !Sub ${Bucket.Arn}/results/usage-*
+                  - !Sub ${Bucket.Arn}/results/vectors-*
               - *query
               - *call-peers
               - Effect: Allow
@@ -498,7 +512,7 @@ Resources:
               - *encode-text
               - *put-items
               - *queue-jobs
-              - *keep-usage-totals
+              - *keep-totals-and-vectors
               - *query
               - *write-catalogue
               - *read-mesh-key
@@ -592,6 +606,7 @@ Resources:
                 type: aws_proxy
                 httpMethod: POST
                 uri: !Sub arn:${AWS::Partition}:apigateway:${AWS::Region}:lambda:path/2015-03-31/functions/${AdminFunction.Arn}/invocations
+            head: *to-public
           /.well-known/jwks.json: *public
 
   RouteApiPermission:
@@ -777,6 +792,9 @@ Outputs:
   Url:
     Description: The mesh's address, for INTENTMESH_URL
     Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/live
+  A2aUrl:
+    Description: The address for A2A clients. Without the final slash, some of them drop the stage
+    Value: !Sub https://${Api}.execute-api.${AWS::Region}.${AWS::URLSuffix}/live/
   NextCommand:
     Description: No one is let in until a config is applied
     Value: !Sub intentmesh apply mesh.yaml --stack ${AWS::StackName}

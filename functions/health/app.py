@@ -6,7 +6,9 @@ from intentmesh.admin.upkeep import upkeep
 from intentmesh.api.app import endpoints_of
 from intentmesh.hosts.aws.gateway import Gateway
 from intentmesh.hosts.aws.health_events import take_event
-from intentmesh.hosts.aws.host import Event, Host
+from intentmesh.hosts.aws.host import Event, Host, seconds_left
+
+STOP_EARLY_S = 8.0  # leaves the upkeep time to store its progress
 
 host = Host("health")
 gateway = Gateway(host, endpoints_of(["native.health", "hercules.endpoints"]))
@@ -17,6 +19,8 @@ def handler(event: Event, context: Any) -> Event | None:
         return gateway(event, context)
     if "Records" in event:
         return host.run_batch(event, context, lambda record: take_event(host.mesh, record["body"]))
-    scheduled = event.get("source") == "aws.events"
-    host.run(upkeep(host.mesh) if scheduled else take_event(host.mesh, event), context)
+    if event.get("source") == "aws.events":
+        host.run(upkeep(host.mesh, within_s=seconds_left(context) - STOP_EARLY_S), context)
+    else:
+        host.run(take_event(host.mesh, event), context)
     return None

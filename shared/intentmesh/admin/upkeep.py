@@ -7,14 +7,15 @@ from intentmesh.admin.rollup import roll_up
 from intentmesh.mesh import Mesh
 
 
-async def upkeep(mesh: Mesh) -> None:
-    """Run the periodic tasks side by side. One that fails is logged, and stops no other."""
+async def upkeep(mesh: Mesh, *, within_s: float | None = None) -> None:
+    """Run the periodic tasks side by side. One that fails or overruns is logged, and no more."""
     tasks = {
         "probes": probe_peers(mesh),
         "refresh": mesh.registry.refresh(),
         "usage": roll_up(mesh, share=0.15),
     }
-    results = await asyncio.gather(*tasks.values(), return_exceptions=True)
+    limited = (asyncio.wait_for(task, within_s) for task in tasks.values())
+    results = await asyncio.gather(*limited, return_exceptions=True)
     for name, result in zip(tasks, results, strict=True):
         if isinstance(result, BaseException):
             mesh.telemetry.log(

@@ -1,4 +1,4 @@
-"""boto3 clients, new_client on first use, with the SDK's own retries off.
+"""boto3 clients, made on first use, with the SDK's own retries off.
 
 The SDK repeats a write that timed out, which would count an add twice or run a Lambda peer twice.
 Callers repeat only what they know to be safe.
@@ -8,10 +8,12 @@ import asyncio
 import base64
 import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from pydantic_core import from_json
 
@@ -22,12 +24,16 @@ T = TypeVar("T")
 
 CONNECT_TIMEOUT_S = 1.5
 THREADS = 64
+# Lambda drops idle connections without telling a frozen function. A request sent on one is reset,
+# and cannot be told from one that ran. So no connection is reused after this long.
+MAX_CONNECTION_AGE_S = 15.0
 
 # AWS calls get a pool of their own, as the loop's default pool may have only five threads.
 _threads = ThreadPoolExecutor(THREADS, thread_name_prefix="aws")
 # Clients are safe to share between threads. The session that makes them is not.
 _session_lock = threading.RLock()
 _chosen: dict[str, str | None] = {}
+_emptied_at: WeakKeyDictionary[Any, float] = WeakKeyDictionary()  # by client, by the wall clock
 
 
 @cache
@@ -40,8 +46,13 @@ def session() -> "boto3.Session":
 
 
 def client(service: str, *, read_timeout_s: float = 3, region: str | None = None) -> Any:
+    """The shared client for a service. Ask for it before each call, which drops old connections."""
     with _session_lock:
-        return _client(service, read_timeout_s, region)
+        shared, now = _client(service, read_timeout_s, region), time.time()
+        if abs(now - _emptied_at.setdefault(shared, now)) > MAX_CONNECTION_AGE_S:
+            shared.close()  # this empties its pool; the client and calls in flight go on
+            _emptied_at[shared] = now
+        return shared
 
 
 def credentials() -> Any:

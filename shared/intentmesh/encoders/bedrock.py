@@ -34,8 +34,7 @@ class BedrockEncoder:
         except (BotoCoreError, ClientError, TimeoutError) as error:
             code = clients.error_code(error)
             raise EncoderFailure(
-                f"Bedrock gave no embedding ({code}). Check matching.encoder, and that the mesh "
-                "may call bedrock:InvokeModel.",
+                f"Bedrock gave no embedding ({code}). {self._advice(code)}",
                 outage=code != "ValidationException",
             ) from error
         try:
@@ -47,6 +46,14 @@ class BedrockEncoder:
         except (KeyError, TypeError, ValueError):
             vectors = []
         return as_matrix(vectors, len(texts))
+
+    def _advice(self, code: str) -> str:
+        if code == "ThrottlingException":
+            return "The model's quota is used up for now. Wait a minute, or raise the quota."
+        advice = "Check matching.encoder, and that the mesh may call bedrock:InvokeModel."
+        if code == "AccessDeniedException" and self._cohere:
+            advice += " An administrator must call a Cohere model once, to subscribe the account."
+        return advice
 
     def _invoke(self, body: dict[str, Any], timeout_s: float) -> bytes:
         region = self._settings.region

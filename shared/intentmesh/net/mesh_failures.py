@@ -50,6 +50,10 @@ def not_a_mesh(url: str, http: int) -> CallFailure:
         f"{url} answered HTTP {http}, but not as a mesh does. Check the url, with its stage, and "
         "any gateway in front of it."
     )
+    if http == 500:
+        message += " API Gateway answers 500 when Lambda is throttled: check its concurrency quota."
+    elif http == 403:
+        message += " A stack under IAM needs signed requests: turn on `sigv4`."
     return CallFailure(status, "not_a_mesh", message, http >= 500 or http in (408, 429))
 
 

@@ -6,6 +6,7 @@ its time is ended by the kernel, with the whole process.
 """
 
 import json
+import os
 import resource
 import signal
 import sys
@@ -13,7 +14,9 @@ import sys
 from intentmesh_core.model import limits
 from intentmesh_core.model.shapes import Shape
 
-MEMORY_BYTES = 512 * limits.MIB
+# On Lambda, take at most half of the function's memory, so that a heavy check ends only itself.
+_FUNCTION_MB = int(os.environ.get("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", 1024))
+MEMORY_BYTES = min(512, _FUNCTION_MB // 2) * limits.MIB
 
 
 def main() -> None:
