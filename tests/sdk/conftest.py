@@ -36,7 +36,10 @@ def host(mesh, cleanup):
                 "url": await cleanup.enter_async_context(listening(agent)),
                 "trust": "trusted",
                 "auth": AUTH,
-                "skills": list(agent.skills.values()),
+                "skills": [
+                    skill.model_copy(update={"input_schema": None})
+                    for skill in agent.skills.values()
+                ],
             }
             for agent in agents
         ]

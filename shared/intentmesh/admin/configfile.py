@@ -66,7 +66,9 @@ def parse_located(raw: bytes, name: str) -> Config:
             f"{name}: the file is empty. For a mesh with no peers, write `peers: []`."
         )
     try:
-        document = Document(raw, text_keys=("id", "intent"), check=_value_problem)
+        document = Document(
+            raw, text_keys=("id", "intent"), schema_keys=("input_schema",), check=_value_problem
+        )
     except YamlError as error:
         raise ConfigError(f"{name}:{error.line}: {error}") from None
     data = {} if document.data is None else document.data

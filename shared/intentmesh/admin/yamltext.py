@@ -21,6 +21,8 @@ MAX_COLLECTIONS = 250_000  # mappings and lists
 
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _MERGE = "<<"
+_JSON_WORDS = {word: value for value in (True, False) for word in (str(value), str(value).lower())}
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 _TOO_DEEP = f"The file is nested deeper than the limit of {limits.NESTING} levels."
 _TOO_MANY = (
     f"The file is past the limit of {MAX_COLLECTIONS:,} mappings and lists. Make it smaller."
@@ -70,6 +72,8 @@ class _OpenCollection:
     lines: dict[str | int, int] = field(default_factory=dict)
     key: str | None = None
     last_end: int = -1  # of the last scalar in it
+    in_schema: bool = False  # it is a JSON Schema, or part of one
+    under: str | None = None  # the key whose value it is
 
 
 class Document:
@@ -77,13 +81,20 @@ class Document:
 
     Args:
         text_keys: Keys under which the bare word `null` is text, as it is in a key or a list.
+        schema_keys: Keys whose value is a JSON Schema. No model says what type each value in
+            one has, so there a bare number, `true`, `false` or `null` is read as in JSON.
         check: Called for each scalar value of a mapping.
     """
 
     def __init__(
-        self, raw: bytes, *, text_keys: Collection[str] = (), check: ValueCheck | None = None
+        self,
+        raw: bytes,
+        *,
+        text_keys: Collection[str] = (),
+        schema_keys: Collection[str] = (),
+        check: ValueCheck | None = None,
     ) -> None:
-        self._text_keys, self._check = text_keys, check
+        self._text_keys, self._schema_keys, self._check = text_keys, schema_keys, check
         self._lines: dict[int, _OpenCollection] = {}
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = self._chars = 0
@@ -121,7 +132,10 @@ class Document:
                 if len(self._lines) >= MAX_COLLECTIONS:
                     raise YamlError(line, _TOO_MANY)
                 empty: Any = {} if kind is yaml.MappingStartEvent else []
-                stack.append(_OpenCollection(empty, event.anchor, line, self._values, self._chars))
+                opened = _OpenCollection(empty, event.anchor, line, self._values, self._chars)
+                opened.under = stack[-1].key
+                opened.in_schema = stack[-1].in_schema or opened.under in self._schema_keys
+                stack.append(opened)
                 continue
             elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
                 ended = stack.pop()
@@ -142,7 +156,7 @@ class Document:
             raise YamlError(documents.lines[1], "A second document starts here. Remove the `---`.")
         return documents.value[0] if documents.value else None
 
-    def _scalar(self, event: Any, parent: _OpenCollection, line: int) -> str | None:
+    def _scalar(self, event: Any, parent: _OpenCollection, line: int) -> Any:
         text: str = event.value
         if event.tag:
             _refuse_tag(event.tag, line)
@@ -157,6 +171,11 @@ class Document:
                 raise YamlError(line, "Start a comment with #." if is_comment else _NO_COLON)
             if self._check and (problem := self._check(key, text, is_null)):
                 raise YamlError(line, problem)
+        if parent.in_schema and (key is not None or type(parent.value) is list):
+            value = _in_schema(text, key or parent.under) if event.implicit[0] else text
+            if event.anchor:
+                self._anchors[event.anchor] = (value, 0, len(text))
+            return value
         if not is_null:
             return text
         is_word = text.isalpha() and not self._is_json
@@ -189,9 +208,18 @@ class Document:
         return value
 
 
+def _in_schema(text: str, keyword: str | None) -> Any:
+    """The value of a scalar that has no quotes. Some keywords take only text, such as `null`."""
+    if keyword in ("type", "required", "description", "title", "pattern"):
+        return text
+    if _JSON_NUMBER.fullmatch(text):
+        return json.loads(text)
+    return None if text in _NULLS else _JSON_WORDS.get(text, text)
+
+
 def _place(parent: _OpenCollection, value: Any, line: int) -> None:
     if type(parent.value) is list:
-        if value is not None:
+        if value is not None or parent.in_schema:
             parent.lines[len(parent.value)] = line
             parent.value.append(value)
     elif parent.key is not None:

@@ -44,9 +44,19 @@ async def _run_steps(
     mesh: Mesh, caller: Caller, envelope: Envelope, context: RequestContext, arrival: Arrival
 ) -> Answer:
     request = await admit(mesh, caller, envelope, context, arrival)
-    planned = await plan(mesh, arrival.snapshot, request.caller, request.envelope, request.refusal)
+    planned = await plan(
+        mesh,
+        arrival.snapshot,
+        request.caller,
+        request.envelope,
+        request.refusal,
+        request.context.origin.details,
+    )
     claimed = await claim(mesh, request, planned)
     if isinstance(claimed, Answer):  # a replay, a refusal or a queued job: nothing to send now
+        if claimed.error and claimed.error.code == "bad_payload":
+            # The schema may be large, so it is added here and not stored with the refusal.
+            return claimed.model_copy(update={"input_schema": planned.input_schema})
         return claimed
     execution = await execute(mesh, claimed)
     recorded = await record(mesh, execution)

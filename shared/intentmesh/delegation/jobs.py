@@ -62,7 +62,7 @@ async def _take(
         caller = Caller.model_construct(id=queued.caller)
         if job.listed_caller:
             refusal = forbidden("caller_removed", f"{queued.caller!r} is no longer a caller.")
-    planned = await plan(mesh, snapshot, caller, envelope, refusal)
+    planned = await plan(mesh, snapshot, caller, envelope, refusal, job.details)
     repeatable = planned.is_repeatable(envelope)
     if queued.state == "running" and not repeatable:
         return await _end_as_unknown(mesh, stored)

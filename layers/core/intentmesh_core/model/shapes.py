@@ -1,6 +1,7 @@
-"""Whether a result has the shape that its caller asked for.
+"""Whether a result has the shape that its caller asked for, or a payload that of its skill.
 
-A caller writes the schema, so a check may take any time. `Shape.is_cheap` says when it cannot.
+A caller or a peer writes the schema, so a check may take any time.
+`Shape.is_cheap` says when it cannot.
 """
 
 import base64
@@ -41,7 +42,7 @@ _ANY_CONTENT = (None, "application/json", "application/octet-stream")
 
 
 class Shape(NamedTuple):
-    kind: str  # json, text, xml or binary
+    kind: str  # of a result: json, text, xml or binary; or else `payload`
     schema: str = ""  # a JSON Schema as compact JSON with no needless escapes, or nothing
     content_type: str | None = None
 
@@ -59,11 +60,17 @@ class Shape(NamedTuple):
 
     def fault(self) -> str | None:
         """Why the schema cannot be used."""
-        compiled = _compile(self.schema) if self.schema else None
+        compiled = _compile(self.schema, self.kind == "payload") if self.schema else None
         return compiled if isinstance(compiled, str) else None
 
     def mismatch(self, result: Any) -> str | None:
         """Where the result breaks which rule. It never quotes a value from the result."""
+        if self.kind == "payload":
+            # Let the peer judge if its schema cannot be used, or no call of it could ever pass.
+            validator = _compile(self.schema, True)
+            return (
+                None if isinstance(validator, str) else _broken_rule(validator, result, "payload")
+            )
         if self.kind in ("text", "xml") and not isinstance(result, str):
             return f"The result must be a string, since schema_type is {self.kind}."
         if self.kind == "xml" and (found := _xml_mismatch(result)):
@@ -74,17 +81,22 @@ class Shape(NamedTuple):
 
 
 @lru_cache(maxsize=128)
-def _compile(text: str) -> "Validator | str":
-    """A validator that can fetch nothing, or the reason why there is none."""
+def _compile(text: str, for_payload: bool) -> "Validator | str":
+    """A validator that can fetch nothing, or the reason why there is none.
+
+    A payload's schema is read as MCP has it: 2020-12 by default, in which `format` is only a note.
+    """
     import jsonschema_rs
 
     schema = json.loads(text)
     if not isinstance(schema, dict | bool):
         return "It must be an object, or true or false."
-    if isinstance(schema, dict):
+    if isinstance(schema, dict) and not for_payload:
         schema.setdefault("$schema", _DRAFT_7)
     try:
-        return jsonschema_rs.validator_for(schema, offline=True, mask="the value")
+        return jsonschema_rs.validator_for(
+            schema, offline=True, mask="the value", validate_formats=False if for_payload else None
+        )
     except jsonschema_rs.ValidationError as error:
         if error.kind.name != "$ref":
             return f"At {_path(error.instance_path)}, {_short(error.message)}."
@@ -95,18 +107,22 @@ def _compile(text: str) -> "Validator | str":
 
 
 def _schema_mismatch(schema: str, result: Any) -> str | None:
-    import jsonschema_rs
-
-    validator = _compile(schema)
+    validator = _compile(schema, False)
     if isinstance(validator, str):
         return f"The schema cannot be used. {validator}"
+    return _broken_rule(validator, result, "result")
+
+
+def _broken_rule(validator: "Validator", value: Any, what: str) -> str | None:
+    import jsonschema_rs
+
     try:
-        validator.validate(result)
+        validator.validate(value)
     except jsonschema_rs.ValidationError as error:
         place, rule = _path(error.instance_path), error.kind.name
-        return f"The result breaks `{rule}` at {place}: {_short(error.message)}."
+        return f"The {what} breaks `{rule}` at {place}: {_short(error.message)}."
     except ValueError as error:
-        return f"The result could not be checked: {_short(str(error))}."
+        return f"The {what} could not be checked: {_short(str(error))}."
     return None
 
 

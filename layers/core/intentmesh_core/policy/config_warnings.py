@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pydantic_core import to_json
+
 from intentmesh_core.balancing.scoring import ScoreParts, score
 from intentmesh_core.catalogue.cards import lists_own_skills
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.clashes import likeness
+from intentmesh_core.model.shapes import Shape
 from intentmesh_core.model.validation import Location, nearest
 from intentmesh_core.model.values import TRUST_SCORE
 
@@ -23,6 +26,7 @@ def find_warnings(catalogue: Catalogue) -> list[ConfigWarning]:
         *_caller_warnings(catalogue),
         *_unknown_intents(catalogue),
         *_shared_ids(catalogue),
+        *_unusable_schemas(catalogue),
     ]
     for index, peer in enumerate(catalogue.peers):
         if cause := never_chosen(peer, catalogue):
@@ -55,6 +59,17 @@ def never_chosen(peer: Peer, catalogue: Catalogue) -> str | None:
     ):
         return "no other caller's `allow` has any of its skills"
     return None
+
+
+def _unusable_schemas(catalogue: Catalogue) -> Iterator[ConfigWarning]:
+    """Only the operator's own schemas are compiled here, since a peer's could take any time."""
+    for index, peer in enumerate(catalogue.peers):
+        for place, skill in enumerate(peer.skills if peer.skills_from == "operator" else ()):
+            schema = skill.input_schema
+            if schema and (fault := Shape("payload", to_json(schema).decode()).fault()):
+                at = ("peers", index, "skills", place, "input_schema")
+                message = f"Payloads for {skill.id} cannot be checked against its schema. {fault}"
+                yield ConfigWarning(at, "bad_schema", message)
 
 
 def _router_warnings(catalogue: Catalogue) -> Iterator[ConfigWarning]:

@@ -1,4 +1,4 @@
-"""Checks results against callers' schemas, so that no schema can stall the mesh.
+"""Checks results and payloads against their schemas, so that no schema can stall the mesh.
 
 What is provably cheap runs at once. The rest goes to a few reused worker processes.
 """
@@ -78,8 +78,7 @@ class ResultChecker:
         except _Overrun:
             raise too_large(f"{_FIELD} {_past_limit('compile')}") from None
         except _Unavailable:
-            message = "No schema checker could run. Send the request again."
-            raise MeshError("no_route", "checker_busy", message, retry_after_s=1) from None
+            raise _checker_busy() from None
         if fault:
             raise invalid("bad_schema", f"{_FIELD} cannot be used. {fault}")
         if len(self._admitted) >= ADMITTED_KEPT:
@@ -102,6 +101,18 @@ class ResultChecker:
             return f"The schema {_past_limit('check this result')}"
         except _Unavailable:
             return "The result could not be checked: no checker could run it in time."
+
+    async def check_payload(self, schema: dict[str, Any], payload: Any, caller: str) -> str | None:
+        """Return why the payload does not fit, or None. Raises `MeshError` if it is too busy."""
+        shape, text = Shape("payload", to_json(schema).decode()), to_json(payload)
+        try:
+            if shape.is_cheap(text):
+                return shape.mismatch(from_json(text))
+            return await self._in_worker(shape, text, caller, TIMEOUT_S)
+        except _Overrun:
+            return f"The skill's input schema {_past_limit('check this payload')}"
+        except _Unavailable:
+            raise _checker_busy() from None
 
     async def close(self) -> None:
         while self._idle:
@@ -152,6 +163,11 @@ def _shape(schema: ResponseSchema) -> Shape:
     rules = schema.json_schema
     text = "" if rules is None else to_json(rules).decode()
     return Shape(schema.schema_type, text, schema.content_type)
+
+
+def _checker_busy() -> MeshError:
+    message = "No schema checker could run. Send the request again."
+    return MeshError("no_route", "checker_busy", message, retry_after_s=1)
 
 
 def _past_limit(task: str) -> str:

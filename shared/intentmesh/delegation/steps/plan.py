@@ -1,11 +1,13 @@
 """Step 2, plan: match the request to a skill, and find the peers that policy lets have it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from itertools import islice
+from typing import Any
 
 from intentmesh.components.registry.registry import Snapshot
+from intentmesh.delegation.steps.payload import unfit_offers
 from intentmesh.mesh import Mesh
 from intentmesh_core.balancing.scoring import Contender
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer
@@ -14,8 +16,9 @@ from intentmesh_core.delivery.failures import none_permitted
 from intentmesh_core.delivery.record import PEERS_NAMED
 from intentmesh_core.matching.lookup import resolve_intent
 from intentmesh_core.model.answer import Decision, Exclusion, Match, Matched
+from intentmesh_core.model.conversation import RequestDetails
 from intentmesh_core.model.envelope import Envelope
-from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.values import TRUST_SCORE
 from intentmesh_core.policy import trust
 
@@ -28,6 +31,7 @@ class Plan:
     offers: list[Offer] = field(default_factory=list)  # those that policy permits
     excluded: list[Exclusion] = field(default_factory=list)
     refusal: MeshError | None = None  # the answer, if there is no offer
+    input_schema: dict[str, Any] | None = None  # if the refusal is that the payload breaks it
 
     @property
     def peer_ids(self) -> list[str]:
@@ -100,15 +104,39 @@ async def _match_by_text(
 
 
 async def plan(
-    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope, refusal: MeshError | None
+    mesh: Mesh,
+    snapshot: Snapshot,
+    caller: Caller,
+    envelope: Envelope,
+    refusal: MeshError | None,
+    details: RequestDetails,
 ) -> Plan:
     """Plan a delegation. A refusal, this step's or an earlier one's, is part of the plan."""
     if refusal is None:
         try:
-            return await plan_or_raise(mesh, snapshot, caller, envelope)
+            planned = await plan_or_raise(mesh, snapshot, caller, envelope)
+            # The answer to a peer's question is not the skill's input, so no schema applies to it.
+            return planned if details.task_id else await _fit(mesh, caller, envelope, planned)
         except MeshError as error:
             refusal = error
     return Plan(Matched(intent=None), refusal=refusal)
+
+
+async def _fit(mesh: Mesh, caller: Caller, envelope: Envelope, planned: Plan) -> Plan:
+    """Exclude each peer whose input schema the payload breaks, and refuse it if it fits none."""
+    declared = [offer for offer in planned.offers if offer.skill.input_schema]
+    unfit = (
+        declared and not planned.refusal and await unfit_offers(mesh, caller.id, envelope, declared)
+    )
+    if not unfit:
+        return planned
+    excluded, ids = [*planned.excluded, *unfit], {each.peer for each in unfit}
+    if len(unfit) < len(declared):
+        offers = [offer for offer in planned.offers if offer.peer.id not in ids]
+        return replace(planned, offers=offers, excluded=excluded)
+    message = f"{unfit[0].reason} Nothing was sent. Make it fit `input_schema`."
+    refusal, schema = invalid("bad_payload", message), declared[0].skill.input_schema
+    return replace(planned, offers=[], excluded=excluded, refusal=refusal, input_schema=schema)
 
 
 async def plan_or_raise(mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope) -> Plan:
