@@ -38,6 +38,7 @@ class Mesh:
         self.telemetry = telemetry or Telemetry()
         self.clock = clock or Clock()
         self.rng = rng or Random()
+        self.stopping = False  # set when the host is told to stop: start no job, end idle streams
         self.background = Background()
         self.http = HttpClient()
         self.transports = Transports(self.http, secrets, self.clock)

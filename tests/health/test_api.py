@@ -4,6 +4,7 @@ import pytest
 
 from intentmesh.admin.probes import probe_peers
 from intentmesh.components.registry import audit
+from intentmesh.hosts.messages import handle_message
 from tests.support.deadlines import TIMEOUT_MS, TIMEOUT_S, skipping_silence
 from tests.support.meshes import as_caller, caller, peer
 from tests.support.peers import HANG, echo, status
@@ -75,6 +76,20 @@ async def test_a_hung_new_peer_is_failed_over_within_a_short_deadline(
     client = await start_mesh(peers=peers, router={"selection": "best"})
     answer = (await client.delegate(timeout_ms=TIMEOUT_MS)).json()
     assert [attempt["outcome"] for attempt in answer["attempts"]] == ["timeout", "ok"]
+
+
+async def test_a_peer_that_was_checked_while_it_restarted_is_back_in_seconds(
+    start_mesh, start_peer, movable_clock
+):
+    restarting = await start_peer(status(503))
+    client = await start_mesh(peers=[peer("a", restarting, health_url=restarting.url)])
+    await probe_peers(client.mesh)
+    for wait_s, answer, state in ((1, 503, "down"), (2, 200, "up")):
+        restarting.behaviour = status(answer)
+        movable_clock.advance(wait_s)
+        [message] = await client.mesh.store.inbox.receive(limit=10, hide_s=600)
+        await handle_message(client.mesh, message.body)
+        assert (await health(client))["a"]["state"] == state
 
 
 async def test_a_health_url_takes_a_peer_out_and_brings_it_back(start_mesh, start_peer):

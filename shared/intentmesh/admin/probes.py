@@ -13,6 +13,10 @@ TIMEOUT_S = 5.0
 TRIES = 2  # one lost packet must not take a peer out for a minute
 CONCURRENCY = 50
 ROUND_TIMEOUT_S = 25.0
+# A peer that has just gone down may only be restarting. It is checked again after 1 s, 2 s and so
+# on until the next round, each time by a queue message: "recheck PEER WAIT_S".
+RECHECK = "recheck "
+LONGEST_RECHECK_WAIT_S = 16
 
 
 async def probe_peers(mesh: Mesh) -> int:
@@ -28,6 +32,8 @@ async def probe_peers(mesh: Mesh) -> int:
     ]
     mesh.rng.shuffle(due)
     checked = 0
+    statuses = await mesh.health.status([peer.id for peer, _ in due], catalogue.router)
+    was_down = {status.peer for status in statuses if status.state == "down"}
 
     async def check_each(queue: Iterator[tuple[Peer, str]]) -> None:
         nonlocal checked
@@ -36,6 +42,8 @@ async def probe_peers(mesh: Mesh) -> int:
             if state := await _check(mesh, catalogue, peer, url):
                 await mesh.health.record_check(peer.id, state, at=at)
                 checked += 1
+                if state == "down" and peer.id not in was_down:
+                    await _queue_recheck(mesh, peer, 1)
 
     queue = iter(due)
     with contextlib.suppress(TimeoutError):
@@ -43,6 +51,22 @@ async def probe_peers(mesh: Mesh) -> int:
             for _ in due[:CONCURRENCY]:
                 group.create_task(check_each(queue))
     return checked
+
+
+async def recheck(mesh: Mesh, message: str) -> None:
+    catalogue = (await mesh.registry.current()).catalogue
+    peer_id, _, waited_s = message.removeprefix(RECHECK).rpartition(" ")
+    peer, at = catalogue.peer_by_id.get(peer_id), mesh.clock.now()
+    if not (peer and peer.health_url and peer.trust != "denied"):
+        return
+    if await _check(mesh, catalogue, peer, peer.health_url) == "up":
+        await mesh.health.record_check(peer.id, "up", at=at)
+    elif int(waited_s) < LONGEST_RECHECK_WAIT_S:
+        await _queue_recheck(mesh, peer, 2 * int(waited_s))
+
+
+async def _queue_recheck(mesh: Mesh, peer: Peer, wait_s: int) -> None:
+    await mesh.store.queue.send(f"{RECHECK}{peer.id} {wait_s}", delay_s=wait_s)
 
 
 async def _check(mesh: Mesh, catalogue: Catalogue, peer: Peer, url: str) -> ReportedState | None:

@@ -110,6 +110,11 @@ async def _no_such_path(scope: Scope, receive: Receive, send: Send) -> None:
     await respond_error(error)(scope, receive, send)
 
 
+def _overloaded() -> MeshError:
+    message = "The mesh is short of resources just now. Nothing ran. Send it again shortly."
+    return MeshError("no_route", "overloaded", message, retry_after_s=1)
+
+
 def create_app(
     mesh: Mesh,
     endpoints: Sequence[Endpoint] = (),
@@ -136,7 +141,12 @@ def create_app(
     async def load_next_area(scope: Scope, receive: Receive, send: Send) -> None:
         if not unloaded:
             return await _no_such_path(scope, receive, send)
-        router.routes += routes(endpoints_of([unloaded.pop(0)]))
+        try:
+            router.routes += routes(endpoints_of(unloaded[:1]))
+        except (OSError, ImportError) as error:  # as when the process is out of file descriptors
+            mesh.telemetry.log("load_failed", level="error", area=unloaded[0], cause=str(error))
+            return await respond_error(_overloaded())(scope, receive, send)
+        del unloaded[0]
         return await router(scope, receive, send)
 
     router = Router(routes(endpoints), redirect_slashes=False, default=load_next_area)

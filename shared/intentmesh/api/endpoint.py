@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from intentmesh.api.identity import Principal
+from intentmesh.components.budgets.meters import Hold
 from intentmesh.delegation.request import RequestContext
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
@@ -24,6 +25,9 @@ from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.tracing import read_context_headers
 from intentmesh_core.model.validation import M, parse_model
 
+# A body over this size counts against its caller's rate before it is read. A smaller one is parsed
+# first, so that a repeat of a key can get its answer even when the caller is over its rate.
+LARGE_BODY_BYTES = 64 * 1024
 _COMPRESSIONS = frozenset(("gzip", "x-gzip", "deflate", "br", "zstd", "compress"))
 
 
@@ -57,6 +61,7 @@ class ApiRequest:
     catalogue: Catalogue
     principal: Principal | None  # None only where access is "public" or "optional"
     credential: str | None
+    rate_hold: Hold | None = None  # set once a large body has been counted
 
     @property
     def caller(self) -> Caller:
@@ -82,15 +87,23 @@ class ApiRequest:
         size = int(declared) if declared.isdecimal() and len(declared) < 20 else 0
         chunks: list[bytes] = []
         if size <= limit:
+            await self._count_if_large(size)
             size = 0
             async for chunk in self.http.stream():
                 chunks.append(chunk)
                 size += len(chunk)
                 if size > limit:
                     break
+                await self._count_if_large(size)
         if size > limit:
             raise too_large(f"The body is over the limit of {limit:,} bytes. Send a link to it.")
         return b"".join(chunks)
+
+    async def _count_if_large(self, size: int) -> None:
+        """Raise if the caller is over its rate. A peer's result is never refused for that."""
+        if size > LARGE_BODY_BYTES and self.principal and not self.rate_hold:
+            is_result = "/v1/results/" in self.http.scope["path"] and "key" in self.http.path_params
+            self.rate_hold = None if is_result else await self.mesh.budgets.admit(self.caller)
 
     async def json(self, limit: int = limits.BODY_BYTES) -> Any:
         return read_json(await self.body(limit))
@@ -150,7 +163,7 @@ class ApiRequest:
             tracestate=tracestate if fits and tracestate else None,
             public_url=results_url,
         )
-        return RequestContext(self.credential, origin, until)
+        return RequestContext(self.credential, origin, until, rate_hold=self.rate_hold)
 
 
 def _header_key(value: str) -> str:

@@ -22,6 +22,7 @@ class RequestContext:
     until: float | None = None  # when the host must have answered, if it has a time limit
     thread: str | None = None  # a label to list related delegations by
     fingerprint: str | None = None  # the envelope's, if the endpoint has already computed it
+    rate_hold: Hold | None = None  # if the endpoint has already counted it against the rate
 
     def with_details(self, details: RequestDetails) -> Self:
         return replace(self, origin=self.origin.model_copy(update={"details": details}))

@@ -1,9 +1,15 @@
-"""Public endpoints: liveness, the OpenAPI description and the signing key."""
+"""Public endpoints: liveness, readiness, the OpenAPI description and the signing key."""
 
+from intentmesh.admin.readiness import check_ready
 from intentmesh.api.endpoint import ApiRequest, Endpoint
 
 
 async def _alive(request: ApiRequest) -> object:
+    return {"status": "ok"}
+
+
+async def _ready(request: ApiRequest) -> object:
+    await check_ready(request.mesh)
     return {"status": "ok"}
 
 
@@ -19,6 +25,7 @@ async def _key_set(request: ApiRequest) -> object:
 
 ENDPOINTS = [
     Endpoint("GET", "/healthz", _alive, "Liveness", access="public"),
+    Endpoint("GET", "/readyz", _ready, "Whether it can take a keyed call", access="public"),
     Endpoint("GET", "/openapi.json", _description, access="public"),
     Endpoint(
         "GET", "/.well-known/jwks.json", _key_set, "The key that signs callbacks", access="public"

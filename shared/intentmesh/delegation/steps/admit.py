@@ -17,6 +17,7 @@ async def admit(
 ) -> AdmittedRequest:
     """Raises `MeshError` for a request that is refused without a record in history."""
     catalogue, limits = arrival.snapshot.catalogue, arrival.limits
+    counted = context.rate_hold if envelope.sender in (None, caller.id) else None
     caller = trust.acting_caller(catalogue, caller, envelope.sender)
     if envelope.follows:
         follow_up = await find_follow_up(mesh, caller.id, envelope, envelope.follows)
@@ -29,7 +30,7 @@ async def admit(
         await mesh.checker.admit(envelope.response_schema, caller.id, left_s)
     envelope = _without_credentials(envelope, catalogue, context.credential)
     try:
-        rate_hold, refusal = await mesh.budgets.admit(caller), None
+        rate_hold, refusal = counted or await mesh.budgets.admit(caller), None
     except MeshError as error:
         rate_hold, refusal = None, error
     return AdmittedRequest(caller, envelope, context, arrival, rate_hold, refusal)

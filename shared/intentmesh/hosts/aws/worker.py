@@ -5,8 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from intentmesh.aws import calls
-from intentmesh.delegation.jobs import work
 from intentmesh.hosts.aws.host import Event, Host, seconds_left
+from intentmesh.hosts.messages import handle_message
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.storage.rules import LONGEST_DELAY_S
 from intentmesh_core.delivery.record import LEASE_S
@@ -23,7 +23,7 @@ async def take_message(host: Host, context: Any, record: Event) -> None:
     """
     left_s = seconds_left(context)
     until = host.mesh.clock.now() + left_s - min(RECORD_S, left_s / 4)
-    working = asyncio.create_task(work(host.mesh, record["body"], until=until))
+    working = asyncio.create_task(handle_message(host.mesh, record["body"], until=until))
     while not working.done():
         await _set_visibility_timeout(host, record, LEASE_S)
         await asyncio.wait([working], timeout=LEASE_S / 3)

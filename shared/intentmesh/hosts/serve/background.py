@@ -9,7 +9,7 @@ from pathlib import Path
 from intentmesh.admin.configfile import load_config
 from intentmesh.admin.upkeep import upkeep
 from intentmesh.components.registry.versions import file_json
-from intentmesh.delegation.jobs import work
+from intentmesh.hosts.messages import handle_message
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import Inbox, Item, Key, Message
 from intentmesh_core.catalogue.catalogue import MeshFile
@@ -94,7 +94,7 @@ class BackgroundWorker:
 
     async def _take_jobs(self, inbox: Inbox) -> None:
         room = MAX_JOBS - len(self._jobs)
-        if not room:
+        if not room or self._mesh.stopping:
             return
         for message in await inbox.receive(limit=room, hide_s=VISIBILITY_TIMEOUT_S):
             task = asyncio.create_task(self._attempt("job", partial(self._run_job, inbox, message)))
@@ -102,7 +102,7 @@ class BackgroundWorker:
             task.add_done_callback(self._jobs.discard)
 
     async def _run_job(self, inbox: Inbox, message: Message) -> None:
-        await work(self._mesh, message.body)
+        await handle_message(self._mesh, message.body)
         await inbox.acknowledge(message)
 
     def _config_mtime_and_size(self) -> tuple[int, int] | None:

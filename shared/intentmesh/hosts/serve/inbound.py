@@ -14,6 +14,7 @@ from intentmesh_core.model.errors import MeshError, invalid
 # After a refusal, input is discarded for this long before closing. Closing with unread bytes resets
 # the connection, and the client would never see the refusal.
 LINGER_S = 2.0
+UNREAD_AT_EXIT_S = 3  # how long, in all, a server that is stopping waits for a client to read
 
 
 def _head_too_large() -> MeshError:
@@ -104,6 +105,20 @@ class BoundedHttp(HttpToolsProtocol):
             self._buffered, self._receiving = 0, False
             self._stop_timer()
             super().on_message_complete()
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        self._abort_unless_read(UNREAD_AT_EXIT_S)
+
+    def _abort_unless_read(self, seconds_left: int) -> None:
+        """Drop a client that leaves its answer unread. Time without output does not count."""
+        if self not in self.connections:
+            return
+        if seconds_left == 0:
+            self.transport.abort()
+        else:
+            is_behind = self.transport.get_write_buffer_size() > 0
+            self.loop.call_later(1, self._abort_unless_read, seconds_left - is_behind)
 
     def close_gracefully(self) -> None:
         """Close the connection, lingering first if the client is still sending its request."""

@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import logging
+import shutil
 import signal
 import socket
 import sys
@@ -16,15 +18,17 @@ from starlette.types import ASGIApp
 
 import intentmesh.net.pool  # noqa: F401  (so that importing it is not timed as a peer's latency)
 from intentmesh.admin.configfile import load_config
+from intentmesh.admin.readiness import check_ready
 from intentmesh.api.access import is_loopback
 from intentmesh.api.app import create_app
 from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh.hosts.secrets import HostSecrets
 from intentmesh.hosts.serve.background import BackgroundWorker, apply_if_changed
 from intentmesh.hosts.serve.inbound import BoundedHttp
-from intentmesh.hosts.serve.telemetry import ServerTelemetry
+from intentmesh.hosts.serve.telemetry import LibraryLogs, ServerTelemetry
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import Clock, Telemetry
+from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.storage.opening import open_store
 from intentmesh_core.model.errors import invalid
 
@@ -32,6 +36,8 @@ from intentmesh_core.model.errors import invalid
 KEEP_ALIVE_S = 75
 # Collect garbage less often than by default, which rescans the calls in flight again and again.
 GC_AFTER_OBJECTS = 20_000
+LEAST_FREE_BYTES = 1024 * 1024
+PROBE_BYTES = 64 * 1024  # about what the writes of one keyed call add to the state's log
 
 
 class Running(NamedTuple):
@@ -106,6 +112,17 @@ def _metrics(telemetry: ServerTelemetry) -> Endpoint:
     return Endpoint("GET", "/metrics", metrics, access="operator")
 
 
+def _readiness(state: Path) -> Endpoint:
+    async def ready(request: ApiRequest) -> object:
+        # Ask the disk too. The state file reuses its space, so some writes succeed on a full one.
+        if shutil.disk_usage(state.parent).free < LEAST_FREE_BYTES:
+            raise StoreUnavailable(f"The disk that holds {state} is full.")
+        await check_ready(request.mesh, probe_bytes=PROBE_BYTES)
+        return {"status": "ok"}
+
+    return Endpoint("GET", "/readyz", ready, access="public")
+
+
 @asynccontextmanager
 async def running(
     config: Path | None,
@@ -128,7 +145,7 @@ async def running(
             )
             raise invalid("open_mesh", message)
         # A mesh that starts with callers never becomes open, whatever is applied later.
-        app = create_app(mesh, [_metrics(telemetry)], may_open=not has_callers)
+        app = create_app(mesh, [_metrics(telemetry), _readiness(state)], may_open=not has_callers)
         worker = BackgroundWorker(mesh, config, needs_callers=has_callers)
         with bound(host, port) as sock:  # bind first, so that a failed start changes nothing
             if file:
@@ -139,11 +156,15 @@ async def running(
             try:
                 async with listening(app, sock) as url:
                     worker.start()
-                    yield Running(url, mesh)
+                    try:
+                        yield Running(url, mesh)
+                    finally:  # before the wait for the requests in progress
+                        mesh.stopping = True
             finally:
                 await worker.stop()
     finally:
         await mesh.close()
+        telemetry.close()
 
 
 async def until_signalled() -> None:
@@ -179,6 +200,7 @@ def serve(
 
     async def main() -> None:
         async with running(config, state, host=host, port=port, log_level=log_level) as started:
+            logging.getLogger().addHandler(LibraryLogs(started.mesh.telemetry))
             gc.freeze()  # never scan start-up's objects again, as they are never freed
             gc.set_threshold(GC_AFTER_OBJECTS)
             gc.enable()

@@ -1,6 +1,6 @@
 """Telemetry for `serve`: one JSON line for each event, and metrics in Prometheus format."""
 
-import sys
+import logging
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from intentmesh.hosts.serve.log_writer import LogWriter
 from intentmesh.ports.runtime import Telemetry
 
 LEVELS = ("info", "warning", "error")
@@ -25,14 +26,15 @@ class ServerTelemetry(Telemetry):
         self._levels = LEVELS[LEVELS.index(log_level) :]
         self._totals: dict[Series, float] = defaultdict(float)
         self._samples: dict[Series, list[int]] = defaultdict(lambda: [0] * (len(_BUCKETS_MS) + 1))
+        self._writer = LogWriter(lambda lines: self.count("logs_dropped", lines))
+
+    def close(self) -> None:
+        self._writer.close()
 
     def log(self, event: str, *, level: str = "info", **fields: object) -> None:
         if level in self._levels:
             line = {"time": datetime.now(UTC), "level": level, "event": event, **fields}
-            try:
-                sys.stderr.write(to_json(line, fallback=str).decode() + "\n")
-            except OSError:  # a full disk must not fail a call that has run
-                self.count("logs_dropped")
+            self._writer.write(to_json(line, fallback=str) + b"\n")
 
     def count(self, metric: str, value: float = 1, **labels: str) -> None:
         self._totals[metric, tuple(labels.items())] += value
@@ -48,7 +50,7 @@ class ServerTelemetry(Telemetry):
         from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
 
         families: dict[str, Any] = {}
-        for (metric, labels), total in self._totals.items():
+        for (metric, labels), total in self._totals.copy().items():
             samples, values = self._samples.get((metric, labels)), [value for _, value in labels]
             kind = HistogramMetricFamily if samples else CounterMetricFamily
             if metric not in families:
@@ -61,3 +63,15 @@ class ServerTelemetry(Telemetry):
             else:
                 families[metric].add_metric(values, total)
         return iter(families.values())
+
+
+class LibraryLogs(logging.Handler):
+    """Sends the warnings of uvicorn and asyncio to the mesh's log. Theirs would block on stderr."""
+
+    def __init__(self, telemetry: Telemetry) -> None:
+        super().__init__(logging.WARNING)
+        self._telemetry = telemetry
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "error" if record.levelno >= logging.ERROR else "warning"
+        self._telemetry.log("library", level=level, name=record.name, message=self.format(record))
