@@ -20,6 +20,7 @@ BY_STATUS = {
     "schema_mismatch": FAILED,
     "invalid": 2,  # as for a usage error
     "rejected": 3,
+    "cancelled": 3,
     "no_route": NOT_FOUND,
     "conflict": 5,
     "in_progress": 5,

@@ -19,7 +19,7 @@ _PIPED_WIDTH = 10_000  # so that a row stays one line for grep
 _COLOURS = {
     "green": "ok closed up verified trusted",
     "yellow": "accepted in_progress half_open degraded draining drained unverified timeout unread",
-    "cyan": "confirm",
+    "cyan": "confirm cancelled running",
     "red": "error unknown schema_mismatch rejected refused open down denied suspicious no_route",
 }
 _COLOUR_OF = {word: colour for colour, words in _COLOURS.items() for word in words.split()}

@@ -5,6 +5,7 @@ from intentmesh.sdk.blocking import Client
 from intentmesh.sdk.client import AsyncClient
 from intentmesh.sdk.context import Context
 from intentmesh.sdk.results import (
+    Cancelled,
     ConfirmationRequired,
     Conflict,
     DelegationError,
@@ -27,6 +28,7 @@ __all__ = [
     "Agent",
     "Answer",
     "AsyncClient",
+    "Cancelled",
     "Choice",
     "Client",
     "ConfirmationRequired",

@@ -57,6 +57,10 @@ class Rejected(DelegationError):
     """Identity, policy, depth, budget or rate forbids it."""
 
 
+class Cancelled(Rejected):
+    """It was cancelled. `answer.started` says whether a peer may have begun the work."""
+
+
 class NoRoute(DelegationError):
     """No skill fits, no peer is available, or the mesh could not be reached. Nothing ran."""
 
@@ -112,6 +116,7 @@ _BY_STATUS: dict[Status, type[DelegationError]] = {
     "schema_mismatch": SchemaMismatch,
     "timeout": Timeout,
     "unknown": Unknown,
+    "cancelled": Cancelled,
 }
 
 

@@ -79,6 +79,7 @@ class Attempt(BaseModel):
     latency_ms: int
     offset_ms: int = 0  # from the start of the delegation
     cost_usd: Usd = Decimal(0)
+    error: str | None = Field(default=None, exclude_if=not_)  # why it gave no result
 
 
 class Problem(BaseModel):
@@ -101,6 +102,8 @@ class Answer(BaseModel):
     # Only when the payload does not fit: the schema that it must fit.
     input_schema: dict[str, Any] | None = Field(default=None, exclude_if=not_)
     degraded: str | None = None
+    # With `cancelled`: whether a peer may have begun the work.
+    started: bool | None = Field(default=None, exclude_if=lambda value: value is None)
 
     # These three are for the endpoints, and are not part of the JSON body.
     http: int = Field(default=200, exclude=True)

@@ -54,6 +54,7 @@ def _not_a_boolean(value: Any) -> Any:
 
 Name = Annotated[str, Field(max_length=limits.ID_CHARS), AfterValidator(_printable)]
 _Milliseconds = Annotated[int, Field(ge=1, le=limits.TIMEOUT_S * 1000)]
+_Wait = Annotated[int, Field(ge=0, le=limits.TIMEOUT_S * 1000)]
 SchemaType = Literal["json", "text", "xml", "binary"]
 TokenType = Literal["bearer", "apikey", "mtls", "none"]
 
@@ -112,6 +113,10 @@ class Envelope(WireModel):
     reply_to: str | None = Field(default=None, max_length=2048)
     deadline: Annotated[AwareDatetime, BeforeValidator(_not_a_duration)] | None = None
     timeout_ms: Annotated[_Milliseconds, BeforeValidator(_not_a_boolean)] | None = None
+    # How long the request waits before it is answered 202.
+    wait_ms: Annotated[_Wait, BeforeValidator(_not_a_boolean)] | None = Field(
+        default=None, exclude_if=lambda value: value is None
+    )
     max_cost_usd: Usd | None = None
     candidates: list[Name] | None = Field(default=None, max_length=limits.CANDIDATES)
     follows: Name | None = None  # an earlier request_id, whose peer gets this as a follow-up

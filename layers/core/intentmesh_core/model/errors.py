@@ -15,6 +15,7 @@ Status = Literal[
     "schema_mismatch",
     "timeout",
     "unknown",
+    "cancelled",
 ]
 
 HTTP_STATUS: dict[Status, int] = {
@@ -30,6 +31,7 @@ HTTP_STATUS: dict[Status, int] = {
     "schema_mismatch": 502,
     "timeout": 504,
     "unknown": 504,
+    "cancelled": 409,
 }
 
 

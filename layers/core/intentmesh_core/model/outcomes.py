@@ -22,6 +22,8 @@ Outcome = Literal[
     "schema_mismatch",
     "lost",
     "timeout",
+    "cancelled",
+    "running",
 ]
 
 # `silent` counts against the peer only if it was given a fair time to answer.
@@ -63,4 +65,8 @@ OUTCOME_TRAITS: dict[Outcome, OutcomeTraits] = {
     "lost": OutcomeTraits(True, False, "bad"),
     # Sent, then silence.
     "timeout": OutcomeTraits(True, False, "silent"),
+    # The mesh stopped it: its caller asked for that, or another attempt won.
+    "cancelled": OutcomeTraits(True, False, "neutral"),
+    # It has not ended yet.
+    "running": OutcomeTraits(True, False, "neutral"),
 }

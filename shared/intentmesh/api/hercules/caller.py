@@ -28,6 +28,7 @@ _STATUS: dict[Status, str] = {
     "schema_mismatch": "schema_mismatch",
     "timeout": "timeout",
     "unknown": "timeout",
+    "cancelled": "error",
 }
 _CIRCUIT = {"closed": 0, "open": 1, "half_open": 2}
 _NEVER = "0001-01-01T00:00:00+00:00"  # .NET's minimum date, for a field that cannot be null

@@ -56,6 +56,7 @@ _STATE_FOR: dict[Status, State] = {
     "timeout": "failed",
     # This is not `failed`, because callers retry a failed task and this one may have run.
     "unknown": "unknown",
+    "cancelled": "canceled",
 }
 
 
