@@ -8,7 +8,9 @@ from intentmesh.net.client import HttpFailure
 from intentmesh.net.exchange import header_text
 from intentmesh.ports.runtime import Clock, SecretMissing, Secrets
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
-from intentmesh_core.model.addresses import keys_in
+from intentmesh_core.catalogue.config import SecretRef
+from intentmesh_core.model.addresses import is_listed, keys_in
+from intentmesh_core.model.config_values import url_problem
 from intentmesh_core.model.envelope import Envelope
 
 _SIGV4_SECRETS = ("authorization", "x-amz-security-token")
@@ -21,10 +23,45 @@ class PeerCredentials:
 
     async def static_secrets(self, peer: Peer) -> tuple[str, ...]:
         """Return the secrets that every call carries, to redact from a result posted later."""
-        with suppress(SecretMissing):
-            if peer.auth.type in ("bearer", "apikey"):
-                return (await self._secrets.read(peer.auth)).strip(), *keys_in(peer.url)
-        return keys_in(peer.url)
+        found = list(keys_in(peer.url))
+        in_auth = [peer.auth] if peer.auth.type in ("bearer", "apikey") else []
+        for ref in (*in_auth, *peer.headers_from.values()):
+            with suppress(SecretMissing):
+                found.append((await self._secrets.read(ref)).strip())
+        return tuple(found)
+
+    async def address(self, peer: Peer) -> str:
+        """Return the peer's whole address, which may be kept as a secret. Raises `HttpFailure`."""
+        if peer.url_from is None:
+            return peer.url
+        url = await self._read(peer.url_from)
+        if url_problem(url) or not is_listed(url, [peer.url]):
+            message = "What `url_from` names must be a whole address, on the same origin as `url`."
+            raise HttpFailure("unsendable", message)
+        return url
+
+    async def with_extra_headers(
+        self, peer: Peer, headers: Mapping[str, str]
+    ) -> tuple[Mapping[str, str], tuple[str, ...]]:
+        """Add the headers that an operator wrote, and return the secrets in them.
+
+        A header that the protocol has set stays as it is. Raises `HttpFailure`.
+        """
+        secrets = {name: await self._read(ref) for name, ref in peer.headers_from.items()}
+        extra = peer.headers | {
+            name: ref.prefix + secrets[name] for name, ref in peer.headers_from.items()
+        }
+        taken = {name.lower() for name in headers}
+        extra = {name: value for name, value in extra.items() if name.lower() not in taken}
+        # A server may quote a value such as "Basic abc" without its first word.
+        values = {part for value in secrets.values() for part in (value, value.split()[-1])}
+        return {**extra, **headers}, tuple(values)
+
+    async def _read(self, ref: SecretRef) -> str:
+        try:
+            return (await self._secrets.read(ref)).strip()
+        except SecretMissing as error:
+            raise HttpFailure("unsendable", f"The peer's credential is missing. {error}") from None
 
     async def for_request(
         self,

@@ -120,7 +120,8 @@ class PeerHttp:
         allowed = catalogue.policy.allow_origins
         same_origin = url == peer.url or is_listed(url, [peer.url])
         credentials: tuple[str, ...] = ()
-        if peer.auth.type != "none":
+        has_extra_headers = peer.headers or peer.headers_from
+        if peer.auth.type != "none" or has_extra_headers:
             if not (same_origin or is_listed(url, allowed)):
                 raise HttpFailure(
                     "unsendable",
@@ -128,10 +129,13 @@ class PeerHttp:
                     "stay here. An operator can add that origin to policy.allow_origins.",
                 )
             started = self.clock.now()
-            auth_headers, credentials = await self.credentials.for_request(
-                peer, catalogue, envelope, (method, url, headers, body), timeout_s
-            )
-            headers = {**headers, **auth_headers}
+            if has_extra_headers:
+                headers, credentials = await self.credentials.with_extra_headers(peer, headers)
+            if peer.auth.type != "none":
+                auth_headers, in_auth = await self.credentials.for_request(
+                    peer, catalogue, envelope, (method, url, headers, body), timeout_s
+                )
+                headers, credentials = {**headers, **auth_headers}, credentials + in_auth
             timeout_s -= self.clock.now() - started
         async with self._http.open(
             method,

@@ -28,10 +28,15 @@ def spellings(credentials: Iterable[str]) -> list[str]:
     return sorted(found, key=len, reverse=True)
 
 
-def scrub(text: str, credentials: Iterable[str] = ()) -> str:
-    """Return a peer's text as one short printable line, with credentials redacted."""
+def redact(text: str, credentials: Iterable[str]) -> str:
     for spelling in spellings(credentials):
         text = text.replace(spelling, REDACTED)
+    return text
+
+
+def scrub(text: str, credentials: Iterable[str] = ()) -> str:
+    """Return a peer's text as one short printable line, with credentials redacted."""
+    text = redact(text, credentials)
     # Redact any other bearer token. For a result that is posted may_retry, the token is not known.
     start = _BEARER.sub(REDACTED, text[:MESSAGE_CHARS])
     shown = "".join(char if char.isprintable() else " " for char in start)

@@ -9,15 +9,19 @@ from intentmesh_core.catalogue.protocols import PROTOCOLS, ProtocolName, Protoco
 from intentmesh_core.model import limits
 from intentmesh_core.model.config_values import (
     AgentId,
+    Argument,
     Digest,
     EnvName,
+    ExtraHeaderName,
     HeaderName,
+    HeaderText,
     Origin,
     RoleArn,
     SkillId,
     Text,
     Texts,
     Url,
+    VariableName,
     Weight,
     fault,
     may_be_secret,
@@ -156,6 +160,12 @@ class PeerAuth(SecretRef):
         return self
 
 
+class SecretHeader(SecretRef):
+    """A header whose value is a secret."""
+
+    prefix: HeaderText = Field(default="", description='Put before the secret, as in "Basic ".')
+
+
 class Skill(Section):
     """One thing that a peer can do. Peers that share an id are each other's failover."""
 
@@ -183,11 +193,17 @@ class Skill(Section):
     )
 
 
+_ONLY_WITH_COMMAND = ("env", "env_from", "cwd")
+_NOT_WITH_COMMAND = ("url", "url_from", "headers", "headers_from", "health_url")
+
+
 class PeerSpec(Section):
     """A peer as an operator writes it."""
 
     id: AgentId = Field(description="A peer acts as the caller that has this id.")
-    url: str = Field(max_length=2048, description="Its address; for `lambda`, a name or ARN.")
+    url: str = Field(
+        default="", max_length=2048, description="Its address; for `lambda`, a name or ARN."
+    )
     name: Text = Field(default="", description="A name for people to read.")
     protocol: Annotated[ProtocolName, BeforeValidator(any_spelling(ProtocolName))] = Field(
         default="envelope", description="How the mesh talks to it."
@@ -197,6 +213,27 @@ class PeerSpec(Section):
         default="internal", description="The most sensitive `classification` that it may get."
     )
     auth: PeerAuth = Field(default_factory=PeerAuth)
+    headers: dict[ExtraHeaderName, HeaderText] = Field(
+        default={}, description="Plain headers, sent with every request."
+    )
+    headers_from: dict[ExtraHeaderName, SecretHeader] = Field(
+        default={}, description="Headers that hold a secret, each with where that is kept."
+    )
+    url_from: SecretRef | None = Field(
+        default=None, description="For `mcp`: where the whole address is kept, if it has a secret."
+    )
+    command: Annotated[list[Argument], FailFast()] = Field(
+        default=[], description="In place of `url`: an MCP server that `serve` starts."
+    )
+    env: dict[VariableName, Argument] = Field(
+        default={}, description="Plain environment variables for `command`."
+    )
+    env_from: Annotated[list[EnvName], FailFast()] = Field(
+        default=[], description="Variables of `serve` to pass on, and to put in place of ${NAME}."
+    )
+    cwd: Argument | None = Field(
+        default=None, description="The folder in which `command` runs. By default, the config's."
+    )
     effect: Effect | None = Field(
         default=None, description="The effect of its skills that declare none."
     )
@@ -212,8 +249,23 @@ class PeerSpec(Section):
         return PROTOCOLS[self.protocol]
 
     @model_validator(mode="after")
-    def _url_fits_protocol(self) -> Self:
-        if not self.protocol_spec.invokes_function:
+    def _address_fits_protocol(self) -> Self:
+        for name in _NOT_WITH_COMMAND if self.command else _ONLY_WITH_COMMAND:
+            if getattr(self, name):
+                advice = "cannot be used with" if self.command else "is used only with"
+                raise fault(f"{advice} `command`. Remove it", name)
+        for name in ("command", "url_from"):
+            if getattr(self, name) and self.protocol != "mcp":
+                raise fault("is for MCP servers. Add `protocol: mcp`", name)
+        if self.command:
+            if not self.command[0].strip():
+                raise fault("must start with a program, as in [uvx, mcp-server-git]", "command")
+            if self.auth.type != "none":
+                raise fault("cannot be used with `command`. Pass a secret with `env_from`", "auth")
+        elif not self.url:
+            advice = "Add it, or a `command`" if self.protocol == "mcp" else "Add it"
+            raise fault(f"is required. {advice}", "url")
+        elif not self.protocol_spec.invokes_function:
             if problem := url_problem(self.url):
                 raise fault(problem, "url")
         elif self.url.split() != [self.url] or self.url.startswith(("http://", "https://")):

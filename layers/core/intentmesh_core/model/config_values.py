@@ -15,6 +15,11 @@ _DIGEST_OF_NOTHING = token_digest("")
 _RANDOM = re.compile(
     r"(?<![A-Za-z0-9])(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{8}|[A-Za-z]{25}"
 )
+_MESH_HEADERS = re.compile(
+    r"content-length|transfer-encoding|connection|mcp-session-id|mcp-protocol-version"
+    r"|x-idempotency-key|x-delegation-\w+|x-root-request-id",
+    re.IGNORECASE,
+)
 
 
 def may_be_secret(text: str) -> bool:
@@ -97,6 +102,12 @@ def _skill_id(value: str) -> str:
     return value
 
 
+def _extra_header(name: str) -> str:
+    if _MESH_HEADERS.fullmatch(name):
+        raise fault("is a header that the mesh sets itself. Remove it")
+    return name
+
+
 # Agent ids travel in headers, paths and storage keys.
 AgentId = Annotated[
     str,
@@ -121,6 +132,11 @@ EnvName = Annotated[
     ),
 ]
 HeaderName = Annotated[str, _shaped(r"[A-Za-z0-9_-]{1,128}", "must be a header's name")]
+ExtraHeaderName = Annotated[HeaderName, AfterValidator(_extra_header)]
+HeaderText = Annotated[str, _shaped(r"[ -~]{0,8192}", "must be one line of ASCII text")]
+# A word of a command line, or a value in its environment.
+Argument = Annotated[Text, _shaped(r"[^\x00]*", "must not hold a null character")]
+VariableName = Annotated[str, _shaped(r"[^=\x00]{1,256}", "must be a variable's name")]
 RoleArn = Annotated[
     str,
     _shaped(
