@@ -1,11 +1,20 @@
 """A2A peers that say exactly what a test tells them to, and a caller that sends plain JSON."""
 
+import json
 import uuid
+
+from aiohttp import web
 
 from tests.support.a2a import rpc
 from tests.support.meshes import as_caller, peer
 
-_OPERATIONS = {"SendMessage": "send", "GetTask": "get", "CancelTask": "cancel"}
+_OPERATIONS = {
+    "SendMessage": "send",
+    "SendStreamingMessage": "stream",
+    "GetTask": "get",
+    "SubscribeToTask": "subscribe",
+    "CancelTask": "cancel",
+}
 
 
 def card(url, **fields):
@@ -30,12 +39,29 @@ def task(state, *parts, says=None):
     return result({"id": "t1", "contextId": "c1", "status": status, "artifacts": artifacts})
 
 
+def chunk(text, *, append=True, id="a"):
+    artifact = {"artifactId": id, "parts": [{"text": text}]}
+    return result({"artifactUpdate": {"taskId": "t1", "artifact": artifact, "append": append}})
+
+
+def update(state, says=None, **fields):
+    status = task(state, says=says)["result"]["status"]
+    return result({"statusUpdate": {"taskId": "t1", "status": status, **fields}})
+
+
+def events(*responses):
+    """A behaviour that answers with an event stream. A string is sent as it is."""
+    data = [each if isinstance(each, str) else json.dumps(each) for each in responses]
+    text = "".join(f"data: {each}\n\n" for each in data)
+    return lambda seen: web.Response(text=text, content_type="text/event-stream")
+
+
 def agent(at, **script):
     """Each operation's behaviour is a ScriptedPeer's, or a list of them whose last one repeats."""
 
     def behaviour(seen):
         if not seen.raw:
-            return card(at.url)
+            return card(at.url, capabilities={"streaming": "stream" in script})
         step = script.get(_OPERATIONS[seen.json["method"]], error(-32601))
         if isinstance(step, list):
             step = step.pop(0) if len(step) > 1 else step[0]

@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from intentmesh.protocols.a2a import peer as peer_transport
+from intentmesh.protocols.a2a import attempt
 from tests.a2a.scripted import a2a_peer, calls, card, error, result, task
 from tests.support.a2a import ask_then_book, fail, hang
 from tests.support.deadlines import TIMEOUT_MS, TIMEOUT_S, skip_ahead
@@ -19,7 +19,7 @@ DONE = task("COMPLETED", {"text": "done"})
 def skip_to_cancel(movable_clock, monkeypatch):
     """Skips to when the mesh cancels a task, and leaves it enough real time to do so."""
     reserve_s = TIMEOUT_S / 5
-    monkeypatch.setattr(peer_transport, "CANCEL_RESERVE_S", reserve_s)
+    monkeypatch.setattr(attempt, "CANCEL_RESERVE_S", reserve_s)
     return lambda: skip_ahead(movable_clock, TIMEOUT_S - reserve_s)
 
 

@@ -9,29 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from intentmesh.net import pool
-from intentmesh.ports.transport import Observer
 from intentmesh.protocols.envelope.peer import EnvelopeTransport
 from intentmesh.protocols.http.peer import HttpTransport
 from intentmesh.protocols.peer_output import PeerOutput
 from intentmesh_core.model import limits
-from tests.net.wire import call_to, reply
+from tests.net.wire import Heard, call_to, reply
 
 SECRET = "s3cret/+marker"
 BEARER = {"auth": {"type": "bearer", "token_env": "NET_TEST_TOKEN"}}
 HEAD = b"HTTP/1.1 200 X\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n"
 END, BREAK, STALL = object(), object(), object()
-
-
-class Heard(Observer):
-    def __init__(self):
-        self.deltas, self.reports, self.arrived = [], [], asyncio.Event()
-
-    def delta(self, text):
-        self.deltas.append(text)
-        self.arrived.set()
-
-    def progress(self, message=None, fraction=None):
-        self.reports.append((message, fraction))
 
 
 def event(name, data):

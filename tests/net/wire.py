@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from intentmesh.ports.transport import Call
+from intentmesh.ports.transport import Call, Observer
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model.envelope import parse_envelope
@@ -66,6 +66,22 @@ class WireServer:
                 else:
                     await self.answer(writer)
         writer.transport.abort()
+
+
+class Heard(Observer):
+    def __init__(self):
+        self.deltas, self.reports, self.arrived = [], [], asyncio.Event()
+        self.ids = None
+
+    def delta(self, text):
+        self.deltas.append(text)
+        self.arrived.set()
+
+    def progress(self, message=None, fraction=None):
+        self.reports.append((message, fraction))
+
+    def task_started(self, ids):
+        self.ids = ids
 
 
 def call_to(url, *, peer=None, catalogue=None, headers=None, **fields):

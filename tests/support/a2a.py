@@ -36,6 +36,21 @@ async def hang(context, task):
     await asyncio.Event().wait()
 
 
+def write(*chunks, before_last=None):
+    """Stream an artifact in chunks. `before_last` is an event that the last one waits for."""
+
+    async def behaviour(context, task):
+        await task.start_work(task.new_agent_message([Part(text="thinking")]))
+        for place, chunk in enumerate(chunks):
+            is_last = place == len(chunks) - 1
+            if is_last and before_last:
+                await before_last.wait()
+            await task.add_artifact([Part(text=chunk)], "a", append=place > 0, last_chunk=is_last)
+        await task.complete()
+
+    return behaviour
+
+
 async def ask_then_book(context, task):
     """Ask a question, and finish once it is answered."""
     if context.get_user_input().startswith("book"):
@@ -72,7 +87,7 @@ class SdkPeer(AgentExecutor):
 
 
 @asynccontextmanager
-async def sdk_peer(behaviour=echo, *, version="1.0", skill="work"):
+async def sdk_peer(behaviour=echo, *, version="1.0", skill="work", streaming=False):
     """An agent on a real socket. Its card offers `skill`, in `version` only."""
     peer, app = SdkPeer(behaviour), Starlette()
     async with listening(app) as url:
@@ -82,7 +97,7 @@ async def sdk_peer(behaviour=echo, *, version="1.0", skill="work"):
             "description": "An agent built with the official SDK",
             "version": "1",
             "supportedInterfaces": [interface],
-            "capabilities": {},
+            "capabilities": {"streaming": streaming},
             "defaultInputModes": ["text/plain"],
             "defaultOutputModes": ["text/plain"],
             "skills": [{"id": skill, "name": skill, "description": skill, "tags": [skill]}],
@@ -99,12 +114,12 @@ async def sdk_peer(behaviour=echo, *, version="1.0", skill="work"):
 
 
 @asynccontextmanager
-async def sdk_client(url, *, version="1.0", headers=None, polling=False):
+async def sdk_client(url, *, version="1.0", headers=None, polling=False, streaming=False):
     """The official client, set up from the mesh's card."""
     async with httpx.AsyncClient(
         headers=headers, trust_env=False, timeout=60, verify=False
     ) as http:
-        config = ClientConfig(httpx_client=http, polling=polling)
+        config = ClientConfig(httpx_client=http, polling=polling, streaming=streaming)
         if version == "1.0":
             yield await create_client(url, config)
             return

@@ -50,6 +50,8 @@ class ReplyDetails(PeerIds):
     result_is_a2a_content: bool = Field(default=False, alias="whole", exclude_if=not_)
     # The peer replied with a message, and started no task.
     a2a_message_only: bool = Field(default=False, alias="bare", exclude_if=not_)
+    # Those of the caller's extensions that the peer activated, as a header lists them.
+    a2a_extensions: str | None = Field(default=None, alias="extensions", exclude_if=not_)
 
     # A tool's result as its server sent it. It may be large, so the ledger keeps it with the
     # result and not in the record.

@@ -4,6 +4,7 @@ from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from intentmesh.net.client import HttpFailure
+from intentmesh.net.mesh_address import LOOPBACK_HOSTS
 from intentmesh.ports.transport import Discovery
 from intentmesh.protocols.a2a.parts import Fields, Json
 from intentmesh.protocols.a2a.wire import CARD_PATH, Malformed, version_of
@@ -94,7 +95,10 @@ def read_card(data: Any, found_at: str, peer: Peer, catalogue: Catalogue) -> Dis
     except MeshError as error:
         message = f"The agent card of {peer.id!r} cannot be used. {error.message}"
         raise MeshError(error.status, error.code, message, http=error.http) from None
-    if required := _required_extensions(data.get("capabilities")):
+    capabilities = data.get("capabilities")
+    if isinstance(capabilities, dict) and capabilities.get("streaming") is True:
+        discovered["streaming"] = "true"
+    if required := _required_extensions(capabilities):
         discovered["required_extensions"] = required
     return Discovery(scrub(card.get("name", "")), skills, discovered)
 
@@ -166,6 +170,19 @@ def _endpoint(card: Json, found_at: str, peer: Peer, catalogue: Catalogue) -> di
     raise refusals[0]
 
 
+def _is_listen_address(url: str, peer_url: str) -> bool:
+    """Whether a card names where its agent listens, which is not where the mesh reaches it.
+
+    Agents do so by default, and are then put in a container or behind a proxy.
+    """
+    named, given = urlsplit(url), urlsplit(peer_url)
+    if named.hostname in ("0.0.0.0", "::"):
+        return True
+    if named.hostname in LOOPBACK_HOSTS:
+        return given.hostname not in LOOPBACK_HOSTS or named.port == given.port
+    return named.hostname == given.hostname and (named.scheme, given.scheme) == ("http", "https")
+
+
 def _endpoint_url(url: str, found_at: str, peer: Peer, catalogue: Catalogue) -> str:
     if not url:
         if _path(peer.url) and not _is_card_url(peer.url) and found_at != peer.url:
@@ -179,11 +196,14 @@ def _endpoint_url(url: str, found_at: str, peer: Peer, catalogue: Catalogue) -> 
         url = urljoin(found_at, url)
     if problem := url_problem(url) or (len(url) > _URL_CHARS and "is too long"):
         raise invalid("bad_url", f"Its endpoint {problem}.")
+    allowed = catalogue.policy.allow_origins
+    if _is_listen_address(url, peer.url) and not is_listed(url, allowed):
+        given = urlsplit(peer.url)
+        url = urlsplit(url)._replace(scheme=given.scheme, netloc=given.netloc).geturl()
     if is_listed(url, [peer.url]):
         # Carry the query of the peer's url over to the endpoint, as it may be a key or a tenant.
         parts = urlsplit(url)
         return parts._replace(query=parts.query or urlsplit(peer.url).query).geturl()
-    allowed = catalogue.policy.allow_origins
     try:
         check_url(url, allowed)
     except MeshError as error:

@@ -9,14 +9,21 @@ from intentmesh.ports.transport import Reply
 from intentmesh.protocols import jsonrpc
 from intentmesh.protocols.a2a.content import is_single_value, text_of, value_of
 from intentmesh.protocols.a2a.parts import Fields, Json, check_count, read_artifact, read_message
-from intentmesh.protocols.a2a.wire import ERRORS, INTERRUPTED, STATES, Malformed, State
+from intentmesh.protocols.a2a.wire import (
+    ERRORS,
+    INTERRUPTED,
+    STATE_NUMBERS,
+    STATES,
+    Malformed,
+    State,
+)
 from intentmesh_core.model.conversation import ReplyDetails
 from intentmesh_core.model.outcomes import Outcome
 
 ID_CHARS = 1024
 
 _TASK = Fields(id=str, contextId=str, status=dict, artifacts=list, history=list, metadata=dict)
-_STATUS = Fields(state=str, message=dict)
+_STATUS = Fields(state=object, message=dict)
 _CONTEXT = Fields(contextId=str)
 
 # Only the first two errors prove that nothing ran, because they come from checks on the request's
@@ -58,27 +65,37 @@ def read_snapshot(result: Any) -> TaskSnapshot:
         snapshot = TaskSnapshot(None, context, "completed", read_message(result, "message"), [], {})
     else:
         snapshot = _read_task(_TASK.read(result, "task"))
-    if len(snapshot.task or "") > ID_CHARS or len(snapshot.context or "") > ID_CHARS:
-        raise Malformed(f"An id is over the limit of {ID_CHARS} characters.")
+    check_ids(snapshot.task, snapshot.context)
     return snapshot
+
+
+def check_ids(task: str | None, context: str | None) -> None:
+    if len(task or "") > ID_CHARS or len(context or "") > ID_CHARS:
+        raise Malformed(f"An id is over the limit of {ID_CHARS} characters.")
+
+
+def read_status(data: Any, where: str) -> tuple[State, Json | None]:
+    """Read a status into its state, and its message as it was sent."""
+    status = _STATUS.read(data, where)
+    named = status.get("state", "unknown")  # protobuf omits a default value
+    state = STATE_NUMBERS.get(named) if type(named) is int else STATES.get(str(named))
+    if state is None:
+        raise Malformed(f"{where}.state: is not a state that A2A defines.")
+    return state, status.get("message")
 
 
 def _read_task(task: Json) -> TaskSnapshot:
     if not task.get("id") or "status" not in task:
         raise Malformed("result: must be a task with an id and a status, or a message with parts.")
-    status = _STATUS.read(task["status"], "task.status")
-    state = STATES.get(status.get("state", "unknown"))  # protobuf omits a default value
-    if state is None:
-        raise Malformed("task.status.state: is not a state that A2A defines.")
+    state, raw_message = read_status(task["status"], "task.status")
     artifacts, parts = [], 0
     for each in task.get("artifacts", ()):
         artifacts.append(read_artifact(each, "task.artifacts"))
         parts += len(artifacts[-1]["parts"])
         check_count(parts, "task.artifacts.parts")
-    raw_message = status.get("message")
     if not (raw_message or artifacts) and task.get("history"):  # some agents answer only in it
         last = task["history"][-1]
-        if isinstance(last, dict) and last.get("role") in ("agent", "ROLE_AGENT"):
+        if isinstance(last, dict) and last.get("role") in ("agent", "ROLE_AGENT", 2):
             raw_message = last
     message = read_message(raw_message, "task.status.message") if raw_message else None
     metadata = task.get("metadata", {})

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 from intentmesh.protocols.jsonrpc import RpcError
 
 Version = Literal["1.0", "0.3"]
-Operation = Literal["send", "get", "cancel", "list", "card", "stream", "push"]
+Operation = Literal["send", "get", "cancel", "list", "card", "stream", "subscribe", "push"]
 State = Literal[
     "submitted",
     "working",
@@ -32,7 +32,7 @@ METHODS: dict[str, tuple[Version, Operation]] = {
     "ListTasks": ("1.0", "list"),
     "GetExtendedAgentCard": ("1.0", "card"),
     "SendStreamingMessage": ("1.0", "stream"),
-    "SubscribeToTask": ("1.0", "stream"),
+    "SubscribeToTask": ("1.0", "subscribe"),
     "CreateTaskPushNotificationConfig": ("1.0", "push"),
     "GetTaskPushNotificationConfig": ("1.0", "push"),
     "ListTaskPushNotificationConfigs": ("1.0", "push"),
@@ -42,7 +42,7 @@ METHODS: dict[str, tuple[Version, Operation]] = {
     "tasks/cancel": ("0.3", "cancel"),
     "agent/getAuthenticatedExtendedCard": ("0.3", "card"),
     "message/stream": ("0.3", "stream"),
-    "tasks/resubscribe": ("0.3", "stream"),
+    "tasks/resubscribe": ("0.3", "subscribe"),
     "tasks/pushNotificationConfig/set": ("0.3", "push"),
     "tasks/pushNotificationConfig/get": ("0.3", "push"),
     "tasks/pushNotificationConfig/list": ("0.3", "push"),
@@ -75,6 +75,10 @@ def a2a_error(reason: str, message: str) -> RpcError:
     return RpcError(ERRORS[reason], message, error_info(reason, "a2a-protocol.org"))
 
 
+def extension_uris(header: str) -> list[str]:
+    return [uri.strip() for uri in header.split(",") if uri.strip()]
+
+
 def version_of(text: str) -> Version | None:
     """Return the supported version for a version string. 0.2 has the same methods as 0.3."""
     found = re.fullmatch(r"v?(1(?:\.0)?|0\.[23])(?:\.[\w.-]+)?", text.strip())
@@ -95,3 +99,15 @@ STATES: dict[str, State] = {
     write_state(state, version): state for state in get_args(State) for version in get_args(Version)
 }
 STATES |= {"TASK_STATE_CANCELLED": "canceled", "cancelled": "canceled"}
+# Protobuf's JSON may give a state as its number.
+STATE_NUMBERS: dict[int, State] = {
+    0: "unknown",
+    1: "submitted",
+    2: "working",
+    3: "completed",
+    4: "failed",
+    5: "canceled",
+    6: "input-required",
+    7: "rejected",
+    8: "auth-required",
+}

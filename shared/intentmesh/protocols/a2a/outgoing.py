@@ -1,0 +1,40 @@
+"""The message that an A2A peer is sent."""
+
+from intentmesh.ports.transport import Call
+from intentmesh.protocols.a2a.content import part_for, put_together
+from intentmesh.protocols.a2a.parts import Json, write_message
+from intentmesh.protocols.a2a.wire import Version
+
+
+def _message(call: Call) -> Json:
+    """Return an A2A caller's original message, or else build one from the envelope."""
+    envelope, details = call.envelope, call.details
+    # End messageId with the idempotency key, which differs between callers, because peers may
+    # deduplicate on it.
+    if original := details.a2a_message:
+        parts = put_together(envelope.text or "", envelope.payload, original["parts"])
+        message = original | {"messageId": f"{original['messageId']}.{envelope.idempotency_key}"}
+    else:
+        parts = [
+            part_for(value) for value in (envelope.text, envelope.payload) if value is not None
+        ]
+        message = {"messageId": envelope.idempotency_key}
+    ids = {"contextId": details.context_id, "taskId": details.task_id}
+    parts = parts or [{"text": envelope.intent}]
+    return {**message, "parts": parts, **{name: id for name, id in ids.items() if id}}
+
+
+def send_params(call: Call, version: Version, *, blocking: bool) -> Json:
+    envelope, details = call.envelope, call.details
+    configuration: Json = (
+        {"returnImmediately": not blocking} if version == "1.0" else {"blocking": blocking}
+    )
+    configuration["historyLength"] = 0  # the history would repeat the request, which may be large
+    if modes := details.a2a_output_modes:
+        configuration["acceptedOutputModes"] = modes
+    mesh_metadata = {"skillId": envelope.intent, "deadline": envelope.deadline}
+    return {
+        "message": write_message(_message(call), "user", version),
+        "configuration": configuration,
+        "metadata": (details.a2a_metadata or {}) | mesh_metadata,
+    }
