@@ -10,6 +10,7 @@ from intentmesh_core.model import limits
 from tests.support.deadlines import TIMEOUT_MS, TIMEOUT_S, skipping_silence
 from tests.support.meshes import as_caller, caller, peer
 from tests.support.peers import DRIP, HANG, RESET, echo, status
+from tests.support.users import jwt_for
 
 BEST = {"selection": "best"}
 DAY = 86_400
@@ -149,16 +150,18 @@ async def test_without_a_key_each_request_runs(single):
     assert await mesh.outcome(answers[0]["request_id"]) == answers[0]
 
 
-async def test_ids_deadlines_tokens_and_key_order_do_not_make_a_request_different(single):
+async def test_ids_deadlines_a_refreshed_token_and_key_order_leave_a_request_the_same(single):
     mesh, _ = await single()
-    await mesh.delegate(idempotency_key="k", payload={"a": 1, "b": 2}, auth={"token": "one"})
+    await mesh.delegate(
+        idempotency_key="k", payload={"a": 1, "b": 2}, auth={"token": jwt_for("ada")}
+    )
     again = await mesh.delegate(
         idempotency_key="k",
         payload={"b": 2, "a": 1},
         request_id="other",
         trace_id="other",
         deadline="2001-01-01T00:00:00Z",
-        auth={"token": "two"},
+        auth={"token": jwt_for("ada")},
     )
     assert (again.status_code, again.json()["replayed"]) == (200, True)
 

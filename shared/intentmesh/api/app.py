@@ -29,6 +29,7 @@ AREAS = (
     "native.peers",
     "native.config",
     "native.corrections",
+    "native.approvals",
     "native.history",
     "native.usage",
     "native.audit",

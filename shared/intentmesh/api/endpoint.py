@@ -24,6 +24,7 @@ from intentmesh_core.model.errors import MeshError, invalid, too_large, unauthen
 from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.tracing import read_context_headers
 from intentmesh_core.model.validation import M, parse_model
+from intentmesh_core.policy.users import user_of
 
 # A body over this size counts against its caller's rate before it is read. A smaller one is parsed
 # first, so that a repeat of a key can get its answer even when the caller is over its rate.
@@ -68,6 +69,11 @@ class ApiRequest:
         if self.principal is None:
             raise unauthenticated("Send a token: `Authorization: Bearer TOKEN`.")
         return self.principal.caller
+
+    @property
+    def user(self) -> str | None:
+        """The forwarded user for whom a look-up is made, if the caller names one."""
+        return user_of(self.headers.get("x-forwarded-token"))
 
     def path(self, name: str) -> str:
         """Return a path parameter."""

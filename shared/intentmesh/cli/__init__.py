@@ -33,6 +33,7 @@ COMMANDS = {
     "history": ("history", "app", "List, show and settle delegations."),
     "spend": ("reports", "spend", "Show spend and share of traffic."),
     "audit": ("reports", "audit", "Show who changed what."),
+    "approvals": ("approvals", "app", "List, approve and refuse calls that wait for a person."),
     "corrections": ("corrections", "app", "Review callers' corrections of intents."),
     "eval": ("evaluate", "evaluate", "Measure matching on a file of cases."),
     "schema": ("files", "schema", "Print the JSON Schema of mesh.yaml, for editors."),

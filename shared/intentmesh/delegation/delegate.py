@@ -51,6 +51,7 @@ async def _run_steps(
         request.envelope,
         request.refusal,
         request.context.origin.details,
+        assumed=request.context.intent_assumed,
     )
     claimed = await claim(mesh, request, planned)
     if isinstance(claimed, Answer):  # a replay, a refusal or a queued job: nothing to send now

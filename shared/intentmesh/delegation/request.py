@@ -23,6 +23,9 @@ class RequestContext:
     thread: str | None = None  # a label to list related delegations by
     fingerprint: str | None = None  # the envelope's, if the endpoint has already computed it
     rate_hold: Hold | None = None  # if the endpoint has already counted it against the rate
+    # The mesh filled in `intent`, as for a follow-up, so the skill's effect decides if it runs.
+    intent_assumed: bool = False
+    task_guessed: bool = False  # it answers a question in a task whose skill the mesh chose
 
     def with_details(self, details: RequestDetails) -> Self:
         return replace(self, origin=self.origin.model_copy(update={"details": details}))
@@ -49,3 +52,5 @@ class AdmittedRequest:
     rate_hold: Hold | None  # its count against the caller's rate, which a repeat gets back
     # Set if the caller is over its rate. The request goes on, as its key may have an answer.
     refusal: MeshError | None
+    sent_by: str  # the id of the caller that signed in
+    user: str | None  # names the forwarded user

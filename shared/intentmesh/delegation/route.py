@@ -1,6 +1,6 @@
 """The dry run: where a request would go now, and why. It plans exactly as a delegation does."""
 
-from intentmesh.delegation.conversations import find_follow_up
+from intentmesh.delegation.conversations import continue_from
 from intentmesh.delegation.request import RequestContext
 from intentmesh.delegation.steps.plan import contenders, plan_or_raise
 from intentmesh.mesh import Mesh
@@ -9,6 +9,7 @@ from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.model.answer import Decision, Matched
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.policy import trust
+from intentmesh_core.policy.effects import needs_approval
 
 
 def _is_local(catalogue: Catalogue, sender: str, envelope: Envelope, matched: Matched) -> bool:
@@ -16,6 +17,8 @@ def _is_local(catalogue: Catalogue, sender: str, envelope: Envelope, matched: Ma
     if not matched.intent or envelope.recipient not in (None, sender):
         return False
     if envelope.candidates is not None and sender not in envelope.candidates:
+        return False
+    if needs_approval(catalogue.offers[matched.intent]):  # only the mesh can hold a call
         return False
     confidence = next(m.confidence for m in matched.matches if m.intent == matched.intent)
     return confidence >= catalogue.router.local_confidence_threshold and any(
@@ -28,17 +31,21 @@ async def route(mesh: Mesh, caller: Caller, envelope: Envelope) -> Decision:
     snapshot = await mesh.registry.current()
     catalogue = snapshot.catalogue
     caller = trust.acting_caller(catalogue, caller, envelope.sender)
+    context = RequestContext()
     if envelope.follows:
-        follow_up = await find_follow_up(mesh, caller.id, envelope, envelope.follows)
-        envelope, _ = follow_up.address(envelope, RequestContext())
-    planned = await plan_or_raise(mesh, snapshot, caller, envelope)
+        envelope, context = await continue_from(mesh, caller.id, envelope, context)
+    planned = await plan_or_raise(mesh, snapshot, caller, envelope, assumed=context.intent_assumed)
     ranking = await mesh.health.rank(contenders(planned.offers), catalogue.router, caller.id)
     local = _is_local(catalogue, caller.id, envelope, planned.matched)
     reason = planned.refusal.message if planned.refusal and not local else planned.matched.reason
+    is_asked = local or (planned.refusal and planned.refusal.status == "confirm")
+    asking = planned.confirmation if is_asked else None
     return planned.decision(
         decision="local" if local else "peer" if ranking.candidates else "none",
         candidates=ranking.candidates,
         weights=vars(catalogue.router.weights),
         excluded=[*planned.excluded, *ranking.excluded],
-        reason=reason,
+        reason=asking.error.message if asking else reason,
+        confirm=asking is not None,
+        choices=asking.choices if asking else [],
     )

@@ -49,6 +49,8 @@ class Call:
     timeout_s: float  # for the whole attempt; the transport returns by then
     catalogue: Catalogue
     details: RequestDetails = field(default_factory=RequestDetails)
+    # The mesh chose the skill. A peer that reads the words must not be told that the caller did.
+    skill_guessed: bool = field(default=False, kw_only=True)
     # Returns whether the caller has asked to cancel. A transport that polls checks it each time.
     asked_to_stop: Callable[[], Awaitable[bool]] | None = None
     observer: Observer = field(default_factory=Observer)

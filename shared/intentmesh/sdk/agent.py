@@ -17,6 +17,7 @@ from intentmesh.sdk.context import Context
 from intentmesh.sdk.hosting import NO_SECRET, SECRET_ENV, AgentServer, Message, Receive, Send
 from intentmesh.sdk.request import Options, PreparedRequest
 from intentmesh.sdk.results import (
+    ConfirmationRequired,
     DelegationError,
     Invalid,
     NoRoute,
@@ -34,6 +35,7 @@ from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model.answer import Answer, Problem
 from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import parse_envelope
+from intentmesh_core.model.values import EffectName
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,6 +56,9 @@ class SkillFields(TypedDict, total=False):
         input_types: The kinds of input that it takes.
         input_schema: The JSON Schema that the mesh shows to callers, and checks payloads against.
             By default it is made from the function's parameters. `None` turns both off.
+        effect: What it changes: `read`, `write` or `destructive`. Left out, it counts as
+            `destructive`, and a request by text alone must be confirmed.
+        approval: Whether the mesh holds each call until an operator approves it.
         cost_usd: The price of one call.
         quality: The expected quality of its results, from 0 to 1.
     """
@@ -64,6 +69,8 @@ class SkillFields(TypedDict, total=False):
     tags: Sequence[str]
     input_types: Sequence[str]
     input_schema: dict[str, Any] | None
+    effect: EffectName
+    approval: bool
     cost_usd: float | Decimal
     quality: float
 
@@ -124,6 +131,9 @@ class Agent:
         if callable(id):
             return self.skill()(id)
 
+        if "effect" in fields:  # a skill's `effect` is the operator's, which wins over its own
+            fields["own_effect"] = fields.pop("effect")
+
         def add(function: F) -> F:
             summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
             runnable = SkillFunction(function)
@@ -159,6 +169,9 @@ class Agent:
         adapter = adapter_for(returns)
         request = PreparedRequest({"text": text, "payload": payload, "sender": self.id}, options)
         decision = await self.mesh.route(text, **options)
+        if decision.decision == "local" and decision.confirm:
+            asking = failed("confirm", "confirm", decision.reason or "", choices=decision.choices)
+            raise ConfirmationRequired(asking, request.key)
         if decision.decision == "local" and decision.intent:
             answer = await self._run_locally(decision.intent, request, options.get("timeout_s"))
             if answer and answer.status == "accepted":

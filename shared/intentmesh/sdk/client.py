@@ -103,7 +103,8 @@ class AsyncClient:
         request = self._request(intent, payload, text, options)
         answer = await self._delegate(request)
         if answer.status == "accepted":
-            answer = await self._poll(answer, request.deadline.wait_left_s)
+            token = options.get("forward_token")
+            answer = await self._poll(answer, request.deadline.wait_left_s, token)
         return result_of(answer, request.key, adapter)
 
     async def submit(
@@ -151,16 +152,23 @@ class AsyncClient:
         found = await self.call("POST", "/v1/search", {"text": text, "limit": limit})
         return _read_as(Found, found).skills
 
-    async def outcome(self, request_id: str) -> Answer:
+    async def outcome(self, request_id: str, *, forward_token: str | None = None) -> Answer:
         """Return a delegation's current answer, whatever its status.
 
         Args:
             request_id: From `submit`, or from an earlier answer.
+            forward_token: The token of the user who asks. Another user's raises `Conflict`.
         """
-        return _read_as(Answer, await self.call("GET", _path(request_id)))
+        headers = {"X-Forwarded-Token": forward_token} if forward_token else {}
+        return _read_as(Answer, await self._call("GET", _path(request_id), None, headers))
 
     async def wait(
-        self, request_id: str, *, returns: type[T] | None = None, timeout_s: float = math.inf
+        self,
+        request_id: str,
+        *,
+        returns: type[T] | None = None,
+        timeout_s: float = math.inf,
+        forward_token: str | None = None,
     ) -> Result[T]:
         """Wait for a delegation to end, then return or raise as `delegate` does.
 
@@ -168,12 +176,14 @@ class AsyncClient:
             request_id: From `submit`, or from an earlier answer.
             returns: The type to validate the result as. By default it stays plain JSON.
             timeout_s: How long to wait. By default, until the delegation's own deadline.
+            forward_token: The token of the user who asks. Another user's raises `Conflict`.
 
         Raises:
             InProgress: It had not ended after `timeout_s`.
         """
         adapter = adapter_for(returns)
-        answer = await self._poll(await self.outcome(request_id), timeout_s)
+        answer = await self.outcome(request_id, forward_token=forward_token)
+        answer = await self._poll(answer, timeout_s, forward_token)
         return result_of(answer, None, adapter)
 
     async def cancel(self, request_id: str) -> None:
@@ -253,10 +263,15 @@ class AsyncClient:
             path: The path and any query, as in `/v1/peers`.
             body: A value to send as JSON.
         """
+        return await self._call(method, path, body, {})
+
+    async def _call(
+        self, method: str, path: str, body: Any, headers: dict[str, str]
+    ) -> dict[str, Any]:
         raw = None if body is None else write_json(body, inf_nan_mode="null")
         deadline = CallDeadline(RETRY_S)
         return await with_retries(
-            lambda: self._connection.send(method, path, raw, {}, deadline.wait_left_s),
+            lambda: self._connection.send(method, path, raw, headers, deadline.wait_left_s),
             deadline,
             self._retries,
         )
@@ -282,7 +297,7 @@ class AsyncClient:
         )
         return _read_as(Answer, body, request.key)
 
-    async def _poll(self, answer: Answer, timeout_s: float) -> Answer:
+    async def _poll(self, answer: Answer, timeout_s: float, token: str | None) -> Answer:
         """Poll until the work ends or time runs out, even through an outage of the mesh."""
         request_id, polls = answer.request_id or "", 0
         try:
@@ -290,14 +305,14 @@ class AsyncClient:
                 while answer.status in _UNFINISHED:
                     await asyncio.sleep(pause_s(polls, FIRST_POLL_S))
                     polls += 1
-                    answer = await self._poll_once(request_id, answer)
+                    answer = await self._poll_once(request_id, answer, token)
         except TimeoutError:
             pass
         return answer
 
-    async def _poll_once(self, request_id: str, last: Answer) -> Answer:
+    async def _poll_once(self, request_id: str, last: Answer, token: str | None) -> Answer:
         try:
-            return await self.outcome(request_id)
+            return await self.outcome(request_id, forward_token=token)
         except DelegationError as error:
             if error.status in ("no_route", "unknown") or error.answer.http == 429:
                 return last

@@ -4,9 +4,11 @@ Invariants:
 - A record is `running`, under one owner, before anything is sent. Only that owner sends.
 - Work that is not repeatable leaves `running` for `queued` or `freed` only when its owner knows
   that no attempt can have started.
+- A `queued` record that is held for approval is never taken.
 - `done` and `freed` are final. The one exception is an operator settling an `unknown`.
 """
 
+from operator import not_
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -27,11 +29,14 @@ TEXT_KEPT_CHARS = 1000
 PAYLOAD_KEPT_BYTES = 4000
 
 State = Literal["queued", "running", "awaiting", "done", "freed"]
-Event = Literal["take", "wait", "accept", "store", "free", "settle_done", "settle_not_done"]
+Event = Literal[
+    "take", "wait", "accept", "store", "free", "refuse", "settle_done", "settle_not_done"
+]
 
 TRANSITIONS: dict[tuple[State, Event], State] = {
     ("queued", "take"): "running",
     ("queued", "free"): "freed",
+    ("queued", "refuse"): "done",  # an operator refused a held call
     ("running", "take"): "running",  # a takeover
     ("running", "wait"): "queued",  # a job with no peer available for now
     ("running", "accept"): "awaiting",  # the peer will post its result
@@ -80,6 +85,15 @@ class Callback(BaseModel):
     due_at: float = 0
 
 
+class Approval(BaseModel):
+    """The hold on a job whose skill has `approval: true`."""
+
+    token: str  # random, so that a decision cannot apply to a later use of the key
+    sent_by: str  # who signed in, which is not the caller if an operator named a `sender`
+    names_deadline: bool  # if not, the job's time starts when it is approved
+    decided_by: str | None = None
+
+
 class Record(BaseModel):
     """One delegation as it is stored: its claim on a key, its job and its entry in history."""
 
@@ -91,6 +105,8 @@ class Record(BaseModel):
     owner: str  # the fencing token
     fingerprint: str
     exact: bool = False  # the fingerprint counts digits past a double's, which 0.1.0's do not
+    user: str | None = None  # a digest that names the forwarded user, if there is one
+    guessed: bool = Field(default=False, exclude_if=not_)  # the caller did not name the skill
     repeatable: bool = False
     # The peers that may get it. Nothing is written between choosing one and sending, so after a
     # crash this is all that is known of where it went.
@@ -112,6 +128,7 @@ class Record(BaseModel):
     text: str | None = None  # kept for corrections
     payload: str | None = None  # kept only if `history.payloads` is on
     job: Job | None = None
+    approval: Approval | None = None
     callback: Callback | None = None
     # While awaiting: what the peer's attempt was charged, in nano-dollars, and to which meters,
     # each with its expiry.
@@ -123,6 +140,11 @@ class Record(BaseModel):
     @property
     def final(self) -> bool:
         return self.state in ("done", "freed")
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it awaits an operator's approval."""
+        return self.state == "queued" and bool(self.approval and not self.approval.decided_by)
 
     @property
     def peer_key(self) -> str:
@@ -170,6 +192,10 @@ class Record(BaseModel):
 
     def after_deadline(self, now: float) -> Self:
         """The outcome of a record that reached its deadline without one."""
+        if self.is_held:
+            message = "No operator approved it by its deadline, and nothing ran."
+            lapsed = self.answer_with("rejected", "approval_expired", message)
+            return self.finish("free", lapsed, now)
         if self.safe_at_deadline:
             message = "The deadline passed without a result. It is safe to send it again."
             return self.finish("free", self.answer_with("timeout", "deadline", message), now)
@@ -185,7 +211,7 @@ class Record(BaseModel):
 
     def can_be_taken(self, now: float) -> bool:
         """Whether a worker may start on this job."""
-        if self.job is None or self.is_overdue(now):
+        if self.job is None or self.is_held or self.is_overdue(now):
             return False
         return (self.state == "queued" and now >= self.job.due_at) or self.lease_lapsed(now)
 

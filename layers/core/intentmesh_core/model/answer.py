@@ -98,7 +98,8 @@ class Answer(BaseModel):
     replayed: bool = False
     error: Problem | None = None
     attempts: list[Attempt] = []
-    choices: list[Choice] = Field(default=[], exclude_if=not_)  # only with `confirm`
+    choices: list[Choice] = Field(default_factory=list, exclude_if=not_)  # only with `confirm`
+    awaits_approval: bool = Field(default=False, exclude_if=not_)  # only with `accepted`
     # Only when the payload does not fit: the schema that it must fit.
     input_schema: dict[str, Any] | None = Field(default=None, exclude_if=not_)
     degraded: str | None = None

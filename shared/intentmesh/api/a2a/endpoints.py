@@ -100,7 +100,7 @@ async def _dispatch(request: ApiRequest, rpc: jsonrpc.RpcRequest) -> object:
     if operation == "send":
         return await _send(request, rpc.params, version)
     mesh, catalogue, params = request.mesh, request.catalogue, rpc.params
-    tasks = TaskStore(mesh, request.caller.id)
+    tasks = TaskStore(mesh, request.caller.id, request.user)
     match operation:
         case "get":
             return write_task(await get_task(tasks, params), version)

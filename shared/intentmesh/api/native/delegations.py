@@ -58,7 +58,9 @@ async def _search(request: ApiRequest) -> Found:
 
 async def _find_delegation(request: ApiRequest) -> StoredDelegation:
     owner = request.query(OwnerQuery).caller
-    return await lookup(request.mesh, request.caller, request.path("request_id"), owner)
+    return await lookup(
+        request.mesh, request.caller, request.path("request_id"), owner, user=request.user
+    )
 
 
 async def _outcome(request: ApiRequest) -> Response:

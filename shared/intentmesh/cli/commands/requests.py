@@ -1,6 +1,7 @@
 """Commands for callers: route, delegate, result, cancel and feedback."""
 
 import shlex
+import sys
 import time
 import uuid
 from itertools import chain, repeat
@@ -8,6 +9,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+from intentmesh.cli.choices import ask_for_pick, show_choices
 from intentmesh.cli.client import CliClient, segment
 from intentmesh.cli.decision import show_decision
 from intentmesh.cli.exits import BY_STATUS, FAILED, NOT_FOUND
@@ -81,6 +83,8 @@ def route(
 
 def _headline(decision: dict[str, Any]) -> str:
     intent = decision["intent"]
+    if decision.get("confirm"):
+        return f"{intent or 'No sure match'}: the caller would be asked to confirm"
     if decision["decision"] == "local":
         return f"{intent}: the sender's own skill"
     if decision["decision"] == "peer":
@@ -130,19 +134,28 @@ def delegate(
         retry_safe=retry_safe or None,
         respond_async=queue or None,
     )
-    key = _ensure_key(envelope)
+    key, client = _ensure_key(envelope), CliClient(url, token)
+    answer = _send(client, envelope, key)
+    can_ask = sys.stdin.isatty() and not as_json
+    if answer["status"] == "confirm" and can_ask:
+        picked = ask_for_pick(answer["choices"])
+        if picked is None:
+            echo_stderr("Nothing ran.")
+            raise typer.Exit(BY_STATUS["confirm"])
+        answer = _send(client, envelope | {"intent": picked}, key)
+    _print_and_exit(answer, _exit_status(answer), as_json)
+
+
+def _send(client: CliClient, envelope: dict[str, Any], key: str) -> Any:
     try:
         with spinner("Waiting for the answer"):  # the mesh itself keeps the deadline
-            _, answer = CliClient(url, token).send(
-                "POST", "/v1/delegate", envelope, timeout_s=limits.TIMEOUT_S
-            )
+            return client.send("POST", "/v1/delegate", envelope, timeout_s=limits.TIMEOUT_S)[1]
     except KeyboardInterrupt:
         raise MeshError("unknown", "interrupted", f"Interrupted. {_retry_advice(key)}") from None
     except MeshError as error:
         if error.status != "unknown":
             raise
         raise MeshError("unknown", error.code, f"{error.message} {_retry_advice(key)}") from None
-    _print_and_exit(answer, _exit_status(answer), as_json)
 
 
 def _print_and_exit(answer: dict[str, Any], exit_status: str, as_json: bool) -> NoReturn:
@@ -191,7 +204,12 @@ def _show_answer(answer: dict[str, Any]) -> None:
     elif status == "accepted":
         echo(answer["request_id"])
         command = shlex.join(["intentmesh", "result", answer["request_id"], "--wait"])
-        echo_stderr(f"accepted: see it with `{command}`")
+        held = "it awaits an operator's approval; " if answer.get("awaits_approval") else ""
+        echo_stderr(f"accepted: {held}see it with `{command}`")
+    elif status == "confirm":
+        message = answer["error"]["message"].replace("`intent`", "--intent")
+        echo_stderr(f"confirm: {message}", colour="cyan")
+        show_choices(answer["choices"])
     else:
         echo_stderr(
             f"{status}: {(answer['error'] or {}).get('message', 'not ended yet')}", colour="red"

@@ -79,7 +79,8 @@ def _labels(record: Record) -> dict[str, str]:
         labels[f"@{attempt.peer}"] = "1"
     if record.finished_at is None:
         labels["deadline"] = f"{record.deadline:.3f}"
-        labels["at_deadline"] = "timeout" if record.safe_at_deadline else "unknown"
+        unfinished = "timeout" if record.safe_at_deadline else "unknown"
+        labels["at_deadline"] = "rejected" if record.is_held else unfinished
     else:
         labels["ms"] = str(round((record.finished_at - record.created_at) * 1000))
     return {name: value for name, value in labels.items() if value}
@@ -238,6 +239,7 @@ class Ledger:
             update={
                 "result": load_json(body) if body else None,
                 "replayed": replayed,
+                "awaits_approval": record.is_held,
                 "http": record.http,
                 "reply_details": details,
             }

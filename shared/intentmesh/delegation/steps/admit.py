@@ -1,6 +1,6 @@
 """Step 1, admit: check that the caller may send this request, and count it against its rate."""
 
-from intentmesh.delegation.conversations import find_follow_up
+from intentmesh.delegation.conversations import continue_from
 from intentmesh.delegation.request import AdmittedRequest, Arrival, RequestContext
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
@@ -10,6 +10,7 @@ from intentmesh_core.model.digests import token_digest
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError, forbidden
 from intentmesh_core.policy import trust
+from intentmesh_core.policy.users import user_of
 
 
 async def admit(
@@ -18,22 +19,22 @@ async def admit(
     """Raises `MeshError` for a request that is refused without a record in history."""
     catalogue, limits = arrival.snapshot.catalogue, arrival.limits
     counted = context.rate_hold if envelope.sender in (None, caller.id) else None
-    caller = trust.acting_caller(catalogue, caller, envelope.sender)
+    sent_by, caller = caller.id, trust.acting_caller(catalogue, caller, envelope.sender)
+    envelope = _without_credentials(envelope, catalogue, context.credential)
     if envelope.follows:
-        follow_up = await find_follow_up(mesh, caller.id, envelope, envelope.follows)
-        envelope, context = follow_up.address(envelope, context)
+        envelope, context = await continue_from(mesh, caller.id, envelope, context)
     if envelope.reply_to and not within(envelope.reply_to, caller.reply_to):
         message = f"reply_to: results may not go there. Add it to the `reply_to` of {caller.id!r}."
         raise forbidden("reply_to_not_allowed", message)
     if envelope.response_schema:
         left_s = limits.answer_by - limits.arrived_at
         await mesh.checker.admit(envelope.response_schema, caller.id, left_s)
-    envelope = _without_credentials(envelope, catalogue, context.credential)
     try:
         rate_hold, refusal = counted or await mesh.budgets.admit(caller), None
     except MeshError as error:
         rate_hold, refusal = None, error
-    return AdmittedRequest(caller, envelope, context, arrival, rate_hold, refusal)
+    user = user_of(envelope.auth.token)
+    return AdmittedRequest(caller, envelope, context, arrival, rate_hold, refusal, sent_by, user)
 
 
 def _without_credentials(

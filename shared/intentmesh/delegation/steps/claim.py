@@ -6,6 +6,7 @@ A request with no key is not written here. Nothing can repeat it, so `record` wr
 from dataclasses import replace
 
 from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.delegation import approvals, confirmations
 from intentmesh.delegation.queueing import end_queued, schedule
 from intentmesh.delegation.request import AdmittedRequest
 from intentmesh.delegation.steps.plan import REASONS_KEPT, Plan, contenders
@@ -14,6 +15,7 @@ from intentmesh.delegation.steps.work import Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import SecretMissing
 from intentmesh.ports.storage import StoreUnavailable, new_token
+from intentmesh_core.delivery.approval import held
 from intentmesh_core.delivery.failures import out_of_time, still_running, store_down
 from intentmesh_core.delivery.record import (
     LEASE_S,
@@ -23,12 +25,14 @@ from intentmesh_core.delivery.record import (
     Job,
     Record,
     RepeatAction,
+    action_on_repeat,
     record_id,
 )
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.policy import trust
+from intentmesh_core.policy.users import bound_to, other_user
 
 
 async def claim(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Work | Answer:
@@ -36,9 +40,13 @@ async def claim(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Work | A
     record, limits = _new_record(request, planned), request.arrival.limits
     if limits.deadline <= limits.arrived_at:
         return await _refuse(mesh, request, planned, record, out_of_time())
+    if planned.refusal and planned.refusal.status == "confirm":
+        return await _ask_to_confirm(mesh, request, planned, record, planned.refusal)
     if planned.refusal:
         return await _refuse(mesh, request, planned, record, planned.refusal)
-    if request.envelope.respond_async:
+    if request.envelope.text and planned.matched.intent and not record.guessed:
+        mesh.background.spawn(confirmations.learn_from_pick(mesh, request, planned.matched.intent))
+    if request.envelope.respond_async or planned.needs_approval:
         return await _enqueue(mesh, request, planned, record)
 
     mesh.health.prefetch(contenders(planned.offers))  # this read overlaps the write below
@@ -80,6 +88,14 @@ async def _claim_key(
         return stored
     if request.rate_hold:  # a repeat does not count against the caller's rate
         await mesh.budgets.meters.settle(request.rate_hold, 1)
+    if action == "conflict" and stored.record.user != request.user:
+        raise other_user()
+    if action == "conflict" and new.record.answer.status == "confirm":
+        # The key may hold this same request as it was confirmed, with `intent` added.
+        named = request.envelope.model_copy(update={"intent": stored.record.answer.intent})
+        fingerprint = bound_to(request.user, named.fingerprint())
+        confirmed = new.record.model_copy(update={"fingerprint": fingerprint})
+        action = action_on_repeat(stored.record, confirmed, request.arrival.limits.arrived_at)
     return await _answer_repeat(mesh, action, stored)
 
 
@@ -113,11 +129,38 @@ async def _refuse(
     return answer
 
 
-async def _enqueue(mesh: Mesh, request: AdmittedRequest, planned: Plan, record: Record) -> Answer:
-    """Store the request as a job, and queue a message for a worker."""
-    claimed = await _claim_key(mesh, request, await _as_job(mesh, request, planned, record))
+async def _ask_to_confirm(
+    mesh: Mesh, request: AdmittedRequest, planned: Plan, record: Record, asking: MeshError
+) -> Answer:
+    """Record a `confirm` with its request, which the next turn may pick a choice for."""
+    choices = planned.confirmation.choices if planned.confirmation else []
+    answer = record.answer_for(asking).model_copy(update={"intent": None, "choices": choices})
+    # Store the choices without their schemas, which could outgrow a record.
+    brief = [choice.model_copy(update={"input_schema": {}}) for choice in choices]
+    decision = planned.decision(decision="none", confirm=True, reason=asking.message, excluded=[])
+    stored = answer.model_copy(update={"choices": brief})
+    asked = record.finish("free", stored, record.created_at, decision=decision, callback=None)
+    body = confirmations.request_body(request)
+    claimed = await _claim_key(mesh, request, StoredDelegation(asked, body))
     if isinstance(claimed, Answer):
         return claimed
+    await confirmations.note_asked(mesh, request)
+    log_outcome(mesh, claimed.record)
+    return answer
+
+
+async def _enqueue(mesh: Mesh, request: AdmittedRequest, planned: Plan, record: Record) -> Answer:
+    """Store the request as a job, and queue a message for a worker."""
+    job = await _as_job(mesh, request, planned, record)
+    if job.record.is_held:
+        await approvals.add_to_list(mesh, job.record)
+    claimed = await _claim_key(mesh, request, job)
+    if isinstance(claimed, Answer):
+        if job.record.is_held:
+            await approvals.remove_from_list(mesh, job.record)
+        return claimed
+    if job.record.is_held:
+        await approvals.announce(mesh, "approval_requested", job.record)
     try:
         await schedule(mesh, claimed.record)
     except StoreUnavailable:
@@ -146,6 +189,8 @@ async def _as_job(
         except SecretMissing as error:
             raise MeshError("no_route", "no_mesh_key", f"{error} Nothing was queued.") from error
     queued = record.after("wait", job=job, decision=planned.decision(decision="peer", excluded=[]))
+    if planned.needs_approval:
+        queued = held(queued, envelope, sent_by=request.sent_by, token=new_token())
     body = write_json(envelope, exclude={"auth": {"token"}}, exclude_none=True)
     return StoredDelegation(queued, body)
 
@@ -160,8 +205,12 @@ def _new_record(request: AdmittedRequest, planned: Plan) -> Record:
         caller=caller.id,
         state="running",
         owner=new_token(),
-        fingerprint=request.context.fingerprint or envelope.fingerprint(),
+        fingerprint=bound_to(request.user, request.context.fingerprint or envelope.fingerprint()),
         exact=True,
+        user=request.user,
+        guessed=not envelope.intent
+        or request.context.intent_assumed
+        or request.context.task_guessed,
         repeatable=planned.is_repeatable(envelope),
         peers=planned.peer_ids,
         created_at=now,

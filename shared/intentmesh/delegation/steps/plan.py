@@ -21,6 +21,8 @@ from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.values import TRUST_SCORE
 from intentmesh_core.policy import trust
+from intentmesh_core.policy.confirmation import Confirmation, confirmation_for
+from intentmesh_core.policy.effects import effect_of, needs_approval
 
 REASONS_KEPT = 20  # candidates, and exclusions, in a stored decision
 
@@ -30,8 +32,10 @@ class Plan:
     matched: Matched
     offers: list[Offer] = field(default_factory=list)  # those that policy permits
     excluded: list[Exclusion] = field(default_factory=list)
-    refusal: MeshError | None = None  # the answer, if there is no offer
+    refusal: MeshError | None = None  # the answer, if nothing may be sent
     input_schema: dict[str, Any] | None = None  # if the refusal is that the payload breaks it
+    confirmation: Confirmation | None = None  # what to ask, if the skill may not run on a guess
+    needs_approval: bool = False
 
     @property
     def peer_ids(self) -> list[str]:
@@ -110,11 +114,13 @@ async def plan(
     envelope: Envelope,
     refusal: MeshError | None,
     details: RequestDetails,
+    *,
+    assumed: bool = False,
 ) -> Plan:
     """Plan a delegation. A refusal, this step's or an earlier one's, is part of the plan."""
     if refusal is None:
         try:
-            planned = await plan_or_raise(mesh, snapshot, caller, envelope)
+            planned = await plan_or_raise(mesh, snapshot, caller, envelope, assumed=assumed)
             # The answer to a peer's question is not the skill's input, so no schema applies to it.
             return planned if details.task_id else await _fit(mesh, caller, envelope, planned)
         except MeshError as error:
@@ -139,8 +145,45 @@ async def _fit(mesh: Mesh, caller: Caller, envelope: Envelope, planned: Plan) ->
     return replace(planned, offers=[], excluded=excluded, refusal=refusal, input_schema=schema)
 
 
-async def plan_or_raise(mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope) -> Plan:
-    """Match, then screen by policy. Raises `MeshError` when the caller may not ask at all."""
+async def plan_or_raise(
+    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope, *, assumed: bool = False
+) -> Plan:
+    """Match, screen by policy, and ask to confirm a skill that may not run on a guess.
+
+    `assumed` says that the mesh filled in `intent`. Raises `MeshError` when the caller may not
+    ask at all.
+    """
+    planned = await _match_and_screen(mesh, snapshot, caller, envelope)
+    if envelope.intent and not assumed:
+        return planned
+    matched = planned.matched
+    if envelope.intent and matched.intent:
+        if effect_of(snapshot.catalogue.offers[matched.intent]) == "read":
+            return planned
+        matched = await _weigh_assumed(mesh, snapshot, caller, envelope, matched.intent)
+    confirmation = confirmation_for(snapshot.catalogue, caller, envelope, matched)
+    if confirmation is None:
+        return planned
+    # A refusal by policy comes first, as there is no use in confirming what cannot run.
+    barred = planned.refusal and planned.refusal.code != "no_match"
+    refusal = planned.refusal if barred else confirmation.error
+    return replace(planned, matched=matched, refusal=refusal, confirmation=confirmation)
+
+
+async def _weigh_assumed(
+    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope, intent: str
+) -> Matched:
+    """An assumed skill, with only the confidence that the request's own text earns it."""
+    unpinned = envelope.model_copy(update={"recipient": None})
+    matches = (await _match_by_text(mesh, snapshot, caller, unpinned)).matches
+    if all(match.intent != intent for match in matches):
+        matches = [*matches, Match(intent=intent, confidence=0, methods=[])]
+    return Matched(intent=intent, matches=matches)
+
+
+async def _match_and_screen(
+    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope
+) -> Plan:
     catalogue, recipient = snapshot.catalogue, envelope.recipient
     trust.check_not_denied(catalogue, caller)
     await _check_depth(mesh, catalogue, caller.id, envelope)
@@ -169,7 +212,7 @@ async def plan_or_raise(mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope
         return exclude_all(_no_route("no_fallback", message))
     permitted, excluded = trust.screen(catalogue, caller.id, envelope, offers)
     if permitted:
-        return Plan(matched, permitted, excluded)
+        return Plan(matched, permitted, excluded, needs_approval=needs_approval(offers))
     if recipient and all(peer.id != recipient for peer, _ in offers):
         message = f"{recipient!r} does not offer {matched.intent!r}. Leave `recipient` out."
         return Plan(matched, [], excluded, _no_route("not_offered", message))

@@ -74,4 +74,14 @@ def _build_call(mesh: Mesh, work: Work, offer: Offer, timeout_s: float) -> Call:
     if origin.tracestate:
         headers["tracestate"] = origin.tracestate
     stop = partial(asked_to_stop, mesh, record)
-    return Call(peer, skill, outbound, headers, timeout_s, work.catalogue, origin.details, stop)
+    return Call(
+        peer,
+        skill,
+        outbound,
+        headers,
+        timeout_s,
+        work.catalogue,
+        origin.details,
+        stop,
+        skill_guessed=record.guessed,
+    )

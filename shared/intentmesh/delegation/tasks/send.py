@@ -10,6 +10,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from intentmesh.components.ledger.turn_log import Turn, TurnLog
+from intentmesh.delegation.confirmations import NextTurn, read_next_turn
 from intentmesh.delegation.conversations import FollowUp
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.request import RequestContext
@@ -35,9 +36,11 @@ from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.envelope import Envelope, rounded
 from intentmesh_core.model.errors import MeshError, too_large
 from intentmesh_core.policy.trust import usable_skills
+from intentmesh_core.policy.users import may_continue, other_user, user_of
 
 JOB_METADATA_BYTES = 64 * 1024  # limited, because a job keeps the metadata in its record
 _MAX_REOPENINGS = 100
+_OTHER_CONTEXT = "message.contextId: is not this task's context. Leave it out."
 _REOPENING_SUFFIX = re.compile(r"(?<=^[0-9a-f]{32})-[0-9]+$")
 
 
@@ -80,6 +83,7 @@ class MessageSender:
         fields = message.fields
         self._routable = bool(fields.get("intent") or fields["text"].strip())
         self._envelope = parse_envelope(fields if self._routable else fields | {"intent": "-"})
+        self._user = user_of(self._envelope.auth.token)
         if self._envelope.respond_async and len(to_json(message.details)) > JOB_METADATA_BYTES:
             raise too_large(
                 f"A message that does not wait may have {JOB_METADATA_BYTES:,} bytes of metadata. "
@@ -90,8 +94,10 @@ class MessageSender:
         if self._message.task_id:
             task = await self._continue_task(self._message.task_id)
         else:
-            task = await self._start_task()
-        if task.state in RUNNING and not self._envelope.respond_async:
+            task = await self._pick_in_context() or await self._start_task()
+        if task.state in RUNNING and not (
+            self._envelope.respond_async or task.answer.awaits_approval
+        ):
             return await self._wait(task)
         return task
 
@@ -99,7 +105,8 @@ class MessageSender:
         """Start a task or, if the message is a retry, return the task that it started."""
         key = self._key(self._message.context_id)
         task = await self._start_task_as(key)
-        if not (task.answer.replayed and task.state in INTERRUPTED):
+        may_be_repeat = task.answer.replayed or task.answer.status == "confirm"
+        if not (may_be_repeat and task.state in INTERRUPTED):
             return task
         stored = await self._tasks.find(task.id)
         # If the caller has already closed that task, reopen it under a numbered id. The caller
@@ -110,37 +117,36 @@ class MessageSender:
             stored = await self._tasks.find(f"{key}-{count}")
             if stored is None or stored.state == "rejected":
                 return await self._start_task_as(f"{key}-{count}")
-        return await self._tasks.view(stored) if stored else task
+        moved_on = stored and not stored.awaits_confirmation
+        return await self._tasks.view(stored) if stored and moved_on else task
 
     async def _start_task_as(self, task_id: str) -> Task:
         context_id, turn = self._message.context_id, Turn(self._record_id(task_id))
         if context_id:
-            router = ContextRouter(
-                self._mesh,
-                self._catalogue,
-                self._caller,
-                self._tasks,
-                self._envelope,
-                self._routable,
-            )
-            turn = await router.add_turn(context_id, turn.record_id)
+            turn = await self._router.add_turn(context_id, turn.record_id)
+        follow_up = FollowUp(turn.peer, turn.intent, turn.peer_ids or PeerIds())
         answer = await self._delegate(
-            task_id, task_id, turn, context_id or CONTEXT_PREFIX + task_id
+            task_id, task_id, follow_up, context_id or CONTEXT_PREFIX + task_id
         )
         if _is_request_error(answer):
             raise _as_error(answer)
         # Use the answer's id, which differs if the key replays a request from another protocol.
-        task_id = answer.request_id or task_id
+        if not (answer.request_id or "").startswith(task_id + FOLLOW_UP_SEPARATOR):
+            task_id = answer.request_id or task_id
         return self._as_task(task_id, context_id or CONTEXT_PREFIX + task_id, answer)
 
     async def _continue_task(self, task_id: str) -> Task:
         """Send the input that a task waits for."""
-        # Derive the key from the id without its reopening suffix. A caller that repeats a whole
-        # conversation then gets its stored answers, and the work is not done twice.
-        key = self._key(_REOPENING_SUFFIX.sub("", task_id))
+        request_id, key = self._follow_up_ids(task_id)
         record_id = self._record_id(key)
 
         task = await self._tasks.find(task_id)
+        if task and not may_continue(task.latest.record, self._user):
+            raise other_user()
+        if task and await self._tasks.has_turn_after_confirm(task, request_id):  # a retry
+            return await self._tasks.view(task)
+        if task and task.awaits_confirmation:
+            return await self._answer_confirm(task, await self._read_next_turn(task))
         turn = task.log.find(record_id) if task else None
         first_try = await self._tasks.load_follow_up(task_id, turn) if turn else None
         if task and first_try and first_try.record.state == "freed":  # the peer's task has ended
@@ -149,18 +155,71 @@ class MessageSender:
             task = await self._tasks.update(task_id, lambda task: self._add_turn(task, record_id))
         if task is None or (turn := task.log.find(record_id)) is None:
             raise task_not_found()
-        request_id = f"{task_id[:200]}{FOLLOW_UP_SEPARATOR}{key[:16]}"
-        answer = await self._delegate(request_id, key, turn, task.context_id)
+        peer_ids, guessed = turn.peer_ids or PeerIds(), task.latest.record.guessed
+        follow_up = FollowUp(turn.peer, turn.intent, peer_ids, True, guessed)
+        answer = await self._delegate(request_id, key, follow_up, task.context_id)
         if _is_request_error(answer) or not advances_task(answer, answer.reply_details):
             raise _as_error(answer)  # the task still waits for input
         if first_try and (task.latest.record.id != record_id or task.log.cancelled_at):
             return await self._tasks.view(task)  # a late retry: the task has moved on since
         return self._as_task(task_id, task.context_id, answer)
 
+    def _follow_up_ids(self, task_id: str) -> tuple[str, str]:
+        """The request_id and the key of this message, as a follow-up to a task."""
+        # Derive the key from the id without its reopening suffix. A caller that repeats a whole
+        # conversation then gets its stored answers, and the work is not done twice.
+        key = self._key(_REOPENING_SUFFIX.sub("", task_id))
+        return f"{task_id[:200]}{FOLLOW_UP_SEPARATOR}{key[:16]}", key
+
+    async def _pick_in_context(self) -> Task | None:
+        """Take a message with no taskId as a pick, if its context's last task awaits one."""
+        context_id = self._message.context_id
+        task = await self._router.last_task(context_id) if context_id else None
+        if task is None or not may_continue(task.latest.record, self._user):
+            return None
+        if await self._tasks.has_turn_after_confirm(task, self._follow_up_ids(task.id)[0]):
+            return await self._tasks.view(task)  # a retry
+        if not task.awaits_confirmation:
+            return None
+        turn = await self._read_next_turn(task)
+        return await self._answer_confirm(task, turn) if turn is None or turn.resumes else None
+
+    async def _read_next_turn(self, task: StoredTask) -> NextTurn | None:
+        request = self._request.with_details(self._message.details)
+        return await read_next_turn(self._mesh, task.latest, self._as_sent, request)
+
+    async def _answer_confirm(self, task: StoredTask, turn: NextTurn | None) -> Task:
+        """Run the choice that this message picks, or the new request that it makes instead."""
+        request_id, key = self._follow_up_ids(task.id)
+        asked = task.latest.record
+        record_id = asked.id if turn and turn.resumes else self._record_id(key)
+
+        def add(current: StoredTask) -> TurnLog | None:
+            if current.log.cancelled_at or current.latest.record.owner != asked.owner:
+                return None  # another message came first
+            if turn is None:
+                return current.log.model_copy(update={"cancelled_at": self._mesh.clock.now()})
+            return current.log.with_turn(Turn(record_id))
+
+        if self._message.context_id not in (None, task.context_id):
+            raise Malformed(_OTHER_CONTEXT)
+        task = await self._tasks.update(task.id, add)
+        if turn is None or task.log.cancelled_at or task.latest.record.owner != asked.owner:
+            return await self._tasks.view(task)
+        if turn.resumes:
+            envelope = turn.envelope.model_copy(update={"request_id": request_id})
+            request = replace(turn.context, thread=task.context_id)
+            answer = await delegate(self._mesh, self._caller, envelope, request)
+        else:
+            answer = await self._delegate(request_id, key, None, task.context_id)
+        if _is_request_error(answer):
+            raise _as_error(answer)
+        return self._as_task(task.id, task.context_id, answer)
+
     def _add_turn(self, task: StoredTask, record_id: str) -> TurnLog:
         """Return the task's log with this message added, or raise if the task cannot take it."""
         if self._message.context_id not in (None, task.context_id):
-            raise Malformed("message.contextId: is not this task's context. Leave it out.")
+            raise Malformed(_OTHER_CONTEXT)
         if task.state not in INTERRUPTED:
             raise a2a_error(
                 "UNSUPPORTED_OPERATION",
@@ -170,16 +229,20 @@ class MessageSender:
         follow_up = FollowUp.after(task.latest.record)
         if not follow_up.allows_recipient_of(self._envelope):
             raise Malformed("metadata.recipient: a task stays with its peer. Leave it out.")
-        return task.log.with_turn(Turn(record_id, *follow_up))
+        return task.log.with_turn(
+            Turn(record_id, follow_up.peer, follow_up.intent, follow_up.peer_ids)
+        )
 
-    async def _delegate(self, request_id: str, key: str, turn: Turn, context_id: str) -> Answer:
-        envelope, fingerprint = self._envelope, None
+    async def _delegate(
+        self, request_id: str, key: str, follow_up: FollowUp | None, context_id: str
+    ) -> Answer:
+        envelope, fingerprint = self._as_sent, None
         request = self._request.with_details(self._message.details)
-        if turn.peer and turn.intent:
-            follow_up = FollowUp(turn.peer, turn.intent, turn.peer_ids or PeerIds())
+        if follow_up and follow_up.peer and follow_up.intent:
             envelope, request = follow_up.address(envelope, request)
         elif not self._routable:
             envelope = envelope.model_copy(update={"intent": self._only_intent()})
+            request = replace(request, intent_assumed=True)
         else:
             fingerprint = self._fingerprint  # still valid, as the routing fields are unchanged
         ids = {"request_id": request_id}
@@ -197,6 +260,19 @@ class MessageSender:
             if stored := await self._tasks.wait_while_running(task.id, until):
                 return await self._tasks.view(stored)
         return task
+
+    @cached_property
+    def _as_sent(self) -> Envelope:
+        """The envelope without its placeholder intent."""
+        return (
+            self._envelope if self._routable else self._envelope.model_copy(update={"intent": None})
+        )
+
+    @cached_property
+    def _router(self) -> ContextRouter:
+        return ContextRouter(
+            self._mesh, self._catalogue, self._caller, self._tasks, self._envelope, self._routable
+        )
 
     @cached_property
     def _fingerprint(self) -> str:

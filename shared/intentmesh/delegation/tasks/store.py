@@ -13,6 +13,7 @@ from intentmesh.protocols.a2a.wire import INTERRUPTED, RUNNING, State, a2a_error
 from intentmesh_core.delivery.record import LATE_S
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.conversation import ReplyDetails
+from intentmesh_core.policy.users import may_see
 
 MAX_LISTED = 1_000  # a list covers this many of the caller's newest delegations
 FOLLOW_UP_SEPARATOR = "~"  # a follow-up's request_id is its task's id, this, and a digest
@@ -44,6 +45,10 @@ class StoredTask(NamedTuple):
         return self.log.cancelled_at or record.finished_at or record.created_at
 
     @property
+    def awaits_confirmation(self) -> bool:
+        return self.latest.record.answer.status == "confirm" and not self.log.cancelled_at
+
+    @property
     def closed_by_caller(self) -> bool:
         """Whether the task has ended after its caller answered or cancelled it."""
         followed_up = self.latest.record.answer.request_id != self.id
@@ -71,10 +76,10 @@ def _ended_at_ms(row: Row) -> int:
 
 
 class TaskStore:
-    """One caller's tasks."""
+    """One caller's tasks. With a forwarded `user`, those of other users are absent."""
 
-    def __init__(self, mesh: Mesh, caller_id: str) -> None:
-        self._mesh, self._caller_id = mesh, caller_id
+    def __init__(self, mesh: Mesh, caller_id: str, user: str | None = None) -> None:
+        self._mesh, self._caller_id, self._user = mesh, caller_id, user
         self.logs = TurnLogs(mesh.store.table, mesh.clock, caller_id)
 
     async def load_first_turn(self, task_id: str) -> StoredDelegation | None:
@@ -87,22 +92,38 @@ class TaskStore:
     async def load_follow_up(self, task_id: str, turn: Turn) -> StoredDelegation | None:
         """Load a follow-up's delegation, if it advanced this task."""
         stored = await self.load_turn(turn)
-        if stored is None or not advances_task(stored.record.answer, stored.record.reply_details):
+        if stored is None:
+            return None
+        # The turn after a `confirm` has no peer yet. It advances the task as a first one would.
+        if turn.peer and not advances_task(stored.record.answer, stored.record.reply_details):
             return None
         # Check whose it is, because a reused idempotency key names another request's record.
         request_id = stored.record.answer.request_id or ""
         its_task_id, separator, _ = request_id.rpartition(FOLLOW_UP_SEPARATOR)
         return stored if separator and its_task_id[:32] == task_id[:32] else None
 
+    async def has_turn_after_confirm(self, task: StoredTask, request_id: str) -> bool:
+        """Whether the task has taken this message as the turn after a `confirm`.
+
+        A pick shares the record of the request that it confirms, so only its id identifies it.
+        """
+        for turn in task.log.turns:
+            stored = None if turn.peer else await self.load_turn(turn)
+            if stored and stored.record.answer.request_id == request_id:
+                return True
+        return False
+
     async def find(self, task_id: str) -> StoredTask | None:
         return await self._from_log(task_id, await self.logs.load(self.logs.task_key(task_id)))
 
     async def _from_log(self, task_id: str, log: TurnLog) -> StoredTask | None:
+        latest = None
         for turn in reversed(log.turns):
-            if follow_up := await self.load_follow_up(task_id, turn):
-                return StoredTask(task_id, follow_up, log)
-        first = await self.load_first_turn(task_id)
-        return StoredTask(task_id, first, log) if first else None
+            if latest := await self.load_follow_up(task_id, turn):
+                break
+        latest = latest or await self.load_first_turn(task_id)
+        visible = latest and may_see(latest.record, self._user)
+        return StoredTask(task_id, latest, log) if latest and visible else None
 
     async def find_many(self, task_ids: list[str]) -> dict[str, StoredTask]:
         found: list[StoredTask | None] = []

@@ -41,6 +41,7 @@ _CANCELLED = Problem(
     code="cancelled",
     message="The task was cancelled, as you asked. What the peer had done by then is not undone.",
 )
+_DECLINED = Problem(code="declined", message="Nothing ran, as you asked.")
 _STATE_FOR: dict[Status, State] = {
     "ok": "completed",
     "accepted": "submitted",
@@ -152,6 +153,10 @@ class Task(NamedTuple):
 
 def _content(answer: Answer) -> Json:
     """Return the task's artifacts, message and metadata, leaving out those that are empty."""
+    if answer.error and answer.choices:
+        choices = [choice.model_dump(mode="json") for choice in answer.choices]
+        text = f"{answer.error.message} Or reply in this task with the choice's name, or with no."
+        return {"message": {"parts": [{"text": text}, part_for({"choices": choices})]}}
     if answer.error and answer.status != "in_progress":
         return {"message": {"parts": [{"text": answer.error.message}]}}
     if answer.result is None:
@@ -178,6 +183,8 @@ def write_task(task: Task, version: Version, *, artifacts: bool = True) -> Json:
     answer = task.answer
     if task.state == "canceled" and answer.error and answer.error.code == "peer_declined":
         answer = answer.model_copy(update={"error": _CANCELLED})
+    if task.state == "canceled" and answer.status == "confirm":
+        answer = answer.model_copy(update={"error": _DECLINED, "choices": []})
     content = _content(answer)
     if answer.reply_details and answer.reply_details.a2a_message_only and "message" in content:
         content["artifacts"] = [{"parts": content.pop("message")["parts"]}]

@@ -1,0 +1,99 @@
+"""The one rule for when a skill that the mesh chose may run, and when the caller must confirm it.
+
+It applies whenever the caller did not name the skill, however the mesh arrived at it.
+"""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.model.answer import Choice, Matched
+from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.policy import trust
+from intentmesh_core.policy.doubts import Doubt, doubt_about
+from intentmesh_core.policy.effects import declared_effect, effect_of
+
+WORTH_OFFERING = 0.05  # the confidence at which another skill is offered beside the best
+
+_DOUBTS: dict[Doubt, str] = {
+    "negation": "may say not to do it",
+    "question": "may only ask about it",
+    "second_request": "may ask for a second thing too",
+}
+
+
+class Confirmation(NamedTuple):
+    """What the caller is asked."""
+
+    choices: list[Choice]  # best first
+    cause: str
+
+    @property
+    def error(self) -> MeshError:
+        asked = f"Run {meant!r}?" if (meant := meant_by_yes(self.choices)) else "Which should run?"
+        if len(self.choices) > 1:
+            listed = (f"({place}) {one.intent!r}" for place, one in enumerate(self.choices, 1))
+            asked += f" The choices are {', '.join(listed)}."
+        advice = "To go ahead, send the request again with `intent`."
+        return MeshError("confirm", "confirm", f"Nothing ran: {self.cause}. {asked} {advice}")
+
+
+def meant_by_yes(choices: Sequence[Choice]) -> str | None:
+    """The skill that the caller is asked about by name: the only one, or the clear favourite."""
+    return choices[0].intent if len(choices) == 1 or choices[0].confidence > 0.5 else None
+
+
+def confirmation_for(
+    catalogue: Catalogue, caller: Caller, envelope: Envelope, matched: Matched
+) -> Confirmation | None:
+    """What to ask before acting on `matched`. None if it may run, or there is nothing to offer."""
+    confidences = {match.intent: match.confidence for match in matched.matches}
+    if winner := matched.intent:
+        cause = why_not_run(catalogue, winner, confidences.get(winner, 0), envelope.text or "")
+        if cause is None:
+            return None
+        others = [name for name in confidences if confidences[name] >= WORTH_OFFERING]
+    else:
+        cause, others = "no single skill fits the text well enough", matched.shortlist
+
+    def is_usable(intent: str) -> bool:
+        offers = catalogue.offers.get(intent, [])
+        return caller.may_use(intent) and any(
+            trust.screen(catalogue, caller.id, envelope, offers)[0]
+        )
+
+    names = dict.fromkeys([*([winner] if winner else []), *filter(is_usable, others)])
+    choices = [_choice(catalogue, name, confidences.get(name, 0)) for name in names]
+    choices.sort(key=attrgetter("confidence"), reverse=True)
+    return Confirmation(choices, cause) if choices else None
+
+
+def why_not_run(catalogue: Catalogue, intent: str, confidence: float, text: str) -> str | None:
+    """Why a skill that the caller did not name must be confirmed. None if it may run."""
+    offers = catalogue.offers.get(intent, [])
+    effect = effect_of(offers)
+    if effect == "read" or not any(declared_effect(*offer) for offer in offers):
+        return None
+    if effect == "destructive":
+        return f"{intent!r} counts as destructive, so text alone never starts it"
+    if confidence < catalogue.matching.write_threshold:
+        return f"{intent!r} changes something, and the match is not sure enough ({confidence:.2f})"
+    doubt = doubt_about(text, [skill for _, skill in offers])
+    return doubt and f"{intent!r} changes something, and the text {_DOUBTS[doubt]}"
+
+
+def _choice(catalogue: Catalogue, intent: str, confidence: float) -> Choice:
+    offers = catalogue.offers[intent]
+    # Describe it as a peer that gets work does, since an unapproved peer's words are unchecked.
+    anyone = Envelope(intent=intent, classification="public")
+    _, skill = (trust.screen(catalogue, "", anyone, offers)[0] or offers)[0]
+    return Choice(
+        intent=intent,
+        confidence=confidence,
+        description=skill.description,
+        effect=effect_of(offers),
+        input_schema=skill.input_schema or {},
+    )

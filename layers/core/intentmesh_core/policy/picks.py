@@ -1,0 +1,58 @@
+"""Reading the turn that follows a `confirm`: whether it plainly picks one of the choices.
+
+A pick is the whole of the text. "Yes, but only half" is not one, since it changes the request.
+"""
+
+import re
+from collections.abc import Sequence
+from enum import Enum, auto
+
+from intentmesh_core.model.answer import Choice
+from intentmesh_core.policy.confirmation import meant_by_yes
+from intentmesh_core.text.words import spell_out, tokens
+
+_LONGEST_CHARS = 400
+_YES = (
+    "yes|yeah|yep|y|ok|okay|sure|confirm|confirmed|i confirm|correct|proceed|go ahead|do it|do that"
+    "|run it|that one|ja|sí|si|oui|sim|да"
+)
+_NO = "no|nope|n|neither|none|none of those|never mind|nevermind|don t|do not|nein|non|não|нет"
+_COURTESY = "please|thanks|thank you"
+_ORDINALS = ("first|1st|one", "second|2nd|two", "third|3rd|three", "fourth|4th", "fifth|5th")
+_SAYS_YES = re.compile(f"(?:(?:{_COURTESY}) )*(?:{_YES}) (?:(?:{_YES}|{_COURTESY}) )*")
+_SAYS_NO = re.compile(f"(?:{_NO}) (?:(?:{_NO}|do it|do that|{_COURTESY}) )*")
+_BEFORE_NAME = f"(?:(?:{_YES}|{_COURTESY}|i mean|i meant|run|use|do|with|the|option|number) )*"
+_AFTER_NAME = f"(?:(?:{_COURTESY}|one|option|choice|it) )*"
+
+
+class NoPick(Enum):
+    DECLINED = auto()
+    UNCLEAR = auto()  # it agrees, and does not say to which choice
+    OTHER = auto()  # it is a request of its own
+
+
+def read_pick(text: str, choices: Sequence[Choice]) -> str | NoPick:
+    """The id of the choice that `text` picks, by name, by number or by a plain yes."""
+    if exact := [one.intent for one in choices if one.intent == text.strip()]:
+        return exact[0]
+    if len(text) > _LONGEST_CHARS or "?" in text or "？" in text:
+        return NoPick.OTHER
+    words = _plain(text)
+    if _SAYS_NO.fullmatch(words):
+        return NoPick.DECLINED
+    if _SAYS_YES.fullmatch(words):
+        return meant_by_yes(choices) or NoPick.UNCLEAR
+    picked = [one.intent for place, one in enumerate(choices) if _names(words, one, place)]
+    return picked[0] if len(picked) == 1 else NoPick.UNCLEAR if picked else NoPick.OTHER
+
+
+def _plain(text: str) -> str:
+    """The words of `text`, each followed by one space."""
+    return "".join(f"{word} " for word in tokens(spell_out(text)))
+
+
+def _names(words: str, choice: Choice, place: int) -> bool:
+    names = [re.escape(_plain(choice.intent)), f"{place + 1} "]
+    names += [f"(?:{ordinal}) " for ordinal in _ORDINALS[place : place + 1]]
+    pattern = f"{_BEFORE_NAME}(?:{'|'.join(filter(None, names))}){_AFTER_NAME}"
+    return re.fullmatch(pattern, words) is not None
