@@ -55,3 +55,23 @@ async def test_a_peer_is_called_over_tls_if_its_certificate_is_trusted_and_names
         assert answer["attempts"][0]["outcome"] == "refused"
         assert "certificate" in answer["error"]["message"]
     assert [len(server.seen) for server in servers.values()] == [2, 0, 0]
+
+
+async def test_a_private_ca_is_trusted_only_for_the_peer_that_names_it(
+    start_tls_server, start_mesh, tmp_path
+):
+    server, certificate = await start_tls_server("127.0.0.1")
+    (tmp_path / "ca.pem").write_bytes(certificate)
+    mesh = await start_mesh(
+        peers=[
+            peer("file", server, ca_file=str(tmp_path / "ca.pem")),
+            peer("written", server, ca_pem=certificate.decode()),
+            peer("neither", server),
+            peer("missing", server, ca_file=str(tmp_path / "absent.pem")),
+        ]
+    )
+    for id in ("file", "written"):
+        assert (await mesh.delegate(recipient=id)).json()["result"] == "over TLS"
+    assert "not trusted" in (await mesh.delegate(recipient="neither")).text
+    assert "`ca_file` cannot be read" in (await mesh.delegate(recipient="missing")).text
+    assert len(server.seen) == 2

@@ -9,7 +9,13 @@ from intentmesh.admin.yamltext import Document, YamlError
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.model import limits
 from intentmesh_core.model.errors import MeshError
-from intentmesh_core.model.validation import FAULTS_SHOWN, faults, shown_key, without_nulls
+from intentmesh_core.model.validation import (
+    FAULTS_SHOWN,
+    USER_INPUT,
+    faults,
+    shown_key,
+    without_nulls,
+)
 
 
 class ConfigError(MeshError):
@@ -75,7 +81,9 @@ def parse_located(raw: bytes, name: str) -> Config:
     if isinstance(data, dict):
         data.pop("$schema", None)  # how a JSON file names its schema to an editor
     try:
-        return Config(MeshFile.model_validate(without_nulls(MeshFile, data)), document)
+        return Config(
+            MeshFile.model_validate(without_nulls(MeshFile, data), context=USER_INPUT), document
+        )
     except ValidationError as error:
         found = sorted(faults(MeshFile, error), key=lambda fault: document.line_of(fault.at))
         problems = [f"{name}:{document.line_of(fault.at)}: {fault}" for fault in found]

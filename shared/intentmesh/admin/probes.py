@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from intentmesh.mesh import Mesh
 from intentmesh.net.client import HttpFailure
+from intentmesh.net.private_ca import private_ca
 from intentmesh_core.balancing.reports import ReportedState
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 
@@ -78,7 +79,13 @@ async def _check(mesh: Mesh, catalogue: Catalogue, peer: Peer, url: str) -> Repo
     for _ in range(TRIES):
         try:
             reply = await mesh.http.request(
-                "GET", url, headers={}, body=None, timeout_s=TIMEOUT_S, guard=guard
+                "GET",
+                url,
+                headers={},
+                body=None,
+                timeout_s=TIMEOUT_S,
+                guard=guard,
+                ca=private_ca(peer),
             )
         except HttpFailure as failure:
             if failure.outcome == "unsendable":

@@ -1,7 +1,9 @@
 """Secrets from the environment, Secrets Manager or SSM, and the mesh's own key."""
 
+import codecs
 import hashlib
 import os
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +12,7 @@ from intentmesh.ports.runtime import SecretMissing
 from intentmesh_core.catalogue.config import SecretRef
 
 KEY_BYTES = 32
+TOKEN_FILE_BYTES = 16_384
 CACHE_S = 60  # how long a rotated secret may still be used
 
 
@@ -24,6 +27,9 @@ class HostSecrets:
     async def read(self, ref: SecretRef) -> str:
         if ref.token_env:
             where, value = f"The environment variable {ref.shown_name}", os.getenv(ref.token_env)
+        elif ref.token_file:
+            where = f"The file {ref.shown_name}"
+            value = _read_token_file(ref.token_file, where)
         elif ref.token_secret or ref.token_parameter:
             # Imported here, so that a mesh with no secret on AWS never loads the SDK.
             from intentmesh.aws import parameters
@@ -48,6 +54,21 @@ class HostSecrets:
             else:
                 self._key = os.urandom(KEY_BYTES)
         return self._key
+
+
+def _read_token_file(path: str, where: str) -> str:
+    """Read one line of plain text. Anything else is refused, so that no other file gets sent."""
+    try:
+        # Without O_NONBLOCK, opening a named pipe would stop the event loop.
+        with open(
+            path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)
+        ) as file:
+            raw = (file.read(TOKEN_FILE_BYTES + 1) or b"").removeprefix(codecs.BOM_UTF8)
+    except OSError as error:
+        raise SecretMissing(f"{where} cannot be read: {error.strerror}.") from error
+    if len(raw) > TOKEN_FILE_BYTES or not re.fullmatch(rb"[!-~]*", raw.strip()):
+        raise SecretMissing(f"{where} must hold one token, with no spaces, and nothing else.")
+    return raw.decode()
 
 
 def _file_key(path: Path) -> bytes:

@@ -10,6 +10,8 @@ from intentmesh_core.model.addresses import check_url, is_listed
 from intentmesh_core.model.errors import MeshError
 
 if TYPE_CHECKING:
+    from ssl import SSLContext
+
     from intentmesh.net.pool import HttpStream, Pool
 
 __all__ = ["HttpClient", "HttpFailure", "HttpReply"]
@@ -30,10 +32,11 @@ class HttpClient:
         body: bytes | None,
         timeout_s: float,
         guard: Sequence[str] | None,
+        ca: "SSLContext | None" = None,
     ) -> HttpReply:
         """Send once and read the whole reply within `timeout_s`, or raise `HttpFailure`."""
         async with self.open(
-            method, url, headers=headers, body=body, timeout_s=timeout_s, guard=guard
+            method, url, headers=headers, body=body, timeout_s=timeout_s, guard=guard, ca=ca
         ) as reply:
             return HttpReply(reply.status, reply.headers, await reply.read())
 
@@ -46,13 +49,15 @@ class HttpClient:
         body: bytes | None,
         timeout_s: float,
         guard: Sequence[str] | None,
+        ca: "SSLContext | None" = None,
     ) -> "AbstractAsyncContextManager[HttpStream]":
         """Send once, and read the reply in an `async with` block. Raises `HttpFailure`.
 
         The block is ended after `timeout_s`. Leaving it early closes the connection.
 
         `guard` is None for a URL that an operator wrote. For any other it is the allow-list of
-        origins, and a URL that is not on it must be public HTTPS.
+        origins, and a URL that is not on it must be public HTTPS. `ca` replaces the default
+        TLS settings.
         """
         if not all(map(_HEADER_NAME.fullmatch, headers)):
             raise HttpFailure("unsendable", "A header's name is not valid. Check `auth.header`.")
@@ -63,7 +68,7 @@ class HttpClient:
                 raise HttpFailure("unsendable", error.message) from error
         pool = self._pool(public_only=guard is not None and not is_listed(url, guard))
         as_text = {name: header_text(value) for name, value in headers.items()}
-        return pool.open(method, url, as_text, body, timeout_s)
+        return pool.open(method, url, as_text, body, timeout_s, ca)
 
     async def close(self) -> None:
         while self._pools:

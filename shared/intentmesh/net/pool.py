@@ -6,6 +6,7 @@ import math
 import re
 import select
 import socket
+import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -60,6 +61,7 @@ class Pool:
         headers: Mapping[str, str],
         body: bytes | None,
         timeout_s: float,
+        ca: ssl.SSLContext | None,
     ) -> AsyncIterator["HttpStream"]:
         """Send once, and give the reply's head. `timeout_s` also covers the caller's block."""
         if timeout_s <= 0:
@@ -76,6 +78,7 @@ class Pool:
                     headers=headers,
                     data=body,
                     allow_redirects=False,
+                    ssl=ca or True,
                     timeout=aiohttp.ClientTimeout(connect=connect_s, ceil_threshold=math.inf),
                 ) as response,
             ):

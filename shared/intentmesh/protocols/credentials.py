@@ -3,23 +3,36 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from intentmesh.net.client import HttpFailure
+from intentmesh.net.client import HttpClient, HttpFailure
 from intentmesh.net.exchange import header_text
 from intentmesh.ports.runtime import Clock, SecretMissing, Secrets
+from intentmesh.protocols.aws_peers import session_headers
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.config import SecretRef
 from intentmesh_core.model.addresses import is_listed, keys_in
 from intentmesh_core.model.config_values import url_problem
 from intentmesh_core.model.envelope import Envelope
 
+if TYPE_CHECKING:
+    from intentmesh.protocols.oauth import OAuthTokens
+
 _SIGV4_SECRETS = ("authorization", "x-amz-security-token")
 
 
 class PeerCredentials:
-    def __init__(self, secrets: Secrets, clock: Clock) -> None:
+    def __init__(self, http: HttpClient, secrets: Secrets, clock: Clock) -> None:
+        self._http = http
         self._secrets = secrets
         self._clock = clock
+
+    @cached_property
+    def _oauth(self) -> "OAuthTokens":
+        from intentmesh.protocols.oauth import OAuthTokens  # few meshes need its library
+
+        return OAuthTokens(self._http, self._secrets, self._clock)
 
     async def static_secrets(self, peer: Peer) -> tuple[str, ...]:
         """Return the secrets that every call carries, to redact from a result posted later."""
@@ -70,10 +83,12 @@ class PeerCredentials:
         envelope: Envelope | None,
         request: tuple[str, str, Mapping[str, str], bytes | None],
         timeout_s: float,
+        refused: tuple[str, ...] = (),
     ) -> tuple[Mapping[str, str], tuple[str, ...]]:
         """Return a request's auth headers, and the secrets in them. Raises `HttpFailure`.
 
-        `request` is the method, URL, headers and body, which SigV4 signs.
+        `request` is the method, URL, headers and body, which SigV4 signs. `refused` holds tokens
+        that the peer has just answered with 401.
         """
         auth = peer.auth
         try:
@@ -83,11 +98,12 @@ class PeerCredentials:
 
                     method, url, headers, body = request
                     as_sent = {name: header_text(value) for name, value in headers.items()}
-                    signed = await sign(method, url, as_sent, body or b"", auth)
+                    session = session_headers(peer, envelope)
+                    signed = session | await sign(method, url, as_sent | session, body or b"", auth)
                     return signed, tuple(
                         value for name, value in signed.items() if name.lower() in _SIGV4_SECRETS
                     )
-                token = await self._token(peer, catalogue, envelope)
+                token = await self._token(peer, catalogue, envelope, refused)
         except SecretMissing as error:
             raise HttpFailure("unsendable", f"The peer's credential is missing. {error}") from None
         except TimeoutError:
@@ -99,8 +115,10 @@ class PeerCredentials:
         return {"Authorization": f"Bearer {token}"}, (token,)
 
     async def _token(
-        self, peer: Peer, catalogue: Catalogue, envelope: Envelope | None
+        self, peer: Peer, catalogue: Catalogue, envelope: Envelope | None, refused: tuple[str, ...]
     ) -> str | None:
+        if peer.auth.type == "oauth2":
+            return await self._oauth.get(peer, refused)
         if peer.auth.type == "forward":
             return envelope.auth.token if envelope else None
         if peer.auth.type != "hercules":

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any
 
 from intentmesh.net.client import HttpClient, HttpFailure
+from intentmesh.net.private_ca import private_ca
 from intentmesh.ports.runtime import Clock, Secrets
 from intentmesh.ports.transport import Call, Observer, Reply
 from intentmesh.protocols.credentials import PeerCredentials
@@ -25,7 +26,7 @@ _NO_HEADERS: Mapping[str, str] = MappingProxyType({})
 class PeerHttp:
     def __init__(self, http: HttpClient, secrets: Secrets, clock: Clock) -> None:
         self._http = http
-        self.credentials = PeerCredentials(secrets, clock)
+        self.credentials = PeerCredentials(http, secrets, clock)
         self.clock = clock
 
     async def deliver(
@@ -119,34 +120,41 @@ class PeerHttp:
         """
         allowed = catalogue.policy.allow_origins
         same_origin = url == peer.url or is_listed(url, [peer.url])
-        credentials: tuple[str, ...] = ()
         has_extra_headers = peer.headers or peer.headers_from
-        if peer.auth.type != "none" or has_extra_headers:
-            if not (same_origin or is_listed(url, allowed)):
-                raise HttpFailure(
-                    "unsendable",
-                    "The endpoint is on another origin than the peer's url, so its credentials "
-                    "stay here. An operator can add that origin to policy.allow_origins.",
-                )
-            started = self.clock.now()
-            if has_extra_headers:
-                headers, credentials = await self.credentials.with_extra_headers(peer, headers)
+        if (peer.auth.type != "none" or has_extra_headers) and not (
+            same_origin or is_listed(url, allowed)
+        ):
+            raise HttpFailure(
+                "unsendable",
+                "The endpoint is on another origin than the peer's url, so its credentials "
+                "stay here. An operator can add that origin to policy.allow_origins.",
+            )
+        deadline, secrets = self.clock.now() + timeout_s, keys_in(url)
+        if has_extra_headers:
+            headers, in_headers = await self.credentials.with_extra_headers(peer, headers)
+            secrets += in_headers
+        # An OAuth token can be revoked before it expires. A 401 gets one more try, with a new one.
+        tokens: tuple[str, ...] = ()
+        for is_last_try in (peer.auth.type != "oauth2", True):
+            auth_headers = _NO_HEADERS
             if peer.auth.type != "none":
-                auth_headers, in_auth = await self.credentials.for_request(
-                    peer, catalogue, envelope, (method, url, headers, body), timeout_s
+                request, left_s = (method, url, headers, body), deadline - self.clock.now()
+                auth_headers, tokens = await self.credentials.for_request(
+                    peer, catalogue, envelope, request, left_s, refused=tokens
                 )
-                headers, credentials = {**headers, **auth_headers}, credentials + in_auth
-            timeout_s -= self.clock.now() - started
-        async with self._http.open(
-            method,
-            url,
-            headers=headers,
-            body=body,
-            timeout_s=timeout_s,
-            guard=None if same_origin and not peer.self_registered else allowed,
-        ) as reply:
-            forwarded = peer.auth.type == "forward"
-            yield PeerStream(reply, self.clock, forwarded, credentials + keys_in(url))
+                secrets += tokens
+            async with self._http.open(
+                method,
+                url,
+                headers={**headers, **auth_headers},
+                body=body,
+                timeout_s=deadline - self.clock.now(),
+                guard=None if same_origin and not peer.self_registered else allowed,
+                ca=private_ca(peer),
+            ) as reply:
+                if reply.status != 401 or is_last_try:
+                    yield PeerStream(reply, self.clock, peer.auth.type, secrets)
+                    return
 
 
 @dataclass(slots=True)

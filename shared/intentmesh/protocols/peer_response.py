@@ -9,6 +9,8 @@ from urllib.parse import quote
 
 from intentmesh.net.exchange import HttpFailure, retry_after
 from intentmesh.ports.transport import Reply
+from intentmesh.protocols.aws_peers import aws_outcome
+from intentmesh_core.catalogue.config import AuthType
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.outcomes import Outcome
@@ -37,7 +39,7 @@ def redact(text: str, credentials: Iterable[str]) -> str:
 def scrub(text: str, credentials: Iterable[str] = ()) -> str:
     """Return a peer's text as one short printable line, with credentials redacted."""
     text = redact(text, credentials)
-    # Redact any other bearer token. For a result that is posted may_retry, the token is not known.
+    # Redact any other bearer token. For a result that is posted later, the token is not known.
     start = _BEARER.sub(REDACTED, text[:MESSAGE_CHARS])
     shown = "".join(char if char.isprintable() else " " for char in start)
     return " ".join(shown.split()) + ("…" if len(text) > MESSAGE_CHARS else "")
@@ -66,7 +68,7 @@ class PeerResponse:
     headers: Mapping[str, str]
     body: bytes
     received_at: float
-    forwarded: bool  # the credential was the caller's, so a 401 is the caller's fault
+    auth_type: AuthType
     credentials: tuple[str, ...] = field(repr=False)
 
     @property
@@ -100,6 +102,8 @@ class PeerResponse:
         return Reply(self._outcome(retry_after_s), message=message, retry_after_s=retry_after_s)
 
     def _outcome(self, retry_after_s: float | None) -> Outcome:
+        if self.auth_type == "sigv4" and (outcome := aws_outcome(self.status, self.headers)):
+            return outcome
         match self.status:
             case 429:
                 return "busy"
@@ -107,7 +111,7 @@ class PeerResponse:
                 return "unavailable"
             case 502 | 503 | 504:  # a proxy may send these after forwarding the request
                 return "lost"
-            case 401 if self.forwarded:
+            case 401 if self.auth_type == "forward":  # the credential was the caller's
                 return "declined"
             case 401 | 405 | 407:  # the peer's fault, since no request can cause these
                 return "failed"

@@ -8,6 +8,7 @@ from intentmesh.net.exchange import media_type
 from intentmesh.net.sse import EVENT_STREAM, ServerEvent, read_events
 from intentmesh.ports.runtime import Clock
 from intentmesh.protocols.peer_response import PeerResponse
+from intentmesh_core.catalogue.config import AuthType
 
 if TYPE_CHECKING:
     from intentmesh.net.pool import HttpStream
@@ -19,7 +20,7 @@ class PeerStream:
 
     http: "HttpStream"  # has `status` and `headers`
     clock: Clock
-    forwarded: bool
+    auth_type: AuthType
     credentials: tuple[str, ...] = field(repr=False)
 
     @property
@@ -35,5 +36,5 @@ class PeerStream:
         body = await self.http.read()
         status, headers = self.http.status, self.http.headers
         return PeerResponse(
-            status, headers, body, self.clock.now(), self.forwarded, self.credentials
+            status, headers, body, self.clock.now(), self.auth_type, self.credentials
         )

@@ -3,16 +3,26 @@
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, FailFast, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    FailFast,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 from intentmesh_core.catalogue.protocols import PROTOCOLS, ProtocolName, ProtocolSpec
 from intentmesh_core.model import limits
 from intentmesh_core.model.config_values import (
     AgentId,
     Argument,
+    Certificates,
     Digest,
     EnvName,
     ExtraHeaderName,
+    FilePath,
     HeaderName,
     HeaderText,
     Origin,
@@ -24,13 +34,15 @@ from intentmesh_core.model.config_values import (
     VariableName,
     Weight,
     fault,
+    looks_pasted,
     may_be_secret,
     unique,
     url_problem,
 )
+from intentmesh_core.model.validation import USER_INPUT
 from intentmesh_core.model.values import Classification, Effect, Trust, Unit, Usd, any_spelling
 
-AuthType = Literal["none", "bearer", "forward", "sigv4", "apikey", "hercules"]
+AuthType = Literal["none", "bearer", "forward", "oauth2", "sigv4", "apikey", "hercules"]
 SelectionMode = Literal["weighted", "best"]
 FallbackMode = Literal["never", "on_no_embedding", "always"]
 Role = Literal["agent", "operator"]
@@ -117,6 +129,7 @@ class SecretRef(Section):
     token_env: EnvName | None = Field(default=None, description="An environment variable.")
     token_secret: str | None = Field(default=None, description="A Secrets Manager name or ARN.")
     token_parameter: str | None = Field(default=None, description="An SSM parameter name.")
+    token_file: FilePath | None = Field(default=None, description="A file, read on each use.")
 
     @property
     def places(self) -> list[str]:
@@ -131,8 +144,19 @@ class SecretRef(Section):
         name: str = getattr(self, self.places[0])
         return f"that `{self.places[0]}` names" if may_be_secret(name) else name
 
+    @property
+    def is_pasted_secret(self) -> bool:
+        """Whether the secret itself seems to have been written where its name belongs."""
+        return any(looks_pasted(getattr(self, place)) for place in self.places)
+
     @model_validator(mode="after")
-    def _one_place(self) -> Self:
+    def _names_one_place(self, info: ValidationInfo) -> Self:
+        if info.context is USER_INPUT and self.is_pasted_secret:
+            message = (
+                "looks like a secret, not the name of one. Keep the secret elsewhere, and give "
+                "its name. If this is a name, use one made of plain words, or an ARN"
+            )
+            raise fault(message, self.places[0])
         if len(self.places) > 1:
             raise fault(f"cannot be used with {self.places[0]}. Keep one", self.places[1])
         return self
@@ -147,11 +171,21 @@ class PeerAuth(SecretRef):
     header: HeaderName = Field(default="X-Api-Key", description="The header for `apikey`.")
     service: str = Field(default="execute-api", description="The AWS service for `sigv4`.")
     region: str | None = Field(default=None, description="The AWS region for `sigv4`.")
+    token_url: Url | None = Field(default=None, description="The token endpoint for `oauth2`.")
+    client_id: str | None = Field(default=None, description="The mesh's client id for `oauth2`.")
+    scope: str | None = Field(default=None, description="For `oauth2`: scopes, with spaces.")
+    audience: str | None = Field(default=None, description="For `oauth2`, if the issuer needs one.")
 
     @model_validator(mode="after")
     def _secret_fits_type(self) -> Self:
-        if self.type in ("bearer", "apikey") and not self.places:
+        if self.type in ("bearer", "apikey", "oauth2") and not self.places:
             raise fault(f"{self.type} needs token_env, token_secret or token_parameter. Add one")
+        for name in ("token_url", "client_id"):
+            if self.type == "oauth2" and not getattr(self, name):
+                raise fault("is required with `type: oauth2`. Add it", name)
+        for name in ("token_url", "client_id", "scope", "audience"):
+            if self.type != "oauth2" and getattr(self, name):
+                raise fault("is used only with `type: oauth2`. Set that, or remove it", name)
         if self.type in ("none", "forward", "sigv4") and self.places:
             raise fault(
                 f"is not used with `type: {self.type}`. Remove it, or set `type: bearer`",
@@ -234,6 +268,8 @@ class PeerSpec(Section):
     cwd: Argument | None = Field(
         default=None, description="The folder in which `command` runs. By default, the config's."
     )
+    ca_file: FilePath | None = Field(default=None, description="A private CA to trust, as PEM.")
+    ca_pem: Certificates | None = Field(default=None, description="The same, written out.")
     effect: Effect | None = Field(
         default=None, description="The effect of its skills that declare none."
     )

@@ -101,6 +101,9 @@ def none_permitted(intent: str, excluded: Sequence[Exclusion], recipient: str | 
     if "cost" in codes:
         message = f"No peer offers {intent!r} within budget ({reasons}). Raise `max_cost_usd`."
         return over_budget("over_budget", message)
+    if "no_token" in codes:
+        message = f"{intent!r} needs a user's token ({reasons}). Send it in `auth.token`."
+        return forbidden("token_required", message)
     if "loop" in codes:
         return forbidden("loop", f"Delegating {intent!r} would close a ring ({reasons}).")
     if recipient and "drained" not in codes:

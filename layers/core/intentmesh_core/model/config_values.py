@@ -20,11 +20,19 @@ _MESH_HEADERS = re.compile(
     r"|x-idempotency-key|x-delegation-\w+|x-root-request-id",
     re.IGNORECASE,
 )
+_PASTED = re.compile(
+    r"(?<![A-Za-z0-9])(?=(?:[A-Za-z]*[0-9]){2})(?=[0-9]*[A-Za-z])[A-Za-z0-9]{16}|[A-Za-z]{30}"
+)
 
 
 def may_be_secret(text: str) -> bool:
     """Whether a name has a part that reads as random, and not as a word or a number."""
     return bool(_RANDOM.search(text))
+
+
+def looks_pasted(name: str) -> bool:
+    """Like `may_be_secret`, but sure enough to refuse: AUTH0TOKEN, a path and an ARN all pass."""
+    return not name.startswith(("arn:", "/")) and bool(_PASTED.search(name))
 
 
 def fault(message: str, *at: str | int) -> PydanticCustomError:
@@ -129,6 +137,19 @@ EnvName = Annotated[
     _shaped(
         r"[A-Za-z_][A-Za-z0-9_]{0,127}",
         "must be the name of an environment variable, as in TRANSLATOR_TOKEN, never the secret",
+    ),
+]
+FilePath = Annotated[
+    str,
+    _shaped(
+        r"(/|[A-Za-z]:\\)[^\0\n]{1,1024}", "must be a file's full path, as in /run/secrets/token"
+    ),
+]
+Certificates = Annotated[
+    Text,
+    _shaped(
+        r"(\s*-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----)+\s*",
+        "must be certificates in PEM form, and never a private key",
     ),
 ]
 HeaderName = Annotated[str, _shaped(r"[A-Za-z0-9_-]{1,128}", "must be a header's name")]

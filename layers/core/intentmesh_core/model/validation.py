@@ -15,6 +15,9 @@ from intentmesh_core.model.errors import invalid, too_large
 M = TypeVar("M", bound=BaseModel)
 Location = tuple[str | int, ...]
 
+# As the context of a validation, this adds the checks that stored data is spared.
+USER_INPUT = object()
+
 FAULTS_SHOWN = 10
 _FAULTS_LISTED = 50_000  # listing more would take seconds
 _UNKNOWN_KEPT = 1_000
@@ -157,7 +160,7 @@ def parse_model(model: type[M], data: Any, *, code: str = "bad_request") -> M:
 def read_body(model: type[M], data: Any, *, code: str) -> M:
     """Validate part of a config that did not come from a file, or raise `MeshError`."""
     try:
-        return model.model_validate(without_nulls(model, data))
+        return model.model_validate(without_nulls(model, data), context=USER_INPUT)
     except ValidationError as error:
         message = " ".join(map(str, faults(model, error)))
         raise (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer
 from intentmesh_core.catalogue.config import Caller, Skill
 from intentmesh_core.model.answer import Exclusion
-from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.envelope import Auth, Envelope
 from intentmesh_core.model.errors import forbidden
 from intentmesh_core.model.values import CLASS_RANK, TRUST_SCORE
 
@@ -66,6 +66,8 @@ def _exclusion_reason(
             f"its cost of ${skill.cost_usd:f} is over the budget in max_cost_usd "
             f"(${envelope.max_cost_usd:f})"
         )
+    if peer.auth.type == "forward" and not envelope.auth.token:
+        return "no_token", "it acts for a user, and the request has no `auth.token` to forward"
     if peer.drained:
         return "drained", "an operator has drained it"
     return None
@@ -88,7 +90,7 @@ def screen(
 def usable_skills(catalogue: Catalogue, caller: Caller) -> list[Skill]:
     """Each intent that the caller may use, as the first peer that policy permits describes it."""
     check_not_denied(catalogue, caller)
-    unrestricted = Envelope(intent="-", classification="public")
+    unrestricted = Envelope(intent="-", classification="public", auth=Auth(token="-"))
     return [
         permitted[0].skill
         for intent, offers in catalogue.offers.items()
