@@ -608,6 +608,7 @@ Resources:
                 uri: !Sub arn:${AWS::Partition}:apigateway:${AWS::Region}:lambda:path/2015-03-31/functions/${AdminFunction.Arn}/invocations
             head: *to-public
           /.well-known/jwks.json: *public
+          /healthz/nonce: {post: *to-public}
 
   RouteApiPermission:
     Type: AWS::Lambda::Permission

@@ -150,7 +150,7 @@ def test_every_front_door_goes_to_ingest():
 def test_under_iam_only_liveness_and_the_public_key_need_no_signature():
     paths = properties("Api")["DefinitionBody"]["paths"]
     unsigned = {path for path in paths for call in paths[path].values() if "security" not in call}
-    assert unsigned == {"/healthz", "/.well-known/jwks.json"}
+    assert unsigned == {"/healthz", "/healthz/nonce", "/.well-known/jwks.json"}
 
 
 def test_functions_get_every_setting_that_they_read():

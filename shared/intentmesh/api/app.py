@@ -33,6 +33,7 @@ AREAS = (
     "native.history",
     "native.usage",
     "native.audit",
+    "native.diagnosis",
     "native.console",
 )
 

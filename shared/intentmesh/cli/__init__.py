@@ -21,6 +21,7 @@ COMMANDS = {
     "check": ("check", "check", "Check a config, and warn of likely mistakes."),
     "serve": ("serve", "serve", "Run the mesh on this machine."),
     "apply": ("apply", "apply", "Show a config's diff, and switch a mesh to it."),
+    "doctor": ("doctor", "doctor", "Check a mesh or a stack, and say what to fix."),
     "token": ("files", "token", "Make a caller's token and its digest."),
     "search": ("search", "search", "Find the skills that fit some words."),
     "route": ("requests", "route", "Explain where a request would go. Sends nothing."),

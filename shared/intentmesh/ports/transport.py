@@ -81,7 +81,7 @@ class Transport(ABC):
     """The client for one protocol. One instance serves every peer that speaks it.
 
     Only `send` is required. The protocol's `ProtocolSpec` states whether the mesh may use
-    `discover` and `cancel`.
+    `discover`, `cancel` and `dry_run`.
     """
 
     @abstractmethod
@@ -109,6 +109,10 @@ class Transport(ABC):
     async def cancel(self, peer: Peer, catalogue: Catalogue, ids: PeerIds, deadline: float) -> None:
         """Ask a peer to cancel the task that `ids` names. A failure is ignored."""
         raise NotImplementedError(f"The {peer.protocol} protocol cannot cancel.")
+
+    async def dry_run(self, peer: Peer) -> None:
+        """Check that a function may be invoked, without running it. Raises `MeshError`."""
+        raise NotImplementedError(f"The {peer.protocol} protocol invokes no function.")
 
     async def close(self) -> None:  # noqa: B027 (most transports own nothing to release)
         """Release what the transport owns, such as threads. The mesh calls it on shutdown."""

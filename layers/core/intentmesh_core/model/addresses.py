@@ -90,7 +90,7 @@ def check_url(url: str, allow_origins: Sequence[str]) -> None:
         raise invalid("bad_url", "The address must not hold a user name or password. Remove it.")
     if is_listed(url, allow_origins):
         return
-    if not (parts.origin.startswith("https:") and _can_be_public(parts.host.rstrip("."))):
+    if not (parts.origin.startswith("https:") and can_be_public(parts.host.rstrip("."))):
         raise forbidden(
             "address_not_allowed",
             f"{parts.origin[:200]} is not a public HTTPS address. Use one, or ask an operator to "
@@ -139,7 +139,7 @@ def _try_split(url: str) -> _Url | None:
         return None
 
 
-def _can_be_public(host: str) -> bool:
+def can_be_public(host: str) -> bool:
     # Resolvers read 2130706433, 127.1 and 0x7f.1 as addresses. `is_public` refuses those forms.
     if ":" in host or _ENDS_IN_NUMBER.search(host):
         return is_public(host)

@@ -1,15 +1,21 @@
 """A deployed stack, opened with the deployer's own AWS credentials."""
 
+import asyncio
 from pathlib import Path
+from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 from pydantic.alias_generators import to_pascal
 
 from intentmesh.aws import clients
 from intentmesh.hosts.aws.settings import StackSettings
+from intentmesh.hosts.aws.stack_checks import StackChecks
 from intentmesh.hosts.aws.stack_name import deploy_parameters
 from intentmesh.mesh import Mesh
+from intentmesh.ports.storage import StoreUnavailable
+from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.model.errors import MeshError, not_found
+from intentmesh_core.model.findings import Finding, problem
 
 
 def open_stack(name: str) -> Mesh:
@@ -27,10 +33,31 @@ def open_stack(name: str) -> Mesh:
         raise not_found("no_such_stack", message) from None
 
 
+def check_stack(name: str) -> list[Finding]:
+    """What `intentmesh doctor` finds in a stack's settings and in its catalogue."""
+
+    async def read_catalogue() -> Catalogue:
+        mesh = open_stack(name)
+        try:
+            return (await mesh.registry.latest()).catalogue
+        finally:
+            await mesh.close()
+
+    try:
+        catalogue = asyncio.run(read_catalogue())
+    except StoreUnavailable as error:
+        return [problem("store", f"{error} Check your access to the stack's table and bucket.")]
+    return list(StackChecks(_describe(name), catalogue).run())
+
+
 def outputs(name: str) -> dict[str, str]:
+    return {row["OutputKey"]: row["OutputValue"] for row in _describe(name).get("Outputs", [])}
+
+
+def _describe(name: str) -> dict[str, Any]:
     try:
         cloudformation = clients.client("cloudformation", read_timeout_s=20)
-        stack = cloudformation.describe_stacks(StackName=name)["Stacks"][0]
+        return dict(cloudformation.describe_stacks(StackName=name)["Stacks"][0])
     except (BotoCoreError, ClientError) as error:
         if clients.error_code(error) == "ValidationError":
             raise not_found(
@@ -44,4 +71,3 @@ def outputs(name: str) -> dict[str, str]:
             f"The stack {name!r} could not be read: {str(error).rstrip('.')}. Use the AWS profile "
             "and region that deployed it, or name a running mesh with --url.",
         ) from error
-    return {row["OutputKey"]: row["OutputValue"] for row in stack.get("Outputs", [])}

@@ -25,9 +25,10 @@ from intentmesh.ports.transport import Call, Reply, Transport
 from intentmesh.protocols.envelope_reply import read_envelope_reply
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import read_reply_json, scrub
+from intentmesh_core.catalogue.catalogue import Peer
 from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import write_json
-from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.outcomes import Outcome
 
@@ -46,7 +47,7 @@ class LambdaTransport(Transport):
         client = None
         try:
             async with asyncio.timeout(call.timeout_s):
-                client = await clients.in_thread(lambda: _client(call))
+                client = await clients.in_thread(lambda: _client(call.peer, call.timeout_s))
                 failed, payload = await loop.run_in_executor(self._threads, _invoke, client, call)
         except (TimeoutError, BotoCoreError, ClientError) as error:
             outcome = "unsendable" if client is None else _outcome(error)
@@ -54,16 +55,26 @@ class LambdaTransport(Transport):
             return Reply(outcome, message=f"Invoking the function failed: {cause}.")
         return _read(payload, failed, (call.envelope.auth.token or "",))
 
+    async def dry_run(self, peer: Peer) -> None:
+        try:
+            await clients.in_thread(
+                lambda: _client(peer, 0).invoke(FunctionName=peer.url, InvocationType="DryRun")
+            )
+        except (BotoCoreError, ClientError) as error:
+            cause = f"The function cannot be invoked: {clients.error_code(error)}."
+            advice = "Check its name and region, and that it is in the stack's PeerArns."
+            raise invalid("not_invocable", f"{cause} {advice}") from None
+
     async def close(self) -> None:
         self._threads.shutdown(wait=False)
 
 
-def _client(call: Call) -> Any:
-    arn = call.peer.url.split(":")
-    region = arn[3] if arn[0] == "arn" and len(arn) > 3 else call.peer.auth.region
+def _client(peer: Peer, timeout_s: float) -> Any:
+    arn = peer.url.split(":")
+    region = arn[3] if arn[0] == "arn" and len(arn) > 3 else peer.auth.region
     # Time the socket out soon after the attempt ends, because a thread cannot be cancelled. Each
     # timeout needs its own client, so round it up to a power of four to keep the clients few.
-    read_timeout_s = 4 ** math.ceil(math.log(min(max(call.timeout_s, 16), 1024), 4))
+    read_timeout_s = 4 ** math.ceil(math.log(min(max(timeout_s, 16), 1024), 4))
     return clients.client("lambda", read_timeout_s=read_timeout_s, region=region)
 
 

@@ -1,0 +1,80 @@
+"""Checks each peer's address, credential and card, as the mesh sees them. No skill is run."""
+
+import asyncio
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from intentmesh.mesh import Mesh
+from intentmesh.net.client import HttpFailure
+from intentmesh_core.catalogue.cards import has_card
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.findings import Finding, ok, problem, warning
+from intentmesh_core.model.values import TRUST_SCORE
+
+PAGE = 25  # peers that are checked at once; one page fits in a gateway's time limit
+TIMEOUT_S = 15.0
+
+
+class DiagnosisQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    after: str = Field(default="", description="The `next` of the page before.")
+
+
+class Diagnosis(BaseModel, defer_build=True):
+    findings: list[Finding]
+    next: str | None
+
+
+async def check_peers(mesh: Mesh, after: str = "") -> Diagnosis:
+    """One finding for each of the next peers, in order of id."""
+    catalogue = (await mesh.registry.latest()).catalogue
+    peers = sorted(
+        (peer for peer in catalogue.peers if peer.id > after and peer.trust != "denied"),
+        key=lambda peer: peer.id,
+    )
+    findings = await asyncio.gather(*(_check(mesh, catalogue, peer) for peer in peers[:PAGE]))
+    return Diagnosis(findings=findings, next=peers[PAGE - 1].id if len(peers) > PAGE else None)
+
+
+async def _check(mesh: Mesh, catalogue: Catalogue, peer: Peer) -> Finding:
+    subject = f"peer {peer.id}"
+    try:
+        async with asyncio.timeout(TIMEOUT_S):
+            found = await _reach(mesh, catalogue, peer, subject)
+    except (MeshError, HttpFailure) as error:
+        return problem(subject, error.message)
+    except TimeoutError:
+        return problem(subject, f"It did not answer within {TIMEOUT_S:.0f} s. Check its address.")
+    if found.level != "ok":
+        return found
+    if TRUST_SCORE[peer.trust] < TRUST_SCORE[catalogue.policy.min_trust]:
+        advice = f"Run `intentmesh peers approve {peer.id}`."
+        return warning(subject, f"It is {peer.trust}, so it gets no work. {advice}")
+    if peer.drained:
+        return warning(subject, f"It is drained. Run `intentmesh peers resume {peer.id}`.")
+    if not peer.skills:
+        return warning(subject, "It has no skills, so it gets no work. Add some.")
+    return found
+
+
+async def _reach(mesh: Mesh, catalogue: Catalogue, peer: Peer, subject: str) -> Finding:
+    if has_card(peer) or peer.command or peer.url_from:
+        await mesh.transports.discover(peer, catalogue)
+        return ok(subject, "It answers, and its skills can be read.")
+    if peer.protocol_spec.invokes_function:
+        await mesh.transports.get(peer.protocol).dry_run(peer)
+        return ok(subject, "The function exists, and the mesh may invoke it.")
+    # OPTIONS reaches the server and its authentication, and runs nothing.
+    status = (await mesh.transports.peer_http.request(peer, catalogue, "OPTIONS", peer.url)).status
+    if status == 401 and peer.auth.type != "forward":
+        cause = "wants a credential" if peer.auth.type == "none" else "refuses the credential"
+        return problem(subject, f"It {cause} (HTTP 401). Check the peer's `auth`.")
+    if 300 <= status < 400:
+        return problem(subject, f"It redirects (HTTP {status}). Give the peer's final address.")
+    if status in (502, 503, 504):
+        return problem(subject, f"Its server answers HTTP {status}. Check that the agent is up.")
+    if status == 404:
+        return warning(subject, "Its server answers HTTP 404 to OPTIONS. Check the url's path.")
+    return ok(subject, "Its address answers.")

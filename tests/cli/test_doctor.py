@@ -1,0 +1,71 @@
+"""`intentmesh doctor` against a running mesh."""
+
+import json
+
+from tests.support.meshes import as_caller, caller, peer, token_of
+from tests.support.peers import status
+
+
+async def findings(run, *args, **options):
+    ran = await run("doctor", "--json", *args, **options)
+    found = json.loads(ran.stdout)["findings"]
+    return ran.exit_code, {row["subject"]: (row["level"], row["message"]) for row in found}
+
+
+async def test_each_fault_of_a_peer_is_named_and_no_skill_runs(
+    run, start_mesh, start_peer, monkeypatch
+):
+    monkeypatch.setattr("intentmesh.admin.diagnosis.PAGE", 3)
+    monkeypatch.setenv("STALE_TOKEN", "stale-value")
+    well, away = await start_peer(status(405)), await start_peer()
+    locked, moved = await start_peer(status(401)), await start_peer(status(308))
+    await away.stop()
+    mesh = await start_mesh(
+        peers=[
+            peer("well", well),
+            peer("away", away),
+            peer("unset", well, auth={"type": "bearer", "token_env": "UNSET_TOKEN"}),
+            peer("stale", locked, auth={"type": "bearer", "token_env": "STALE_TOKEN"}),
+            peer("moved", moved),
+            peer("cardless", well, protocol="a2a"),
+            peer("new", well, trust="unverified"),
+        ]
+    )
+    code, found = await findings(run, at=mesh)
+    assert code == 1
+    assert found["mesh"][0] == found["peer well"][0] == "ok"
+    for name, words in {
+        "away": "No connection",
+        "unset": "UNSET_TOKEN is empty or not set",
+        "stale": "refuses the credential",
+        "moved": "final address",
+        "cardless": "agent card",
+    }.items():
+        assert found[f"peer {name}"][0] == "problem" and words in found[f"peer {name}"][1]
+    assert found["peer new"][0] == "warning" and "peers approve new" in found["peer new"][1]
+    assert not any(call.raw for call in well.calls + locked.calls)
+    assert "stale-value" not in str(found)
+
+
+async def test_the_probe_proves_a_replay_and_a_job_and_leaves_no_peer(run, start_process):
+    mesh = (await start_process(callers=[caller("ops", role="operator")])).client
+    code, found = await findings(run, "--probe", "--token", token_of("ops"), at=mesh)
+    assert (code, found["replay"][0], found["job"][0]) == (0, "ok", "ok")
+    assert (await mesh.get("/v1/peers", headers=as_caller("ops"))).json()["peers"] == []
+
+    code, found = await findings(run, at=mesh)
+    assert code == 1 and "operator's token" in found["peers"][1]
+
+
+async def test_the_probe_finds_a_mesh_with_no_worker(run, start_mesh, monkeypatch):
+    monkeypatch.setattr("intentmesh.cli.probe.JOB_WAIT_S", 1)
+    mesh = await start_mesh()
+    code, found = await findings(run, "--probe", at=mesh)
+    assert (code, found["replay"][0], found["job"][0]) == (1, "ok", "problem")
+
+
+async def test_a_mesh_that_is_not_there_is_a_problem(run, start_peer):
+    gone = await start_peer()
+    await gone.stop()
+    code, found = await findings(run, at=gone)
+    assert code == 1 and "Cannot reach the mesh" in found["mesh"][1]
