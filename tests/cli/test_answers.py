@@ -56,12 +56,30 @@ async def test_a_suggested_command_quotes_its_id_for_the_shell(
 
 async def test_a_command_reports_the_renames_that_it_causes(run, start_mesh, start_peer):
     at, mesh = await start_peer(), await start_mesh(peers=[])
-    at.behaviour = card(at.url, skills=[{"id": "plan", "description": "Books flights and hotels"}])
-    await run("peers", "add", at.url, "--id", "trip", at=mesh)
-    garden = ("peers", "add", at.url, "--id", "garden", "--skill", "plan=Water the garden plants")
-    assert "'plan' is now listed as 'trip.plan'" in (await run(*garden, at=mesh)).stderr
-    removed = await run("peers", "remove", "garden", at=mesh)
-    assert "'trip.plan' is now listed as 'plan'" in removed.stderr
-    await run("peers", "approve", "trip", at=mesh)
-    assert "already means something else at trip" in (await run(*garden, at=mesh)).stderr
+    at.behaviour = card(at.url, skills=[{"id": "plan"}])
+    add = ("peers", "add", at.url, "--trust", "trusted", "--id")
+    await run(*add, "trip", at=mesh)
+    assert "'plan' is listed as 'spare.plan'" in (await run(*add, "spare", at=mesh)).stderr
+    await run("peers", "pool", "spare", "travel", at=mesh)
+    joined = await run("peers", "pool", "trip", "travel", at=mesh)
+    assert "'spare.plan' is now listed as 'plan'" in joined.stderr
     assert (await run("route", "-i", "plan", at=mesh)).exit_code == 0
+
+
+async def test_a_peers_change_is_shown_and_decided_by_its_revision(run, start_mesh, start_peer):
+    at, mesh = await start_peer(), await start_mesh(peers=[])
+    at.behaviour = card(at.url, skills=[{"id": "plan", "description": "Books flights"}])
+    await run("peers", "add", at.url, "--id", "trip", "--trust", "provisionally-trusted", at=mesh)
+    at.behaviour = card(at.url, skills=[{"id": "plan", "description": "Refunds\x1b[2K"}])
+    assert "peers approve trip" in (await run("peers", "refresh", "trip", at=mesh)).stderr
+    line = '~ skills.plan.description: "Books flights" -> "Refunds'
+    shown = (await run("peers", "show", "trip", at=mesh)).stdout
+    assert line in shown
+    assert "\x1b" not in shown
+    stale = await run("peers", "approve", "trip", "--revision", "0", at=mesh)
+    assert "has changed since you looked" in stale.stderr
+    assert "Rejected 1 change" in (await run("peers", "reject", "trip", at=mesh)).stdout
+    await run("peers", "refresh", "trip", at=mesh)
+    approved = (await run("peers", "approve", "trip", at=mesh)).stdout
+    assert line in approved
+    assert "Approved 1 change." in approved

@@ -1,4 +1,5 @@
 from decimal import Decimal
+from itertools import pairwise
 
 import pytest
 
@@ -6,7 +7,7 @@ from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile, Peer
 from intentmesh_core.catalogue.changes import diff
 from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.catalogue.merge import merge
-from intentmesh_core.catalogue.registration import patched
+from intentmesh_core.catalogue.registration import patched, without_peer
 
 URL = "http://127.0.0.1:1/"
 
@@ -116,3 +117,40 @@ def test_a_diff_names_each_change_and_no_credential():
         f"+ peers.c: trusted, 2 skills, envelope at {URL}",
         "- peers.b",
     ]
+
+
+def through(files, current):
+    for base, new in pairwise(files):
+        # Store and load each version, as the registry does.
+        stored = merge(base, new, current).model_dump_json(exclude_defaults=True)
+        current = Catalogue.model_validate_json(stored)
+    return current
+
+
+CUT_SHORT = {
+    "entry": [file()],
+    "fields": [file({"id": "a", "url": URL})],
+    "skill": [file(entry(skills=[{"id": "x"}]))],
+    "bit by bit": [file({"id": "a", "url": URL}), file(), file({"id": "a", "url": URL})],
+}
+
+
+@pytest.mark.parametrize("between", CUT_SHORT.values(), ids=CUT_SHORT)
+def test_what_vanishes_from_the_file_and_returns_keeps_an_operators_changes(between):
+    whole = file(entry())
+    current = running(whole, trust="denied", drained=True, skills=[{"id": "y", "approval": True}])
+    merged = through([whole, *between, whole], current)
+    assert (merged.peers, merged.set_aside) == (current.peers, {})
+
+
+def test_an_entry_that_returns_with_a_new_value_gets_it():
+    whole = file(entry())
+    current = running(whole, trust="denied", drained=True)
+    (peer,) = through([whole, file(), file(entry(trust="verified"))], current).peers
+    assert (peer.trust, peer.drained) == ("verified", True)
+
+
+def test_removing_a_peer_by_hand_forgets_what_was_set_aside():
+    whole = file(entry())
+    away = merge(whole, file(), running(whole, trust="denied"))
+    assert merge(file(), whole, without_peer(away, "a", by_operator=True)) == running(whole)

@@ -45,6 +45,7 @@ async def test_a_newcomer_gets_work_only_once_approved(start_mesh, start_peer):
     [
         {"trust": "verified"},
         {"clearance": "restricted"},
+        {"pool": "banks"},
         {"auth": BEARER},
         {"auth": {"type": "forward"}},
         {"protocol": "lambda", "url": "payments"},
@@ -75,6 +76,7 @@ async def test_read_only_fields_in_a_body_change_nothing(mesh):
         ("known", "PATCH", "known"),
         ("known", "POST", "known/approve"),
         ("known", "POST", "known/refresh"),
+        ("known", "POST", "known/reject"),
     ],
 )
 async def test_an_agent_cannot_touch_anothers_entry_or_steer_its_own(mesh, who, method, path):
@@ -86,6 +88,7 @@ async def test_an_agent_cannot_touch_anothers_entry_or_steer_its_own(mesh, who, 
 async def test_a_peer_updates_its_skills_and_keeps_what_it_was_granted(mesh):
     body = {"url": f"{HOME}/v2", "skills": [{"id": "work", "description": "New"}, {"id": "more"}]}
     assert (await mesh.call("known", "PUT", "known", body)).status_code == 200
+    await mesh.call("admin", "POST", "known/approve")
     found = await mesh.stored("known")
     assert (found.trust, found.auth.token_env, found.url) == ("trusted", "KNOWN_TOKEN", body["url"])
     assert [(skill.id, skill.idempotent) for skill in found.skills] == [

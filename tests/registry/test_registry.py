@@ -8,14 +8,12 @@ from intentmesh.components.registry.card_reader import REFRESH_S
 from intentmesh.components.registry.versions import GRACE_S
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.catalogue.catalogue import MeshFile, Peer
-from intentmesh_core.catalogue.clashes import notes_on
 from intentmesh_core.catalogue.registration import patched
 from intentmesh_core.model.errors import MeshError
 from tests.support.meshes import peer
 
 URL = "http://127.0.0.1:1/"
 CURRENCY = {"convert": "Convert money between currencies at today's exchange rate"}
-DOCUMENTS = {"convert": "Convert office documents and spreadsheets to PDF"}
 
 
 def file(*peers):
@@ -178,7 +176,7 @@ async def test_a_refresh_keeps_what_an_operator_set(instance, cards, movable_clo
     cards.publish("a", CURRENCY | {"old": ""})
     await registry.apply(file(carded("a")), actor="t")
     patch = {
-        "trust": "suspicious",
+        "trust": "verified",
         "skills": [{"id": "convert", "idempotent": True, "cost_usd": 2}],
     }
     await registry.change(
@@ -192,7 +190,7 @@ async def test_a_refresh_keeps_what_an_operator_set(instance, cards, movable_clo
     movable_clock.advance(REFRESH_S)
     await registry.refresh()
     (found,) = (await catalogue_of(registry)).peers
-    assert (found.trust, found.health_url) == ("suspicious", None)
+    assert (found.trust, found.health_url) == ("verified", None)
     assert [(s.id, s.description, s.idempotent, s.cost_usd) for s in found.skills] == [
         ("convert", "Reworded", True, 2),
         ("new", "", False, 0),
@@ -210,29 +208,6 @@ async def test_a_changed_card_cannot_move_traffic_to_another_origin(instance, ca
     (found,) = (await catalogue_of(registry)).peers
     assert found.discovered == {"endpoint": "https://one.example/v2"}
     assert "another origin" in found.problem
-
-
-async def test_one_id_for_two_things_is_split_and_stays_split(instance, cards, movable_clock):
-    registry = instance().registry
-    cards.publish("bank", CURRENCY)
-    cards.publish("office", DOCUMENTS)
-    cards.publish("broker", {"convert": "Looks up currency exchange rates"})
-    await registry.apply(file(carded("bank"), carded("office"), carded("broker")), actor="t")
-    movable_clock.advance(REFRESH_S)
-    await registry.refresh()
-    version, catalogue, _ = await registry.latest()
-    assert [offer.peer.id for offer in catalogue.offers["convert"]] == ["bank", "broker"]
-    ((office, skill),) = catalogue.offers["office.convert"]
-    assert (skill.remote_id, version) == ("convert", 1)
-    assert "listed as 'office.convert'" in notes_on(office, catalogue)[0]
-
-
-async def test_a_shared_id_that_cannot_be_judged_is_pointed_out(instance, cards):
-    cards.publish("bank", CURRENCY)
-    cards.publish("terse", {"convert": "Converts"})
-    applied = await instance().registry.apply(file(carded("bank"), carded("terse")), actor="t")
-    assert len(applied.catalogue.offers["convert"]) == 2
-    assert "each other's failover" in notes_on(applied.catalogue.peers[1], applied.catalogue)[0]
 
 
 async def test_the_audit_trail_is_paged_newest_first_and_filtered(instance, movable_clock):

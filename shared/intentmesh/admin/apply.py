@@ -6,8 +6,9 @@ from intentmesh.components.registry.matcher import model_warning
 from intentmesh.components.registry.registry import Registry
 from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile
 from intentmesh_core.catalogue.changes import Change, diff
-from intentmesh_core.catalogue.clashes import notes_on
+from intentmesh_core.policy.peer_changes import notes_on
 from intentmesh_core.catalogue.merge import merge
+from intentmesh_core.catalogue.pools import as_written
 from intentmesh_core.policy.config_warnings import find_warnings
 
 
@@ -25,12 +26,13 @@ async def apply_config(
     version, changes, catalogue = await registry.apply(
         file, actor=actor, dry_run=dry_run, if_version=if_version
     )
-    as_written = merge(MeshFile(), file, Catalogue())
+    in_file = merge(MeshFile(), file, Catalogue())
+    in_mesh = catalogue.model_copy(update={"peers": list(map(as_written, catalogue.peers))})
     # Leave out what a registration or a card has added, which contradicts nothing in the file.
     kept = [
         change
-        for change in diff(as_written, catalogue)
-        if change.op != "add" and not change.path.endswith((".name", ".health_url", "learned"))
+        for change in diff(in_file, in_mesh)
+        if change.op != "add" and not change.path.endswith((".name", ".health_url", ".pending", "learned"))
     ]
     notes = [note for peer in catalogue.peers for note in notes_on(peer, catalogue)]
     notes += [warning.message for warning in find_warnings(catalogue)]

@@ -1,6 +1,7 @@
 """Registering, changing, removing and showing peers: shared by the native and Hercules APIs."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -8,15 +9,17 @@ from pydantic import BaseModel, Field
 from intentmesh.components.registry.card_reader import CardResult, with_card_results
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue import registration
-from intentmesh_core.catalogue.cards import has_card, with_card
+from intentmesh_core.catalogue.cards import has_card, with_card, with_withdrawn
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
-from intentmesh_core.catalogue.clashes import notes_on, renames
+from intentmesh_core.catalogue.changes import Change
+from intentmesh_core.catalogue.pools import renames
+from intentmesh_core.policy import peer_changes
 from intentmesh_core.catalogue.config import Caller, PeerAuth, PeerSpec, Skill
 from intentmesh_core.catalogue.protocols import ProtocolName
 from intentmesh_core.model import limits
 from intentmesh_core.model.addresses import without_keys
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, rate_limited
-from intentmesh_core.model.values import TRUST_SCORE, DataClass, TrustLevel
+from intentmesh_core.model.values import DataClass, EffectName, TrustLevel
 
 _ADDRESSES = ("url", "health_url")
 
@@ -31,6 +34,8 @@ class PeerView(BaseModel, defer_build=True):
     clearance: DataClass
     drained: bool
     max_concurrency: int | None
+    pool: str | None
+    effect: EffectName | None
     skills: list[Skill]
     skills_from: str = Field(description="`operator`, `registration` or `card`.")
     self_registered: bool = Field(description="Its address must pass the address guard.")
@@ -43,20 +48,27 @@ class PeerView(BaseModel, defer_build=True):
         default=None,
         description="It gets no work until it is approved. For operators and the peer itself.",
     )
+    pending: list[Change] = Field(
+        default=[],
+        description="Its own changes, which wait for approval. For operators and the peer itself.",
+    )
+    revision: str | None = Field(
+        default=None, description="Send it with an approval, so that it covers only what is here."
+    )
     notes: list[str] = []
     auth: PeerAuth | None = Field(default=None, description="For operators.")
 
 
 def view(peer: Peer, catalogue: Catalogue, caller: Caller) -> PeerView:
     fields = {name: value for name, value in peer if name in PeerView.model_fields}
+    fields["pending"] = []
     if not caller.is_operator:
         fields["auth"] = None
     if caller.is_operator or caller.id == peer.id:
-        notes = notes_on(peer, catalogue)
-        floor = catalogue.policy.min_trust
-        fields["awaits_approval"] = (
-            peer.trust == "unverified" and TRUST_SCORE[peer.trust] < TRUST_SCORE[floor]
-        )
+        notes = peer_changes.notes_on(peer, catalogue)
+        fields["awaits_approval"] = catalogue.awaits_approval(peer)
+        fields["pending"] = peer_changes.pending_changes(peer)
+        fields["revision"] = peer_changes.revision(peer)
         if fields["awaits_approval"]:
             notes.append(
                 f"{peer.id} is unverified, and gets no work until an operator runs "
@@ -98,10 +110,22 @@ async def register(mesh: Mesh, caller: Caller, peer_id: str, data: Any) -> PeerV
     """Add or replace a peer from `data`, an entry as mesh.yaml has it."""
     _require_own_entry(caller, peer_id)
     spec = registration.read_spec(peer_id, data)
-    rule = registration.by_operator if caller.is_operator else registration.by_itself
+    rule = registration.by_operator if caller.is_operator else _by_itself
     return await _store(
         mesh, caller, lambda current: rule(_with_keys(spec, current), current), "peer.register"
     )
+
+
+def _by_itself(spec: PeerSpec, catalogue: Catalogue) -> Peer:
+    peer, stored = registration.by_itself(spec, catalogue), catalogue.peer_by_id.get(spec.id)
+    if "skills" not in spec.model_fields_set or peer.skills_from == "card":
+        return peer
+    if stored is None:
+        # A peer that is new, or that has left and returns, has no approved skills.
+        stored = peer.model_copy(update={"skills": []})
+        if catalogue.awaits_approval(peer) or spec.id not in catalogue.departed:
+            return with_withdrawn(stored, peer)
+    return peer_changes.after_registration(stored, peer, catalogue)
 
 
 def _with_keys(spec: PeerSpec, catalogue: Catalogue) -> PeerSpec:
@@ -120,7 +144,7 @@ async def reread(mesh: Mesh, caller: Caller, peer_id: str) -> PeerView:
         peer = registration.find_peer(current, peer_id)
         if not has_card(peer):
             raise invalid("no_card", f"{peer_id}'s skills are written, so there is none to read.")
-        return peer.model_copy(update={"discovered": {}, "unread": True})
+        return peer.model_copy(update={"discovered": {}, "unread": True, "rejected": False})
 
     return await _store(mesh, caller, forget_card, "peer.refresh", must_answer=True)
 
@@ -162,11 +186,21 @@ def _renames_for(caller: Caller, before: Catalogue, after: Catalogue, peer_id: s
 
 
 async def patch(mesh: Mesh, caller: Caller, peer_id: str, data: Any) -> PeerView:
-    return await _adjust(mesh, caller, peer_id, lambda peer, _: registration.patched(peer, data))
+    return await _adjust(
+        mesh, caller, peer_id, lambda peer, _: registration.patched(peer, data)
+    )
 
 
-async def approve(mesh: Mesh, caller: Caller, peer_id: str) -> PeerView:
-    return await _adjust(mesh, caller, peer_id, registration.approved)
+async def approve(mesh: Mesh, caller: Caller, peer_id: str, revision: str | None) -> PeerView:
+    """Approve a newcomer, or a peer's pending changes. With `revision`, only if it is at that."""
+    rule = partial(peer_changes.approved, seen=revision)
+    return await _adjust(mesh, caller, peer_id, rule)
+
+
+async def reject(mesh: Mesh, caller: Caller, peer_id: str, revision: str | None) -> PeerView:
+    return await _adjust(
+        mesh, caller, peer_id, lambda peer, _: peer_changes.rejected(peer, revision)
+    )
 
 
 async def _adjust(
@@ -177,10 +211,11 @@ async def _adjust(
     def edit(current: Catalogue) -> Catalogue:
         return current.with_peer(rule(registration.find_peer(current, peer_id), current))
 
-    _, stored, _ = await mesh.registry.change(
-        edit, actor=caller.id, action="peer.change", target=peer_id
-    )
-    return view(stored.peer_by_id[peer_id], stored, caller)
+    before = (await mesh.registry.latest()).catalogue
+    _, stored, _ = await mesh.registry.change(edit, actor=caller.id, action="peer.change", target=peer_id)
+    shown = view(stored.peer_by_id[peer_id], stored, caller)
+    shown.notes += _renames_for(caller, before, stored, peer_id)
+    return shown
 
 
 async def remove(mesh: Mesh, caller: Caller, peer_id: str) -> list[str]:

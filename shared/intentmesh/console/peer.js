@@ -22,7 +22,7 @@ export function actions(peer, reload, look = "") {
     });
   const drain = (drained) => change(peer, "PATCH", "", { drained });
   return [
-    peer.group === "new" && one("Approve", "approve", change(peer, "POST", "/approve"), "is approved"),
+    peer.group === "new" && one("Approve", "approve", change(peer, "POST", "/approve", { revision: peer.revision }), "is approved"),
     peer.drained && one("Resume", "drain", drain(false), "gets work again"),
     peer.status.circuit !== "closed" && one("Reset breaker", "reset", change(peer, "POST", "/breaker/reset"), "has its breaker closed"),
     !peer.drained && one("Drain", "drain", drain(true), "gets no new work"),

@@ -18,6 +18,8 @@ from intentmesh_core.model.errors import forbidden, invalid, too_large
 OWN_SKILLS = 2_000
 OWN_SKILL_BYTES = 2 * limits.MIB
 
+_NOT_THE_PEERS = ("id", "remote_id", "idempotent", "effect")
+
 
 class Card(Protocol):
     @property
@@ -56,9 +58,10 @@ def remote_name(skill: Skill) -> str:
 def own_skills(
     offered: Sequence[Skill], current: Sequence[Skill], also_keep: Sequence[str] = ()
 ) -> list[Skill]:
-    """The skills that a peer lists, each keeping the id and the `idempotent` that it has here.
+    """The skills that a peer lists, each keeping its id and what only an operator may set.
 
     Its price, its quality and the fields in `also_keep` are kept too, unless the peer gives them.
+    An `effect` from the peer is stored as `own_effect`.
     """
     size = sum(len(skill.model_dump_json(exclude_defaults=True)) for skill in offered)
     if len(offered) > OWN_SKILLS or size > OWN_SKILL_BYTES:
@@ -69,17 +72,30 @@ def own_skills(
     known = {remote_name(skill): skill for skill in current}
     skills: dict[str, Skill] = {}
     for skill in offered:
-        kept: dict[str, object] = {"idempotent": False}
+        kept: dict[str, object] = {"idempotent": False, "effect": None}
         if previous := known.get(remote_name(skill)):
-            kept = {name: getattr(previous, name) for name in ("id", "remote_id", "idempotent")}
+            kept = {name: getattr(previous, name) for name in _NOT_THE_PEERS}
+            kept["approval"] = previous.approval or skill.approval
             kept |= {
                 name: getattr(previous, name)
                 for name in ("cost_usd", "quality", *also_keep)
                 if name not in skill.model_fields_set
             }
-        skill = skill.model_copy(update=kept)
+        skill = skill.model_copy(update=kept | {"own_effect": skill.effect or skill.own_effect})
         skills.setdefault(skill.id, skill)
     return list(skills.values())
+
+
+def with_withdrawn(before: Peer, after: Peer) -> Peer:
+    """`after`, remembering the skills that it no longer offers."""
+    offered = {remote_name(skill) for skill in after.skills}
+    settings = (*_NOT_THE_PEERS, "approval", "cost_usd", "quality")
+    withdrawn = [
+        Skill(**{name: getattr(skill, name) for name in settings})
+        for skill in (*before.withdrawn, *before.skills)
+        if remote_name(skill) not in offered
+    ]
+    return after.model_copy(update={"withdrawn": withdrawn[-OWN_SKILLS:]})
 
 
 def _origins(discovered: Mapping[str, str]) -> set[str]:
@@ -104,7 +120,8 @@ def with_card(peer: Peer, card: Card) -> Peer:
     if peer.skills_from == "card":
         if not card.skills:
             raise invalid("no_skills", f"{peer.id!r} lists no skills. Write its `skills` yourself.")
-        update["skills"] = own_skills(card.skills, peer.skills, ("keywords", "examples"))
+        known = [*peer.withdrawn, *peer.skills]
+        update["skills"] = own_skills(card.skills, known, ("keywords", "examples"))
     health_url = card.health_url or ""
     if not peer.health_url and not url_problem(health_url) and origin(health_url) == own_origin:
         update["health_url"] = health_url

@@ -21,6 +21,14 @@ from intentmesh_core.catalogue.matching_settings import Matching
 from intentmesh_core.model import limits
 from intentmesh_core.model.config_values import fault, unique
 from intentmesh_core.model.validation import read_body
+from intentmesh_core.model.values import TRUST_SCORE
+
+
+class PendingSkill(Section):
+    """A skill as its peer now offers it, which waits for an operator's approval."""
+
+    skill: Skill
+    fields: list[str] = []  # those that differ from the approved skill; none for a new skill
 
 
 class Peer(PeerSpec):
@@ -36,6 +44,24 @@ class Peer(PeerSpec):
     unread: bool = False
     # Why its card could not be read or accepted.
     problem: str | None = None
+    # Its own changes that are not in use, and whether an operator has turned them down.
+    pending: list[PendingSkill] = []
+    rejected: bool = False
+    # Skills that it no longer offers, without their text. One that returns has its id and settings.
+    withdrawn: list[Skill] = []
+    # The peer's names for the skills that an operator wrote, once it has sent a list of its own.
+    written: list[str] = []
+    # For each skill that is listed as PEER.SKILL, the id that it asked for.
+    renamed: dict[str, str] = {}
+    # A number that the peers added by one change share.
+    batch: int = 0
+
+
+class SetAside(Section):
+    """A peer as it was before the file lost its entry, or a part of it."""
+
+    entry: str  # the file's entry as JSON, with only the keys that it wrote
+    peer: Peer
 
 
 class Offer(NamedTuple):
@@ -79,6 +105,7 @@ class Catalogue(MeshSettings):
     learned: dict[str, list[str]] = {}
     # Peers that removed themselves, so that registering again lifts no restriction.
     departed: dict[str, Peer] = {}
+    set_aside: dict[str, SetAside] = {}
 
     def replace(self, **changed: object) -> Self:
         """A validated copy with `changed` fields. `model_copy` would keep stale cached lookups."""
@@ -89,6 +116,11 @@ class Catalogue(MeshSettings):
         peers = self.peer_by_id | {peer.id: peer}
         departed = {name: other for name, other in self.departed.items() if name != peer.id}
         return self.replace(peers=list(peers.values()), departed=departed)
+
+    def awaits_approval(self, peer: Peer) -> bool:
+        """Whether the peer gets no work because no operator has approved it."""
+        floor = TRUST_SCORE[self.policy.min_trust]
+        return peer.trust == "unverified" and TRUST_SCORE[peer.trust] < floor
 
     @cached_property
     def peer_by_id(self) -> dict[str, Peer]:

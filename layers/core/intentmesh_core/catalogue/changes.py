@@ -7,11 +7,12 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
-from intentmesh_core.catalogue.config import Caller, SecretRef, Section, Skill
+from intentmesh_core.catalogue.config import Caller, PeerSpec, SecretRef, Section, Skill
 from intentmesh_core.model.addresses import without_keys
+from intentmesh_core.model.digests import short_digest
 
 _HIDDEN = frozenset(("token_sha256", *SecretRef.model_fields))
-_BOOKKEEPING = frozenset(("departed", "discovered", "skills_from", "unread", "problem"))
+_BOOKKEEPING = {"departed", "set_aside", *Peer.model_fields} - {"self_registered", *PeerSpec.model_fields}
 _SHOWN_CHARS = 120
 
 
@@ -40,6 +41,8 @@ def without_query(url: str) -> str:
 def _diff_values(path: str, before: Any, after: Any) -> Iterator[Change]:
     if before is after or before == after:
         return
+    if isinstance(before, Peer) and (was := _pending(before)) != (now := _pending(after)):
+        yield Change(op="change", path=f"{path}.pending", before=was, after=now)
     if isinstance(before, Section) and isinstance(after, Section):
         for name in type(after).model_fields:
             if name not in _BOOKKEEPING:
@@ -51,6 +54,15 @@ def _diff_values(path: str, before: Any, after: Any) -> Iterator[Change]:
         yield Change(
             op="change", path=path, before=_display(path, before), after=_display(path, after)
         )
+
+
+def _pending(peer: Peer) -> str:
+    """The skills whose changes wait, with a digest that tells one set of changes from another."""
+    if not peer.pending:
+        return "none"
+    ids = _display("", ", ".join(change.skill.id for change in peer.pending))
+    digest = short_digest(to_json(peer.pending))[:8]
+    return f"{ids} ({'rejected' if peer.rejected else digest})"
 
 
 def _diff_lists(path: str, before: Sequence[Any], after: Sequence[Any]) -> Iterator[Change]:

@@ -7,20 +7,30 @@ the catalogue, which also holds registrations and operators' changes.
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from intentmesh_core.catalogue.cards import awaiting_card, lists_own_skills
+from intentmesh_core.catalogue import set_aside
+from intentmesh_core.catalogue.cards import awaiting_card, lists_own_skills, remote_name
 from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile, MeshSettings, Peer
 from intentmesh_core.catalogue.config import PeerSpec, SecretRef, Section, Skill
+from intentmesh_core.catalogue.pools import as_written
 
 Spec = TypeVar("Spec", PeerSpec, Skill)
 Stored = TypeVar("Stored", Peer, Skill)
 
 # The fields that keep what an operator set before the file named the peer, unless it sets them.
-_OPERATOR_FIELDS = ("trust", "clearance", "drained", "max_concurrency")
+_OPERATOR_FIELDS = ("trust", "clearance", "drained", "max_concurrency", "pool")
 
 
 def merge(base: MeshFile, new: MeshFile, current: Catalogue) -> Catalogue:
     fields = _merge_fields(base, new, current, MeshSettings)
-    peers = _merge_lists(base.peers, new.peers, current.peers, _merge_peer)
+    entries = {entry.id: entry for entry in base.peers}
+    stored = {peer.id: as_written(peer) for peer in current.peers}
+    for entry in new.peers:
+        if kept := current.set_aside.get(entry.id):
+            was, peer = set_aside.restored(kept, entries.get(entry.id), entry, stored.get(entry.id))
+            if was and peer:
+                entries[entry.id], stored[entry.id] = was, peer
+    peers = _merge_lists(list(entries.values()), new.peers, list(stored.values()), _merge_peer)
+    fields["set_aside"] = set_aside.updated(current.set_aside, base.peers, new.peers, stored)
     present = {peer.id for peer in peers}
     departed = {name: peer for name, peer in current.departed.items() if name not in present}
     return current.replace(**fields, peers=peers, departed=departed)
@@ -85,8 +95,11 @@ def _merge_peer(base: PeerSpec | None, new: PeerSpec, current: Peer | None) -> P
     was_read = current.skills_from == "card"
     if relisted or (was_read and (base.skills != new.skills or base.protocol != new.protocol)):
         return awaiting_card(PeerSpec(**fields | {"skills": new.skills}))
+    if current.skills_from == "registration" and base.skills != new.skills:
+        current = current.model_copy(update={"written": list(map(remote_name, new.skills))})
     fields["skills"] = _merge_lists(base.skills, new.skills, current.skills, _merge_skill)
     if moved:
         fresh = awaiting_card(PeerSpec(**fields))
-        return fresh.model_copy(update={"skills_from": current.skills_from})
+        kept = {name: getattr(current, name) for name in ("skills_from", "written", "withdrawn")}
+        return fresh.model_copy(update=kept)
     return current.model_copy(update=fields)

@@ -1,7 +1,8 @@
 """Who may write what in a peer's entry.
 
-Only an operator sets trust, clearance, credentials, drains, `idempotent` or `protocol: lambda`, or
-changes a peer's origin. A peer may set every other field of its own entry.
+Only an operator sets trust, clearance, credentials, drains, pools, `idempotent` or
+`protocol: lambda`, or changes a peer's origin. A peer may set every other field of its own entry,
+though changes to its skills may have to wait (`policy/peer_changes.py`).
 """
 
 from typing import Any
@@ -12,17 +13,19 @@ from intentmesh_core.catalogue.cards import (
     lists_own_skills,
     own_skills,
     remote_name,
+    with_withdrawn,
 )
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.config import PeerAuth, PeerSpec, Skill
 from intentmesh_core.model.addresses import check_url, origin
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, not_found
 from intentmesh_core.model.validation import nearest, read_body
-from intentmesh_core.model.values import CLASS_RANK, TRUST_SCORE, TrustLevel
+from intentmesh_core.model.values import CLASS_RANK, TRUST_SCORE
 
 # These fields are ignored in a body. A GET shows them, so a body that is sent back has them.
-_READ_ONLY = {*Peer.model_fields, "awaits_approval", "notes"} - set(PeerSpec.model_fields)
-_OPERATOR_ONLY = ("trust", "clearance", "auth", "drained")
+_READ_ONLY = {*Peer.model_fields, "awaits_approval", "notes", "revision"} - set(PeerSpec.model_fields)
+_OPERATOR_ONLY = ("trust", "clearance", "auth", "drained", "pool", "effect")
+_OF_ITS_SKILLS = ("skills", "skills_from", "pending", "rejected", "withdrawn", "written", "renamed")
 
 
 def find_peer(catalogue: Catalogue, peer_id: str) -> Peer:
@@ -62,7 +65,7 @@ def by_operator(spec: PeerSpec, catalogue: Catalogue) -> Peer:
     if spec.protocol == current.protocol:
         was_read = current.skills_from == "card" and not spec.skills
         if was_read or (spec.skills and spec.skills == current.skills):
-            kept |= {"skills": current.skills, "skills_from": current.skills_from}
+            kept |= {name: getattr(current, name) for name in _OF_ITS_SKILLS}
     peer = peer.model_copy(update=kept)
     return peer.model_copy(update={"unread": has_card(peer)})
 
@@ -88,12 +91,6 @@ def patched(current: Peer, data: Any) -> Peer:
     return current.model_copy(update=dict(spec))
 
 
-def approved(peer: Peer, catalogue: Catalogue) -> Peer:
-    """Raise the peer to the lowest trust that gets work. Its private-address check stays on."""
-    levels: list[TrustLevel] = [peer.trust, catalogue.policy.min_trust, "provisionally-trusted"]
-    return peer.model_copy(update={"trust": max(levels, key=TRUST_SCORE.__getitem__)})
-
-
 def _operator_only(what: str) -> MeshError:
     return forbidden("operator_only", f"Only an operator can {what}. Leave it out, or ask one.")
 
@@ -108,7 +105,8 @@ def _starting_point(spec: PeerSpec, catalogue: Catalogue) -> Peer:
         return fresh
     if not departed.self_registered:
         return departed
-    return fresh.model_copy(update={name: getattr(departed, name) for name in _OPERATOR_ONLY})
+    names = (*_OPERATOR_ONLY, "withdrawn", "renamed")
+    return fresh.model_copy(update={name: getattr(departed, name) for name in names})
 
 
 def by_itself(spec: PeerSpec, catalogue: Catalogue) -> Peer:
@@ -117,6 +115,14 @@ def by_itself(spec: PeerSpec, catalogue: Catalogue) -> Peer:
         raise _operator_only(f"set `protocol: {spec.protocol}`")
     current = _starting_point(spec, catalogue)
     given = {name: getattr(spec, name) for name in spec.model_fields_set - {"skills"}}
+    # Take a default effect that comes with skills as the peer's word on each of those skills.
+    default = given.pop("effect", None) if spec.skills else None
+    skills = [
+        skill.model_copy(update={"own_effect": skill.own_effect or default})
+        if default != current.effect
+        else skill
+        for skill in spec.skills
+    ]
     for name in _OPERATOR_ONLY:
         if name in given and given[name] != getattr(current, name):
             raise _operator_only(f"set `{name}`")
@@ -126,7 +132,7 @@ def by_itself(spec: PeerSpec, catalogue: Catalogue) -> Peer:
         source = "registration" if current.skills_from == "card" else current.skills_from
         peer = peer.model_copy(update={"discovered": {}, "skills_from": source, "problem": None})
     if spec.skills or ("skills" in spec.model_fields_set and not lists_own_skills(spec)):
-        peer = _with_skills(peer, spec.skills)
+        peer = _with_skills(peer, skills)
     elif lists_own_skills(peer):
         peer = peer.model_copy(update={"skills_from": "card"})
     return peer.model_copy(update={"unread": has_card(peer)})
@@ -158,11 +164,16 @@ def _check_addresses(current: Peer, peer: Peer, catalogue: Catalogue) -> None:
 def _with_skills(peer: Peer, offered: list[Skill]) -> Peer:
     if offered == peer.skills:
         return peer
-    skills = own_skills(offered, peer.skills)
+    skills = own_skills(offered, [*peer.withdrawn, *peer.skills])
     allowed = {remote_name(skill) for skill in skills if skill.idempotent}
     if any(skill.idempotent and remote_name(skill) not in allowed for skill in offered):
         raise _operator_only("set `idempotent`")
-    return peer.model_copy(update={"skills": skills, "skills_from": "registration"})
+    update = {"skills": skills, "skills_from": "registration", "written": _written(peer)}
+    return peer.model_copy(update=update)
+
+
+def _written(peer: Peer) -> list[str]:
+    return list(map(remote_name, peer.skills)) if peer.skills_from == "operator" else peer.written
 
 
 def without_peer(catalogue: Catalogue, peer_id: str, *, by_operator: bool) -> Catalogue:
@@ -172,19 +183,26 @@ def without_peer(catalogue: Catalogue, peer_id: str, *, by_operator: bool) -> Ca
     restrictions, so that it cannot lift a block or a drain by registering again.
     """
     departed = dict(catalogue.departed)
-    if by_operator and peer_id in departed:
-        del departed[peer_id]
-        return catalogue.replace(departed=departed)
+    set_aside = dict(catalogue.set_aside)
+    if by_operator:
+        remembered = departed.pop(peer_id, None), set_aside.pop(peer_id, None)
+        if any(remembered) and peer_id not in catalogue.peer_by_id:
+            return catalogue.replace(departed=departed, set_aside=set_aside)
     peer = find_peer(catalogue, peer_id)
     if not by_operator:
-        departed[peer_id] = peer.model_copy(
+        bare = peer.model_copy(update={"skills": []})
+        withdrawn = (bare if catalogue.awaits_approval(peer) else with_withdrawn(peer, bare)).withdrawn
+        departed[peer_id] = bare.model_copy(
             update={
                 "trust": min(peer.trust, "unverified", key=TRUST_SCORE.__getitem__),
                 "clearance": min(peer.clearance, "internal", key=CLASS_RANK.__getitem__),
                 "auth": PeerAuth(),
-                "skills": [],
                 "skills_from": "registration",
+                "pending": [],
+                "rejected": False,
+                "written": _written(peer),
+                "withdrawn": [one.model_copy(update={"idempotent": False}) for one in withdrawn],
             }
         )
     peers = [other for other in catalogue.peers if other is not peer]
-    return catalogue.replace(peers=peers, departed=departed)
+    return catalogue.replace(peers=peers, departed=departed, set_aside=set_aside)

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from intentmesh_core.balancing.scoring import ScoreParts, score
 from intentmesh_core.catalogue.cards import lists_own_skills
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
-from intentmesh_core.catalogue.clashes import likeness
+from intentmesh_core.policy.descriptions import described_differently
 from intentmesh_core.model.shapes import Shape
 from intentmesh_core.model.validation import Location, nearest
 from intentmesh_core.model.values import TRUST_SCORE
@@ -116,7 +116,7 @@ def _shared_ids(catalogue: Catalogue) -> Iterator[ConfigWarning]:
     for peer_index, peer in enumerate(catalogue.peers):
         for index, skill in enumerate(peer.skills):
             first = catalogue.offers[skill.id][0]
-            if first.peer is not peer and likeness(skill, first.skill) == "different":
+            if first.peer is not peer and described_differently(skill, first.skill):
                 yield ConfigWarning(
                     ("peers", peer_index, "skills", index),
                     "shared_id",

@@ -8,7 +8,9 @@ from intentmesh.admin.peers import PeerView
 from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh_core.catalogue.config import PeerAuth, PeerSpec, Section, Skill
 from intentmesh_core.catalogue.registration import find_peer
-from intentmesh_core.model.values import DataClass, TrustLevel
+from intentmesh_core.model.jsontext import read_json
+from intentmesh_core.model.validation import read_body
+from intentmesh_core.model.values import DataClass, EffectName, TrustLevel
 
 
 class PeerList(BaseModel, defer_build=True):
@@ -27,7 +29,17 @@ class PeerPatch(Section):
     name: str | None = None
     health_url: str | None = None
     max_concurrency: int | None = None
+    pool: str | None = None
+    effect: EffectName | None = None
     skills: list[Skill] | None = Field(default=None, description="Matched by id.")
+
+
+class Review(Section):
+    """What an operator looked at before deciding. The body may be left out."""
+
+    revision: str | None = Field(
+        default=None, description="The peer's `revision`. If it has changed since, the reply is 409."
+    )
 
 
 class Removed(BaseModel, defer_build=True):
@@ -66,8 +78,19 @@ async def _remove(request: ApiRequest) -> Removed:
     return Removed(removed=request.path("id"), notes=notes)
 
 
+async def _revision_seen(request: ApiRequest) -> str | None:
+    body = await request.body()
+    return read_body(Review, read_json(body), code="bad_request").revision if body else None
+
+
 async def _approve(request: ApiRequest) -> PeerView:
-    return await peers.approve(request.mesh, request.caller, request.path("id"))
+    revision = await _revision_seen(request)
+    return await peers.approve(request.mesh, request.caller, request.path("id"), revision)
+
+
+async def _reject(request: ApiRequest) -> PeerView:
+    revision = await _revision_seen(request)
+    return await peers.reject(request.mesh, request.caller, request.path("id"), revision)
 
 
 async def _refresh(request: ApiRequest) -> PeerView:
@@ -93,8 +116,18 @@ ENDPOINTS = [
         "POST",
         f"{_PEER_PATH}/approve",
         _approve,
-        "Give a peer the lowest trust that gets work",
+        "Approve a newcomer, or a peer's pending changes",
         "operator",
+        body=Review,
+        reply=PeerView,
+    ),
+    Endpoint(
+        "POST",
+        f"{_PEER_PATH}/reject",
+        _reject,
+        "Turn down a peer's pending changes",
+        "operator",
+        body=Review,
         reply=PeerView,
     ),
     Endpoint(

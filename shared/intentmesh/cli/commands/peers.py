@@ -1,6 +1,7 @@
 """`intentmesh peers`: list and change the registered peers."""
 
 import re
+import sys
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -19,6 +20,7 @@ from intentmesh.cli.output import (
     spinner,
 )
 from intentmesh.cli.text import count, local_time, usd
+from intentmesh_core.catalogue.changes import Change
 from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.values import TRUST_SCORE
 
@@ -41,6 +43,13 @@ def _report(peer: dict[str, Any], line: str, as_json: bool) -> None:
     report(peer, line, as_json)
     if not as_json:
         show_notes(peer["notes"])
+
+
+def _show_pending(peer: dict[str, Any]) -> None:
+    if peer["pending"]:
+        echo(f"Changes that wait for approval, at revision {peer['revision']}:")
+    for change in peer["pending"]:
+        echo(Change(**change), colour="green" if change["op"] == "add" else "yellow")
 
 
 def _last_failure(client: CliClient, peer: str) -> str | None:
@@ -100,7 +109,9 @@ def show(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = Fal
         {name: found.get(name) for name in names}
         | {
             "auth": (found.get("auth") or {}).get("type"),
+            "pool": found["pool"],
             "state": _state(found),
+            "revision": found["revision"],
             "added by": "itself" if found["self_registered"] else "an operator",
             "last failure": _last_failure(client, peer),
         }
@@ -114,6 +125,7 @@ def show(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = Fal
         ],
         empty="No skills.",
     )
+    _show_pending(found)
     show_notes(found["notes"])
 
 
@@ -141,6 +153,7 @@ def add(
         typer.Option(metavar="ID[=DESCRIPTION]", help="Repeatable. By default, the peer's own."),
     ] = None,
     trust: Annotated[str | None, typer.Option(help="By default unverified: no work.")] = None,
+    pool: Annotated[str | None, typer.Option(help="Share skill ids with this pool.")] = None,
     token_env: Annotated[
         str | None, typer.Option(help="The mesh's environment variable with the peer's token.")
     ] = None,
@@ -162,6 +175,7 @@ def add(
         url=address,
         protocol=protocol,
         trust=trust,
+        pool=pool,
         skills=skills or None,
         auth=token_env and {"type": "bearer", "token_env": token_env},
     )
@@ -209,11 +223,65 @@ def trust(
     _report(found, f"{peer} is {found['trust']}.", as_json)
 
 
+Revision = Annotated[
+    str | None, typer.Option(help="Only if the peer is at this revision, from `peers show`.")
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask on a terminal.")]
+
+
+def _decide(
+    client: CliClient, peer: str, action: str, revision: str | None, yes: bool, as_json: bool
+) -> tuple[dict[str, Any], int]:
+    """Show what waits, and approve or reject exactly that. Returns the peer and the changes made."""
+    seen = client.call("GET", _path(peer))
+    if revision in (None, seen["revision"]) and not as_json:
+        _show_pending(seen)
+        if seen["pending"] and sys.stdin.isatty() and not (yes or revision):
+            typer.confirm(f"{action.capitalize()} these changes?", abort=True, err=True)
+    body = {"revision": revision or seen["revision"]}
+    return client.call("POST", f"{_path(peer)}/{action}", body), len(seen["pending"])
+
+
 @app.command()
-def approve(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = False) -> None:
-    """Give a newcomer the lowest trust that gets work."""
-    found = CliClient(url, token).call("POST", f"{_path(peer)}/approve")
-    _report(found, f"{peer} is {found['trust']}.", as_json)
+def approve(
+    peer: PeerId,
+    revision: Revision = None,
+    yes: Yes = False,
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Accept a peer's pending changes, or give a newcomer the lowest trust that gets work."""
+    found, changes = _decide(CliClient(url, token), peer, "approve", revision, yes, as_json)
+    done = f"Approved {count(changes, 'change')}. " if changes else ""
+    _report(found, f"{done}{peer} is {found['trust']}.", as_json)
+
+
+@app.command()
+def reject(
+    peer: PeerId,
+    revision: Revision = None,
+    yes: Yes = False,
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Turn down a peer's pending changes."""
+    found, changes = _decide(CliClient(url, token), peer, "reject", revision, yes, as_json)
+    _report(found, f"Rejected {count(changes, 'change')} of {peer}.", as_json)
+
+
+@app.command()
+def pool(
+    peer: PeerId,
+    name: Annotated[str | None, typer.Argument(help="Left out, it leaves its pool.")] = None,
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Put a peer in a pool, whose peers are each other's failover."""
+    found = CliClient(url, token).call("PATCH", _path(peer), {"pool": name})
+    _report(found, f"{peer} is in {f'the pool {name}' if name else 'no pool'}.", as_json)
 
 
 @app.command()

@@ -12,6 +12,7 @@ from intentmesh_core.catalogue.cards import has_card, with_card
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.limits import DAY_S
+from intentmesh_core.policy.peer_changes import after_card
 
 Discover = Callable[[Peer, Catalogue], Awaitable[Discovery]]
 
@@ -41,7 +42,7 @@ def with_card_results(catalogue: Catalogue, card_results: Mapping[str, CardResul
             return peer
         try:
             if not isinstance(result.card, MeshError):
-                return with_card(peer, result.card)
+                return after_card(peer, with_card(peer, result.card), catalogue)
             # A peer that is down keeps its last card. Health tracks whether it is up.
             if not peer.unread or peer.problem:
                 return peer

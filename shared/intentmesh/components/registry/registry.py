@@ -17,9 +17,10 @@ from intentmesh.components.registry.versions import Snapshot as Snapshot
 from intentmesh.ports.runtime import Clock, Telemetry
 from intentmesh.ports.storage import Item, Store, StoreUnavailable
 from intentmesh.ports.update import WriteContention, update
+from intentmesh_core.catalogue.cards import has_card
 from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile, Peer
 from intentmesh_core.catalogue.changes import Change, diff
-from intentmesh_core.catalogue.clashes import separate
+from intentmesh_core.catalogue.pools import with_ids
 from intentmesh_core.catalogue.merge import merge
 from intentmesh_core.model.errors import MeshError, wrong_state
 
@@ -102,7 +103,7 @@ class Registry:
 
         if dry_run:
             before = start.snapshot.catalogue
-            catalogue = separate(before, edit(start))
+            catalogue = with_ids(before, edit(start))
             return Applied(start.snapshot.version, diff(before, catalogue), catalogue)
         after, changes = await self._commit(edit, encoded, actor, "apply", "config")
         return Applied(after.version, changes, after.catalogue)
@@ -123,19 +124,7 @@ class Registry:
         """Read the cards that are due, and remove old blobs. With nothing due it is nearly free."""
         catalogue = (await self.current()).catalogue
         if peers := await self._cards.take_due(catalogue):
-            card_results = await self._cards.read(peers, catalogue, within_s=_REFRESH_READ_S)
-            for name, (_, card) in card_results.items():
-                if isinstance(card, MeshError):
-                    self._telemetry.log("card_unread", level="warning", peer=name, code=card.code)
-            try:
-                await self.change(
-                    lambda stored: with_card_results(stored, card_results),
-                    actor="mesh",
-                    action="peer.refresh",
-                    target=peers[0].id if len(peers) == 1 else "peers",
-                )
-            except MeshError as error:
-                self._telemetry.log("refresh_refused", level="warning", cause=error.message)
+            await self._refresh(peers, catalogue)
         if self._clock.now() - self._swept_at >= _SWEEP_S:
             self._swept_at = self._clock.now()
             await self._versions.sweep()
@@ -144,6 +133,28 @@ class Registry:
                 await self.change(
                     lambda stored: stored, actor="mesh", action="reindex", target="index"
                 )
+
+    async def refresh_peer(self, peer_id: str) -> None:
+        """Read one peer's card now, as when it has said that its tools changed."""
+        catalogue = (await self.current()).catalogue
+        peer = catalogue.peer_by_id.get(peer_id)
+        if peer and has_card(peer) and peer.trust != "denied":
+            await self._refresh([peer], catalogue)
+
+    async def _refresh(self, peers: list[Peer], catalogue: Catalogue) -> None:
+        card_results = await self._cards.read(peers, catalogue, within_s=_REFRESH_READ_S)
+        for name, (_, card) in card_results.items():
+            if isinstance(card, MeshError):
+                self._telemetry.log("card_unread", level="warning", peer=name, code=card.code)
+        try:
+            await self.change(
+                lambda stored: with_card_results(stored, card_results),
+                actor="mesh",
+                action="peer.refresh",
+                target=peers[0].id if len(peers) == 1 else "peers",
+            )
+        except MeshError as error:
+            self._telemetry.log("refresh_refused", level="warning", cause=error.message)
 
     async def _read(self) -> Version:
         cached, asked_at = self._cached, self._clock.now()
@@ -196,6 +207,11 @@ class Registry:
         )
         if changes:
             await self._audit(after.version, changes, actor, action, target)
+        for peer in after.catalogue.peers:
+            was = before.catalogue.peer_by_id.get(peer.id)
+            if was and peer.pending and peer.pending != was.pending and not peer.rejected:
+                self._telemetry.log("peer_change_pending", level="warning", peer=peer.id)
+                await self._telemetry.announce("peer_change_pending", peer=peer.id)
         return after, changes
 
     async def _swap(
@@ -211,7 +227,7 @@ class Registry:
             before = after = await self._versions.load(pointer, before)
             self._cache_if_newer(before)
             old = before.snapshot
-            catalogue = separate(old.catalogue, edit(before))
+            catalogue = with_ids(old.catalogue, edit(before))
             same = catalogue == old.catalogue
             # Reuse the index from a try that lost the race, unless a sweep may soon remove it.
             reusable = built if not same and self._clock.now() - built_at < GRACE_S / 2 else None
