@@ -159,7 +159,9 @@ async def test_other_callers_do_not_see_what_waits(mesh):
 @pytest.mark.parametrize(
     ("trust", "waits"), [("provisionally-trusted", True), ("unverified", True), ("trusted", False)]
 )
-async def test_a_changed_tool_list_waits_below_trusted(instance, cards, movable_clock, trust, waits):
+async def test_a_changed_tool_list_waits_below_trusted(
+    instance, cards, movable_clock, trust, waits
+):
     registry = instance().registry
     cards.publish("tools", {"add": "Add numbers", "old": ""})
     entry = {"id": "tools", "url": "http://127.0.0.1:1/", "protocol": "mcp", "trust": trust}

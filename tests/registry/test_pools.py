@@ -131,7 +131,9 @@ async def test_a_made_up_id_never_joins_a_skill_that_has_that_name(mesh, cards):
 
 def own(id, skill="query", remote_id=None, **fields):
     skills = [Skill(id=skill, remote_id=remote_id)]
-    return Peer(id=id, url=URL, skills=skills, **{"skills_from": "card", "trust": "trusted"} | fields)
+    return Peer(
+        id=id, url=URL, skills=skills, **{"skills_from": "card", "trust": "trusted"} | fields
+    )
 
 
 def changed(catalogue, peer):

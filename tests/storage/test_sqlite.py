@@ -1,14 +1,17 @@
 import asyncio
+import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
 import pytest
 
 from intentmesh.ports.storage import FORMAT, Item, Key, StoreUnavailable
-from intentmesh.storage import sqlite_file
+from intentmesh.storage import sqlite_file, sqlite_log
 from intentmesh.storage.sqlite import SWEEP_BATCH, open_sqlite
+from tests.support.meshes import eventually
 
 KEY = Key("thing")
 
@@ -114,7 +117,7 @@ async def test_a_lock_that_stays_makes_the_store_unavailable_until_it_goes(
 
 async def test_concurrent_durable_writes_share_one_flush(embedded, monkeypatch):
     flushes = []
-    monkeypatch.setattr(sqlite_file, "_flush", flushes.append)
+    monkeypatch.setattr(sqlite_log, "_flush", flushes.append)
 
     async def put(n, sync):
         await embedded.table.put(Item(Key(str(n)), version="v"), if_version=None, sync=sync)
@@ -123,6 +126,65 @@ async def test_concurrent_durable_writes_share_one_flush(embedded, monkeypatch):
     assert await put(99, sync=False) == 0
     assert await asyncio.gather(*(put(n, sync=True) for n in range(8))) == [1] * 8
     assert await put(98, sync=True) == 2
+
+
+async def test_a_stalled_flush_holds_up_only_the_writes_that_wait_for_it(embedded, monkeypatch):
+    stalled, disk, flushes = threading.Event(), threading.Event(), []
+
+    def flush(file):
+        stalled.set()
+        flushes.append(disk.wait(30))
+
+    def put(name, sync=True):
+        return embedded.table.put(Item(Key(name), version="v"), if_version=None, sync=sync)
+
+    monkeypatch.setattr(sqlite_log, "_flush", flush)
+    first = asyncio.create_task(put("first"))
+    await asyncio.to_thread(stalled.wait)
+    gone, *later = (asyncio.create_task(put(str(n))) for n in range(4))
+    assert (await put("unsynced", sync=False)).applied
+    await asyncio.sleep(0.01)
+    gone.cancel()
+    assert await embedded.table.get(Key("3"))
+    assert not any(task.done() for task in (first, *later))
+    disk.set()
+    await asyncio.gather(first, *later)
+    assert flushes == [True, True]  # the later writes came after the first flush began
+
+
+async def test_a_flush_that_fails_fails_its_write(embedded, monkeypatch):
+    def flush(file):
+        raise OSError(5, "Input/output error")
+
+    monkeypatch.setattr(sqlite_log, "_flush", flush)
+    with pytest.raises(StoreUnavailable, match="Input/output"):
+        await embedded.table.put(Item(KEY, version="v"), if_version=None)
+
+
+async def test_a_plain_copy_of_an_idle_file_is_whole(embedded, tmp_path, clock, monkeypatch):
+    monkeypatch.setattr(sqlite_log, "IDLE_S", 0.01)
+
+    async def copy_has(count):
+        with closing(sqlite3.connect(shutil.copy(tmp_path / "mesh.db", tmp_path / "copy"))) as db:
+            try:
+                return db.execute("SELECT count(*) FROM items").fetchone() == (count,)
+            except sqlite3.DatabaseError:  # it was not idle yet
+                return False
+
+    for n in 1, 2:
+        await embedded.table.put(Item(Key(str(n)), version="v"), if_version=None)
+        assert await eventually(lambda n=n: copy_has(n))
+
+
+async def test_the_log_stays_small_under_steady_writes(tmp_path, clock, monkeypatch):
+    monkeypatch.setattr(sqlite_log, "LOG_BYTES", 1_000_000)
+    store, sizes = open_sqlite(tmp_path / "mesh.db", clock), []
+    for n in range(600):
+        item = Item(Key(str(n)), bytes(10_000), "v")
+        await store.table.put(item, if_version=None, sync=False)
+        sizes.append((tmp_path / "mesh.db-wal").stat().st_size)
+    await store.close()
+    assert max(sizes) < 2_000_000
 
 
 @pytest.mark.parametrize("kind", ["text", "database"])

@@ -6,10 +6,10 @@ from intentmesh.components.registry.matcher import model_warning
 from intentmesh.components.registry.registry import Registry
 from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile
 from intentmesh_core.catalogue.changes import Change, diff
-from intentmesh_core.policy.peer_changes import notes_on
 from intentmesh_core.catalogue.merge import merge
 from intentmesh_core.catalogue.pools import as_written
 from intentmesh_core.policy.config_warnings import find_warnings
+from intentmesh_core.policy.peer_changes import notes_on
 
 
 class ApplyReport(BaseModel, defer_build=True):
@@ -32,7 +32,8 @@ async def apply_config(
     kept = [
         change
         for change in diff(in_file, in_mesh)
-        if change.op != "add" and not change.path.endswith((".name", ".health_url", ".pending", "learned"))
+        if change.op != "add"
+        and not change.path.endswith((".name", ".health_url", ".pending", "learned"))
     ]
     notes = [note for peer in catalogue.peers for note in notes_on(peer, catalogue)]
     notes += [warning.message for warning in find_warnings(catalogue)]

@@ -12,14 +12,14 @@ from intentmesh_core.catalogue import registration
 from intentmesh_core.catalogue.cards import has_card, with_card, with_withdrawn
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.changes import Change
-from intentmesh_core.catalogue.pools import renames
-from intentmesh_core.policy import peer_changes
 from intentmesh_core.catalogue.config import Caller, PeerAuth, PeerSpec, Skill
+from intentmesh_core.catalogue.pools import renames
 from intentmesh_core.catalogue.protocols import ProtocolName
 from intentmesh_core.model import limits
 from intentmesh_core.model.addresses import without_keys
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, rate_limited
 from intentmesh_core.model.values import DataClass, EffectName, TrustLevel
+from intentmesh_core.policy import peer_changes
 
 _ADDRESSES = ("url", "health_url")
 
@@ -186,9 +186,7 @@ def _renames_for(caller: Caller, before: Catalogue, after: Catalogue, peer_id: s
 
 
 async def patch(mesh: Mesh, caller: Caller, peer_id: str, data: Any) -> PeerView:
-    return await _adjust(
-        mesh, caller, peer_id, lambda peer, _: registration.patched(peer, data)
-    )
+    return await _adjust(mesh, caller, peer_id, lambda peer, _: registration.patched(peer, data))
 
 
 async def approve(mesh: Mesh, caller: Caller, peer_id: str, revision: str | None) -> PeerView:
@@ -212,7 +210,9 @@ async def _adjust(
         return current.with_peer(rule(registration.find_peer(current, peer_id), current))
 
     before = (await mesh.registry.latest()).catalogue
-    _, stored, _ = await mesh.registry.change(edit, actor=caller.id, action="peer.change", target=peer_id)
+    _, stored, _ = await mesh.registry.change(
+        edit, actor=caller.id, action="peer.change", target=peer_id
+    )
     shown = view(stored.peer_by_id[peer_id], stored, caller)
     shown.notes += _renames_for(caller, before, stored, peer_id)
     return shown

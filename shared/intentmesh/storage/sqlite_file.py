@@ -1,7 +1,8 @@
 """One SQLite file that several processes share, used from an event loop.
 
 Statements run on the loop's own thread, since one takes less time than a hop to another thread.
-SQLite is therefore never allowed to wait for a lock: the waiting is done here, by sleeping.
+SQLite is therefore never allowed to wait for a lock: the waiting is done here, by sleeping. What
+waits for the disk is in `sqlite_log.py`.
 """
 
 import asyncio
@@ -10,19 +11,20 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from intentmesh.ports import store_deadline
 from intentmesh.ports.storage import FORMAT, StoreUnavailable
+from intentmesh.storage.sqlite_log import LOG_BYTES, WriteAheadLog
 
 T = TypeVar("T")
 
 APPLICATION_ID = 0x494D5348  # "IMSH"
 MIN_LOCK_WAIT_S, MAX_LOCK_WAIT_S = 0.2, 3.0
 OPEN_WAIT_S = 15.0
-# The log is checkpointed at this size. That delays a call, but only one in several hundred.
-CHECKPOINT_PAGES = 7000
+CHECKPOINT_WAIT_S = 0.05  # for the locks that other connections hold
 
 _SCHEMA = f"""
 CREATE TABLE items (
@@ -46,14 +48,10 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT}
 """
 
-_flush = getattr(os, "fdatasync", os.fsync)  # macOS has no fdatasync
-
 
 class SqliteFile:
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
-        self._commits = 0
-        self._synced = 0
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             # Create the file with private permissions, which SQLite copies to its side files. An
@@ -64,9 +62,8 @@ class SqliteFile:
                 self._db = self._connect(wait_s=0)
                 on_failure.callback(self._db.close)
                 self._prepare_with_retries()
-                # Keep the write-ahead log open for `sync`. That is safe: it carries no locks, and
-                # stays in place while any connection is open.
-                self._log = open(f"{self._path}-wal", "r+b", buffering=0)  # noqa: SIM115, PTH123
+                connect = partial(self._connect, wait_s=CHECKPOINT_WAIT_S)
+                self._log = WriteAheadLog(self._path, connect)
                 on_failure.pop_all()
         except (OSError, sqlite3.Error) as error:
             if _code(error) == sqlite3.SQLITE_NOTADB:
@@ -84,16 +81,11 @@ class SqliteFile:
         return await self._retry_while_locked(work, write=True)
 
     async def sync(self) -> None:
-        """Flush the log, outside the write lock. Writers in one turn of the loop share a flush."""
-        self._commits += 1
-        this_commit = self._commits
-        await asyncio.sleep(0)
-        if self._synced < this_commit:
-            try:
-                _flush(self._log.fileno())
-            except (OSError, ValueError) as error:
-                raise self._unavailable(error) from error
-            self._synced = self._commits
+        """Make what was written durable. This happens outside the write lock."""
+        try:
+            await self._log.flush()
+        except OSError as error:
+            raise self._unavailable(error) from error
 
     async def search(self, sql: str, values: Sequence[object]) -> list[Any]:
         """Run a read in a thread, because it may scan many rows."""
@@ -108,8 +100,9 @@ class SqliteFile:
             raise self._unavailable(error) from error
 
     async def close(self) -> None:
-        self._db.close()
+        await self._log.wait_for_checkpoint()
         self._log.close()
+        self._db.close()
 
     def _connect(self, *, wait_s: float) -> sqlite3.Connection:
         return sqlite3.connect(
@@ -126,7 +119,16 @@ class SqliteFile:
         delays = None
         while True:
             try:
-                return self._transact(work) if write else work(self._db)
+                if not write:
+                    return work(self._db)
+                if self._log.is_checkpointing:
+                    await self._log.wait_for_checkpoint()
+                changes = self._db.total_changes
+                result = self._transact(work)
+                # Count the first write in any case, as a process that died may have left a log.
+                if self._db.total_changes != changes or not changes:
+                    self._log.committed()
+                return result
             except sqlite3.Error as error:
                 delays = delays or _retry_delays(
                     store_deadline.allowed_s(MIN_LOCK_WAIT_S, MAX_LOCK_WAIT_S)
@@ -161,8 +163,8 @@ class SqliteFile:
         is_new = self._is_new()  # first, so that another program's file is left as it was
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
-        self._db.execute(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
-        self._db.execute(f"PRAGMA journal_size_limit = {32 * 1024 * 1024}")
+        self._db.execute("PRAGMA wal_autocheckpoint = 0")  # `WriteAheadLog` does it
+        self._db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
         if is_new:
             self._transact(self._create)
 

@@ -12,7 +12,10 @@ from intentmesh_core.model.addresses import without_keys
 from intentmesh_core.model.digests import short_digest
 
 _HIDDEN = frozenset(("token_sha256", *SecretRef.model_fields))
-_BOOKKEEPING = {"departed", "set_aside", *Peer.model_fields} - {"self_registered", *PeerSpec.model_fields}
+_BOOKKEEPING = {"departed", "set_aside", *Peer.model_fields} - {
+    "self_registered",
+    *PeerSpec.model_fields,
+}
 _SHOWN_CHARS = 120
 
 

@@ -279,6 +279,10 @@ class PeerSpec(Section):
     health_url: Url | None = Field(default=None, description="Probed once a minute.")
     max_concurrency: int | None = Field(default=None, ge=1, description="Calls at one time.")
     drained: bool = Field(default=False, description="If true, it gets no new work.")
+    pool: AgentId | None = Field(
+        default=None,
+        description="Peers of one pool share skill ids, and so are each other's failover.",
+    )
 
     @property
     def protocol_spec(self) -> ProtocolSpec:

@@ -23,7 +23,9 @@ from intentmesh_core.model.validation import nearest, read_body
 from intentmesh_core.model.values import CLASS_RANK, TRUST_SCORE
 
 # These fields are ignored in a body. A GET shows them, so a body that is sent back has them.
-_READ_ONLY = {*Peer.model_fields, "awaits_approval", "notes", "revision"} - set(PeerSpec.model_fields)
+_READ_ONLY = {*Peer.model_fields, "awaits_approval", "notes", "revision"} - set(
+    PeerSpec.model_fields
+)
 _OPERATOR_ONLY = ("trust", "clearance", "auth", "drained", "pool", "effect")
 _OF_ITS_SKILLS = ("skills", "skills_from", "pending", "rejected", "withdrawn", "written", "renamed")
 
@@ -191,7 +193,9 @@ def without_peer(catalogue: Catalogue, peer_id: str, *, by_operator: bool) -> Ca
     peer = find_peer(catalogue, peer_id)
     if not by_operator:
         bare = peer.model_copy(update={"skills": []})
-        withdrawn = (bare if catalogue.awaits_approval(peer) else with_withdrawn(peer, bare)).withdrawn
+        withdrawn = (
+            bare if catalogue.awaits_approval(peer) else with_withdrawn(peer, bare)
+        ).withdrawn
         departed[peer_id] = bare.model_copy(
             update={
                 "trust": min(peer.trust, "unverified", key=TRUST_SCORE.__getitem__),

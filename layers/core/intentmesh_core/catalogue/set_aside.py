@@ -33,7 +33,9 @@ def updated(
 ) -> dict[str, SetAside]:
     """What is set aside once the file has gone from the entries in `base` to those in `new`."""
     entries = {entry.id: entry for entry in new}
-    kept = {id: old for id, old in set_aside.items() if _lacks_part_of(entries.get(id), _entry(old))}
+    kept = {
+        id: old for id, old in set_aside.items() if _lacks_part_of(entries.get(id), _entry(old))
+    }
     added = False
     for entry in base:
         peer = current.get(entry.id)

@@ -38,7 +38,8 @@ class Review(Section):
     """What an operator looked at before deciding. The body may be left out."""
 
     revision: str | None = Field(
-        default=None, description="The peer's `revision`. If it has changed since, the reply is 409."
+        default=None,
+        description="The peer's `revision`. If it has changed since, the reply is 409.",
     )
 
 

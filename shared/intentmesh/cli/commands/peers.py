@@ -232,7 +232,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask on a terminal
 def _decide(
     client: CliClient, peer: str, action: str, revision: str | None, yes: bool, as_json: bool
 ) -> tuple[dict[str, Any], int]:
-    """Show what waits, and approve or reject exactly that. Returns the peer and the changes made."""
+    """Show what waits, and decide on exactly that. Returns the peer and the number of changes."""
     seen = client.call("GET", _path(peer))
     if revision in (None, seen["revision"]) and not as_json:
         _show_pending(seen)

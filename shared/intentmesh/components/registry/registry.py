@@ -20,8 +20,8 @@ from intentmesh.ports.update import WriteContention, update
 from intentmesh_core.catalogue.cards import has_card
 from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile, Peer
 from intentmesh_core.catalogue.changes import Change, diff
-from intentmesh_core.catalogue.pools import with_ids
 from intentmesh_core.catalogue.merge import merge
+from intentmesh_core.catalogue.pools import with_ids
 from intentmesh_core.model.errors import MeshError, wrong_state
 
 CACHE_S = 1.0
