@@ -7,6 +7,7 @@ import re
 import select
 import socket
 import ssl
+import sys
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -29,6 +30,7 @@ KEEP_ALIVE_S = 1.0
 # A connection is not reused past this age, so that a busy peer's change of address is noticed.
 MAX_AGE_S = 30.0
 CONNECT_S = 5.0
+TCP_KEEPALIVE_S = 60
 # A connect timeout shorter than this does not count against the peer.
 FAIR_CONNECT_S = 0.5
 
@@ -168,7 +170,7 @@ class _Connector(aiohttp.TCPConnector):
         super().__init__(
             limit=0,
             keepalive_timeout=KEEP_ALIVE_S,
-            socket_factory=_public_socket if public_only else None,
+            socket_factory=_public_socket if public_only else _socket,
         )
         # Idle time is by the wall clock, since the monotonic one stops on a suspended host.
         self._idle_since: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
@@ -201,7 +203,16 @@ class _Connector(aiohttp.TCPConnector):
 
 def _public_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     """Refuse an address that is not public. Checking after the lookup stops DNS rebinding."""
-    family, kind, protocol, _, target = address
-    if not is_public(target[0]):
+    if not is_public(address[4][0]):
         raise PermissionError(errno.EACCES, "not a public address")
-    return socket.socket(family, kind, protocol)
+    return _socket(address)
+
+
+def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A socket that sends TCP keep-alives, so that a NAT does not drop a long, silent call."""
+    family, kind, protocol, _, _ = address
+    made = socket.socket(family, kind, protocol)
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "linux":  # whose default is two hours
+        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, TCP_KEEPALIVE_S)
+    return made

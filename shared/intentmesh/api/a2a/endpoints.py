@@ -108,6 +108,7 @@ async def _dispatch(request: ApiRequest, rpc: jsonrpc.RpcRequest) -> object:
             trust.check_not_denied(catalogue, request.caller)
             return write_task(await cancel_task(mesh, catalogue, tasks, params), version)
         case "list":
+            await mesh.budgets.admit(request.caller)  # it can read more than a hundred calls do
             return await list_tasks(tasks, params)
         case "card" if catalogue.callers:
             return _own_card(request, version)
