@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+from intentmesh.api.mcp.mesh_tools import TOOLS
+from intentmesh.api.mcp.results import REPEATED_BYTES
 from intentmesh.protocols.mcp import wire
-from intentmesh.protocols.mcp.caller import REPEATED_BYTES, TOOLS
 from intentmesh_core.model.envelope import Envelope
 from tests.support.mcp import delegate_by_mcp, mcp_client
 from tests.support.meshes import as_caller, caller, peer, run_jobs
@@ -42,7 +43,7 @@ async def test_the_official_client_lists_routes_delegates_and_replays(mesh, work
         tools = (await client.list_tools()).tools
         routed = await client.call_tool("route", {"intent": "work"})
         first = await client.call_tool("delegate", asked)
-    assert [tool.name for tool in tools] == ["delegate", "route", "get_result"]
+    assert [tool.name for tool in tools] == ["delegate", "route", "get_result", "search"]
     assert routed.structured_content["candidates"][0]["peer"] == "a"
     assert not first.is_error
     assert first.structured_content["result"] == {"n": 1}
@@ -115,7 +116,6 @@ async def test_initialize_agrees_on_the_asked_revision_or_offers_the_last(mesh, 
     reply = await mesh.post("/mcp", json=rpc("initialize", protocolVersion=asked))
     agreed = asked if asked in wire.HANDSHAKES else "2025-11-25"
     assert reply.json()["result"]["protocolVersion"] == agreed
-    assert "Mcp-Session-Id" not in reply.headers
 
 
 async def test_a_bad_request_gets_its_json_rpc_error_and_runs_nothing(mesh, worker):
@@ -130,12 +130,49 @@ async def test_a_bad_request_gets_its_json_rpc_error_and_runs_nothing(mesh, work
         (work(), named, 400, -32602),
         (work(_meta=META), {}, 400, -32020),
         (work(_meta=META), MIRRORS | {"Mcp-Name": "route"}, 400, -32020),
-        (work(_meta=META), named | {"MCP-Protocol-Version": "2099-01-01"}, 400, -32022),
+        (work(_meta=META), MIRRORS | {"Mcp-Name": "=?base64?cm91dGU=?="}, 400, -32020),
+        (work(_meta=META), MIRRORS | {"Mcp-Name": "=?base64?ZGVs*ZWdhdGU=?="}, 400, -32020),
+        (work(_meta=META), named | {"MCP-Protocol-Version": "2025-11-25"}, 400, -32020),
+        (work(_meta=META), named | {"MCP-Protocol-Version": "2099-01-01"}, 400, -32020),
+        (work(), {"MCP-Protocol-Version": "2099-01-01"}, 400, -32022),
+        (work() | {"id": None}, {}, 400, -32600),
+        ({"jsonrpc": "2.0", "id": 1, "result": {}}, {}, 400, -32600),
     ]
     for body, headers, http, code in cases:
         content = body if isinstance(body, str) else json.dumps(body)
         reply = await mesh.post("/mcp", content=content, headers=headers)
         assert (reply.status_code, reply.json()["error"]["code"]) == (http, code), body
+    assert not worker.calls
+
+
+async def test_a_name_in_base64_is_decoded(mesh, worker):
+    encoded = MIRRORS | {"Mcp-Name": "=?base64?ZGVsZWdhdGU=?="}
+    await mesh.post("/mcp", json=work(_meta=META), headers=encoded)
+    assert len(worker.calls) == 1
+
+
+@pytest.mark.parametrize("path", ["/mcp", "/mcp/tools"])
+async def test_only_the_meshs_own_origin_may_call_even_with_a_token(mesh, path):
+    for origin, http in [(mesh.url, 200), ("https://other.example", 403), ("null", 403), ("", 403)]:
+        reply = await mesh.post(path, json=rpc("tools/list"), headers={"Origin": origin})
+        assert reply.status_code == http, origin
+
+
+async def test_arguments_are_read_as_models_send_them(mesh, worker):
+    async def send(**arguments):
+        called = rpc("tools/call", name="delegate", arguments={"intent": "work", **arguments})
+        return (await mesh.post("/mcp", json=called)).json()["result"]
+
+    for payload, meant in [
+        ('{"name": "Ada"}', {"name": "Ada"}),
+        ("[1]", [1]),
+        ("[sic] as written", "[sic] as written"),
+        ("12", "12"),
+        *((blank, None) for blank in ("", " ", "null", {}, "{}")),
+    ]:
+        await send(text="hello", payload=payload, candidates='["a"]', auth="")
+        assert worker.calls.pop().json.get("payload") == meant, payload
+    assert "is not JSON" in (await send(payload='{"name": "Ada"'))["content"][0]["text"]
     assert not worker.calls
 
 

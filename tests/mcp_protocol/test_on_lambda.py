@@ -6,7 +6,7 @@ async def test_a_warm_function_answers_call_after_call(functions, translator):  
         body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         return (await functions.http("POST", "/mcp", "planner", body)).json()["result"]
 
-    assert (await ask("initialize", protocolVersion="2025-06-18"))["capabilities"] == {"tools": {}}
+    assert "tools" in (await ask("initialize", protocolVersion="2025-06-18"))["capabilities"]
     for n in range(3):
         asked = {"intent": "translate", "payload": n, "request_id": f"r-{n}"}
         assert not (await ask("tools/call", name="delegate", arguments=asked))["isError"]

@@ -40,10 +40,17 @@ class RpcRequest(NamedTuple):
 
 def read_request(body: bytes) -> RpcRequest:
     """Read a caller's request, or raise `RpcError`."""
+    return as_request(read_body(body))
+
+
+def read_body(body: bytes) -> Any:
     try:
-        data = read_json(body)
+        return read_json(body)
     except MeshError as error:
         raise RpcError(PARSE_ERROR, error.message) from None
+
+
+def as_request(data: Any) -> RpcRequest:
     if not isinstance(data, dict):
         raise RpcError(INVALID_REQUEST, "Send one JSON-RPC request, as an object.")
     id, method, params = data.get("id"), data.get("method"), data.get("params")

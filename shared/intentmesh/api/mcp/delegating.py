@@ -1,0 +1,126 @@
+"""A tool call as a delegation: with its progress, its cancellation and its peer's questions."""
+
+import asyncio
+from contextlib import aclosing
+from functools import partial
+
+from intentmesh.api.mcp.exchange import Exchange
+from intentmesh.api.mcp.progress import Reporter
+from intentmesh.api.mcp.questions import Question
+from intentmesh.delegation import endings
+from intentmesh.delegation.delegate import delegate
+from intentmesh.delegation.events import stream
+from intentmesh.delegation.lookup import lookup
+from intentmesh.protocols.jsonrpc import INVALID_PARAMS, RpcError
+from intentmesh_core.delivery.events import AttemptStarted
+from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.errors import MeshError
+
+
+class Delegating:
+    """One call. Each answer to a peer's question is a further delegation.
+
+    Args:
+        asks_words: Whether to put a question in words to the user too. It is not needed where the
+            model can answer it itself, with `follows`.
+    """
+
+    def __init__(self, exchange: Exchange, envelope: Envelope, *, asks_words: bool) -> None:
+        self._exchange, self._request, self._first = exchange, exchange.request, envelope
+        self._asks_words = asks_words
+        self._reporter = Reporter(exchange)
+
+    async def run(self) -> Answer | Question:
+        """Return the answer, or the question that a stateless client must call again to answer."""
+        if not self._reporter.wants_progress:
+            return await self._converse()
+        keeping_alive = asyncio.create_task(self._reporter.keep_alive())
+        try:
+            return await self._converse()
+        finally:
+            keeping_alive.cancel()
+
+    async def _converse(self) -> Answer | Question:
+        exchange, params = self._exchange, self._exchange.rpc.params
+        is_stateless = exchange.client.is_stateless
+        state = params.get("requestState") if is_stateless else None
+        given = params.get("inputResponses")
+        answer = await (self._send(self._first) if state is None else self._asked_in(state))
+        while (question := Question.of(answer)) and self._may_put(question):
+            # A caller that repeats a call whose question it has answered gets what followed.
+            later = await self._find(question.answer_id) if answer.replayed else None
+            if later and (later.peer or later.status == "in_progress"):
+                answer = later.model_copy(update={"replayed": True})
+                continue
+            if not is_stateless:
+                responses = await question.put_on_stream(exchange)
+            elif not (responses := question.responses_among(given)):
+                return question
+            if not (follow_up := responses and question.follow_up(self._first, responses)):
+                break
+            answer, given = await self._send(follow_up), None
+        return answer
+
+    def _may_put(self, question: Question) -> bool:
+        return (self._asks_words or not question.in_words) and question.can_be_put(self._exchange)
+
+    async def _find(self, request_id: str) -> Answer | None:
+        mesh, caller = self._request.mesh, self._request.caller
+        try:
+            stored = await lookup(mesh, caller, request_id, self._first.sender or caller.id)
+        except MeshError:
+            return None
+        return await mesh.ledger.answer(stored)
+
+    async def _asked_in(self, state: object) -> Answer:
+        """The answer that held the question. `requestState` is its request id."""
+        answer = await self._find(state) if isinstance(state, str) else None
+        if not (answer and Question.of(answer)):
+            message = "requestState: it names no question of yours. It may have expired."
+            raise RpcError(INVALID_PARAMS, message)
+        return answer
+
+    async def _send(self, envelope: Envelope) -> Answer:
+        exchange, request = self._exchange, self._request
+        start = partial(delegate, request.mesh, request.caller, envelope)
+        if not (exchange.can_stream or exchange.mailbox):
+            return await start(request.context())
+        events = await stream(request.mesh, request.context(), start)
+        if isinstance(events, Answer):
+            return events
+        request_id = None
+        try:
+            async with aclosing(events):
+                async for _, event in events:
+                    if isinstance(event, Answer):
+                        return event
+                    if isinstance(event, AttemptStarted):
+                        request_id = event.request_id
+                    else:
+                        await self._reporter.report(event)
+        except asyncio.CancelledError:
+            if request_id and self._is_cancelled():
+                request.mesh.background.spawn(self._cancel(request_id))
+            raise
+        raise AssertionError("A delegation's events end with its answer.")
+
+    def _is_cancelled(self) -> bool:
+        """Whether the client, which has stopped waiting, means the work to stop too.
+
+        A stateless client cancels by closing the connection, which looks the same as losing it.
+        Work under a key then goes on, since its caller can come back for the answer.
+        """
+        has_key = self._first.idempotency_key or self._first.request_id
+        exchange = self._exchange
+        return exchange.cancel_requested or (exchange.client.is_stateless and not has_key)
+
+    async def _cancel(self, request_id: str) -> None:
+        mesh, caller = self._request.mesh, self._request.caller
+        try:
+            stored = await lookup(mesh, caller, request_id, self._first.sender or caller.id)
+            await endings.cancel(mesh, stored)
+        except MeshError:
+            pass  # it has ended meanwhile
+        except Exception as error:  # no client is left to tell
+            mesh.telemetry.fault(error)
