@@ -7,6 +7,7 @@ from functools import partial
 from intentmesh.api.mcp.exchange import Exchange
 from intentmesh.api.mcp.progress import Reporter
 from intentmesh.api.mcp.questions import Question
+from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation import endings
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.events import stream
@@ -16,6 +17,7 @@ from intentmesh_core.delivery.events import AttemptStarted
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
+from intentmesh_core.policy.users import user_of
 
 
 class Delegating:
@@ -66,12 +68,16 @@ class Delegating:
         return (self._asks_words or not question.in_words) and question.can_be_put(self._exchange)
 
     async def _find(self, request_id: str) -> Answer | None:
-        mesh, caller = self._request.mesh, self._request.caller
         try:
-            stored = await lookup(mesh, caller, request_id, self._first.sender or caller.id)
+            stored = await self._lookup(request_id)
         except MeshError:
             return None
-        return await mesh.ledger.answer(stored)
+        return await self._request.mesh.ledger.answer(stored)
+
+    async def _lookup(self, request_id: str) -> StoredDelegation:
+        mesh, caller, first = self._request.mesh, self._request.caller, self._first
+        owner, user = first.sender or caller.id, user_of(first.auth.token)
+        return await lookup(mesh, caller, request_id, owner, user=user)
 
     async def _asked_in(self, state: object) -> Answer:
         """The answer that held the question. `requestState` is its request id."""
@@ -116,10 +122,9 @@ class Delegating:
         return exchange.cancel_requested or (exchange.client.is_stateless and not has_key)
 
     async def _cancel(self, request_id: str) -> None:
-        mesh, caller = self._request.mesh, self._request.caller
+        mesh = self._request.mesh
         try:
-            stored = await lookup(mesh, caller, request_id, self._first.sender or caller.id)
-            await endings.cancel(mesh, stored)
+            await endings.cancel(mesh, await self._lookup(request_id))
         except MeshError:
             pass  # it has ended meanwhile
         except Exception as error:  # no client is left to tell

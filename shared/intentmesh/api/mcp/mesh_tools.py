@@ -50,6 +50,7 @@ _DELIVERY_FIELDS = {
     "request_id": _field("string", "Your id for this request, for `get_result`."),
     "trace_id": _field("string", "The trace that it belongs to."),
     "timeout_ms": _field("integer", "The time allowed, in milliseconds."),
+    "wait_ms": _field("integer", "Return `accepted` after this long, while the work goes on."),
     "deadline": _field("string", "When it must end, in ISO 8601 with a time zone."),
     "follows": _field("string", "An earlier request_id, to answer a question from its agent."),
     "retry_safe": _field("boolean", "True only if running it twice would do no harm."),
@@ -138,7 +139,7 @@ async def _get_result(exchange: Exchange, arguments: dict[str, Any]) -> results.
     request, request_id = exchange.request, arguments.get("request_id")
     if not (request_id and isinstance(request_id, str)):
         raise invalid("bad_request", "request_id: give the one in the answer of `delegate`.")
-    stored = await lookup(request.mesh, request.caller, request_id)
+    stored = await lookup(request.mesh, request.caller, request_id, user=request.user)
     answer = await request.mesh.ledger.answer(stored)
     failed = stored.record.final and answer.status != "ok"
     return results.answer_result(answer, exchange.client.revision, failed=failed)

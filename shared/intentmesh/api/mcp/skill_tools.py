@@ -80,21 +80,24 @@ def _arguments_schema(schema: dict[str, Any]) -> dict[str, Any]:
     if not schema:
         return _NO_SCHEMA
     if _takes_object(schema):
-        listed = {"type": "object", **_without_header_marks(schema)}
-        # A client refuses the whole list for one tool whose outline it cannot read.
-        fields, required = listed.get("properties", {}), listed.get("required", [])
-        is_sound = (
-            isinstance(fields, dict)
-            and isinstance(required, list)
-            and all(isinstance(name, str) for name in required)
-        )
-        if not is_sound:
-            return {"type": "object"}
-        objects = {name: part if isinstance(part, dict) else {} for name, part in fields.items()}
-        return listed | {"properties": objects}
+        return _acceptable(_without_header_marks(schema))
     at_root = {key: value for key, value in schema.items() if key in _ROOT_KEYWORDS}
     inner = {key: value for key, value in schema.items() if key not in at_root}
-    return {"type": "object", "properties": {"payload": inner}, "required": ["payload"], **at_root}
+    return _acceptable({"properties": {"payload": inner}, "required": ["payload"], **at_root})
+
+
+def _acceptable(schema: dict[str, Any]) -> dict[str, Any]:
+    """An object's schema in the outline that MCP fixes. One tool outside it would make a client
+    refuse the whole list."""
+    fields, required = schema.get("properties", {}), schema.get("required", [])
+    if not (
+        isinstance(fields, dict)
+        and isinstance(required, list)
+        and all(isinstance(text, str) for text in (*required, schema.get("$schema", "")))
+    ):
+        return {"type": "object"}
+    objects = {name: part if isinstance(part, dict) else {} for name, part in fields.items()}
+    return {"type": "object", **schema, "properties": objects}
 
 
 def _tool(catalogue: Catalogue, skill: Skill) -> dict[str, Any]:
