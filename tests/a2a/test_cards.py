@@ -181,7 +181,7 @@ async def test_each_sample_card_imports_or_is_refused_with_its_cause(start_mesh,
     for name, sample in SAMPLE_CARDS.items():
         data = json.loads(json.dumps(sample), object_hook=moved_here)
         agent.behaviour = serving({WELL_KNOWN: data})
-        entry = {"url": agent.url, "protocol": "a2a"}
+        entry = {"url": agent.url, "protocol": "a2a", "pool": "samples"}
         reply = (await mesh.put(f"/v1/peers/{name}", json=entry)).json()
         if name in REFUSED:
             assert reply["error"]["code"] == REFUSED[name]

@@ -96,7 +96,9 @@ async def test_a_registration_starts_unverified_and_keeps_what_it_is_granted(mes
     assert reply.json() == {"status": "registered", "agentId": "scribe"}
     assert (await held(mesh))["trust"] == "unverified"
 
-    grant = {"trust": "trusted", "skills": [{"id": "work", "cost_usd": 1, "idempotent": True}]}
+    [skill] = [skill["id"] for skill in (await held(mesh))["skills"]]
+    assert skill == ("work" if who == "boss" else "scribe.work")  # an operator may share an id
+    grant = {"trust": "trusted", "skills": [{"id": skill, "cost_usd": 1, "idempotent": True}]}
     await mesh.patch("/v1/peers/scribe", json=grant, headers=BOSS)
     again = manifest(agent.url, displayName="Renamed")
     assert (await mesh.post(REGISTER, json=again, headers=api_key(who))).status_code == 200

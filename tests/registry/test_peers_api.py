@@ -46,6 +46,8 @@ async def test_a_newcomer_gets_work_only_once_approved(start_mesh, start_peer):
         {"trust": "verified"},
         {"clearance": "restricted"},
         {"pool": "banks"},
+        {"headers_from": {"X-Key": {"token_env": "KNOWN_TOKEN"}}},
+        {"protocol": "mcp", "url_from": {"token_env": "KNOWN_TOKEN"}},
         {"auth": BEARER},
         {"auth": {"type": "forward"}},
         {"protocol": "lambda", "url": "payments"},

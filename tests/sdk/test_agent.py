@@ -242,7 +242,9 @@ async def test_registering_keeps_what_an_operator_has_set(host, new_agent, mesh,
     [url] = await host(with_skills(new_agent(), nothing))
     await mesh.patch("/v1/peers/a", json={"skills": [{"id": "nothing", "idempotent": True}]})
     newer = with_skills(Agent("a", token=token_of(who)), nothing, by_name)
-    await newer.register(url)
+    notes = await newer.register(url)
+    assert any("peers approve a" in note for note in notes) == (who == "a")
+    await mesh.post("/v1/peers/a/approve")
     entry = (await mesh.get("/v1/peers/a")).json()
     assert (entry["trust"], entry["auth"]["type"]) == ("trusted", "bearer")
     skills = [(skill["id"], skill["idempotent"]) for skill in entry["skills"]]

@@ -1,8 +1,8 @@
 """Who may write what in a peer's entry.
 
-Only an operator sets trust, clearance, credentials, drains, pools, `idempotent` or
-`protocol: lambda`, or changes a peer's origin. A peer may set every other field of its own entry,
-though changes to its skills may have to wait (`policy/peer_changes.py`).
+A peer may set its own name, skills, limit and addresses, though changes to its skills may have to
+wait (`policy/peer_changes.py`). Only an operator sets any other field, `idempotent` or
+`protocol: lambda`, or changes a peer's origin.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ from intentmesh_core.catalogue.cards import (
     with_withdrawn,
 )
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
-from intentmesh_core.catalogue.config import PeerAuth, PeerSpec, Skill
+from intentmesh_core.catalogue.config import PeerSpec, Skill
 from intentmesh_core.model.addresses import check_url, origin
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, not_found
 from intentmesh_core.model.validation import nearest, read_body
@@ -26,7 +26,10 @@ from intentmesh_core.model.values import CLASS_RANK, TRUST_SCORE
 _READ_ONLY = {*Peer.model_fields, "awaits_approval", "notes", "revision"} - set(
     PeerSpec.model_fields
 )
-_OPERATOR_ONLY = ("trust", "clearance", "auth", "drained", "pool", "effect")
+# What a peer may set. Any other field, also one that is added later, is for operators only.
+_ITS_OWN = ("id", "url", "name", "protocol", "skills", "health_url", "max_concurrency")
+_OPERATOR_ONLY = [name for name in PeerSpec.model_fields if name not in _ITS_OWN]
+_KEPT_ON_LEAVING = ("trust", "clearance", "drained", "pool", "effect")
 _OF_ITS_SKILLS = ("skills", "skills_from", "pending", "rejected", "withdrawn", "written", "renamed")
 
 
@@ -196,11 +199,16 @@ def without_peer(catalogue: Catalogue, peer_id: str, *, by_operator: bool) -> Ca
         withdrawn = (
             bare if catalogue.awaits_approval(peer) else with_withdrawn(peer, bare)
         ).withdrawn
+        grants = {
+            name: PeerSpec.model_fields[name].get_default(call_default_factory=True)
+            for name in _OPERATOR_ONLY
+            if name not in _KEPT_ON_LEAVING
+        }
         departed[peer_id] = bare.model_copy(
-            update={
+            update=grants
+            | {
                 "trust": min(peer.trust, "unverified", key=TRUST_SCORE.__getitem__),
                 "clearance": min(peer.clearance, "internal", key=CLASS_RANK.__getitem__),
-                "auth": PeerAuth(),
                 "skills_from": "registration",
                 "pending": [],
                 "rejected": False,
