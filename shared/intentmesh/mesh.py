@@ -42,6 +42,7 @@ class Mesh:
         self.background = Background()
         self.http = HttpClient()
         self.transports = Transports(self.http, secrets, self.clock)
+        self.transports.host.telemetry = self.telemetry
         self.checker = ResultChecker()
         self.matcher = Matcher(store.blobs, self.http, secrets, self.telemetry, self.clock)
         self.registry = Registry(
@@ -53,7 +54,7 @@ class Mesh:
         self.ledger = Ledger(store, self.clock)
         self.replay_guard = ReplayGuard(store.table)
         self.budgets = Budgets(store.table, self.clock, self.rng)
-        self.registry.watchers.append(self._set_retention)
+        self.registry.watchers += [self._set_retention, self.transports.retain]
 
     def _set_retention(self, catalogue: Catalogue) -> None:
         self.ledger.retention_s = catalogue.history.retention_days * DAY_S

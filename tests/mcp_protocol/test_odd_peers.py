@@ -37,6 +37,11 @@ def hello(seen):
     return web.json_response(agreed, headers={"Mcp-Session-Id": "s-1"})
 
 
+def method_of(seen):
+    """None for a GET, a DELETE or a response."""
+    return seen.json.get("method") if seen.raw else None
+
+
 def server(methods):
     script = {
         "server/discover": rpc_error(-32601),
@@ -47,14 +52,14 @@ def server(methods):
     } | methods
 
     def behaviour(seen):
-        step = script[seen.json["method"]]
+        step = script.get(method_of(seen), status(405))
         return step(seen) if callable(step) else step
 
     return behaviour
 
 
 def count(scripted, method):
-    return sum(seen.json["method"] == method for seen in scripted.calls)
+    return sum(method_of(seen) == method for seen in scripted.calls)
 
 
 @pytest.fixture
@@ -80,7 +85,7 @@ def join(start_peer, start_mesh):
         pytest.param(events("data: {\n\n"), "malformed", id="broken event"),
         pytest.param(events('data: {"method":"x"}\n\n'), "lost", id="stream ends early"),
         pytest.param(result({"isError": True, "content": 1}), "error", id="odd failure"),
-        pytest.param(result({"resultType": "input_required"}), "error", id="asks for input"),
+        pytest.param(result({"resultType": "input_required"}), "malformed", id="asks for nothing"),
         pytest.param(rpc_error(-32602), "declined", id="bad arguments"),
         pytest.param(rpc_error(-32603), "failed", id="internal error"),
         pytest.param(rpc_error(-32602, "bad session", 400), "declined", id="tool blames a session"),
@@ -148,7 +153,7 @@ async def test_the_answer_is_found_among_other_events(join):
 @pytest.mark.parametrize(
     "methods",
     [
-        pytest.param({"server/discover": HANG}, id="silent"),
+        pytest.param({"initialize": HANG}, id="silent"),
         pytest.param({"initialize": RESET}, id="reset"),
         pytest.param({"initialize": status(500)}, id="500"),
         pytest.param({"initialize": status(404)}, id="404"),

@@ -116,7 +116,7 @@ async def test_a_tool_that_outlasts_the_deadline_is_unknown(join, movable_clock,
 async def test_text_for_a_tool_with_several_arguments_is_not_sent(join):
     _, mesh = await join()
     answer = (await mesh.delegate(intent="add", text="two and three")).json()
-    assert answer["attempts"][0]["outcome"] == "unsendable"
+    assert (answer["status"], answer["attempts"]) == ("invalid", [])
     assert "an object, with a, b" in answer["error"]["message"]
 
 

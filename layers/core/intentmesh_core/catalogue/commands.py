@@ -5,7 +5,6 @@ so neither the API nor anyone who can write to the store can make the mesh start
 """
 
 from collections.abc import Iterable, Mapping
-from pathlib import PurePath
 from typing import NamedTuple
 
 from intentmesh_core.catalogue.config import PeerSpec
@@ -28,7 +27,7 @@ class Command(NamedTuple):
     @property
     def program(self) -> str:
         """The command's name for messages, which reach callers. Its arguments stay out of them."""
-        return PurePath(self.words[0]).name
+        return self.words[0].replace("\\", "/").rpartition("/")[2]
 
 
 def command_of(peer: PeerSpec, config_folder: str) -> Command:

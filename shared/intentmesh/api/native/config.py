@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from intentmesh.admin.apply import ApplyReport, apply_config
 from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh_core.catalogue.catalogue import MeshFile
+from intentmesh_core.catalogue.commands import refuse_other_commands
 from intentmesh_core.model.errors import invalid
 
 
@@ -23,6 +24,7 @@ async def _apply(request: ApiRequest) -> ApplyReport:
 
     options = request.query(ApplyOptions)
     file = await asyncio.to_thread(parse_config, await request.body(), "body")
+    refuse_other_commands(file.peers, request.mesh.transports.host.commands)
     if request.catalogue.callers and not any(caller.is_operator for caller in file.callers):
         raise invalid(
             "no_operator",

@@ -22,6 +22,7 @@ from intentmesh.net.mesh_address import LOOPBACK_HOSTS
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.catalogue.changes import Change
+from intentmesh_core.catalogue.commands import NOT_ON_LAMBDA
 from intentmesh_core.model.errors import MeshError, invalid
 
 if TYPE_CHECKING:
@@ -86,9 +87,12 @@ def on_a_stack(file: MeshFile) -> Iterator[str]:
     if not file.callers:
         yield "with no `callers` the stack lets no one in. `intentmesh token` makes one."
     for peer in file.peers:
+        if peer.command:
+            yield f"{peer.id} has a `command`, which only `serve` runs. {NOT_ON_LAMBDA}"
         if urlsplit(peer.url).hostname in LOOPBACK_HOSTS:
             yield f"{peer.id} has a loopback address, which Lambda cannot reach."
-        if peer.auth.token_env:
+        secrets = peer.auth, peer.url_from, *peer.headers_from.values()
+        if any(ref and ref.token_env for ref in secrets):
             yield f"{peer.id} has `token_env`. A stack needs `token_secret` or `token_parameter`."
 
 

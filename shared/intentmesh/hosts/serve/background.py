@@ -10,6 +10,7 @@ from intentmesh.admin.configfile import load_config
 from intentmesh.admin.upkeep import upkeep
 from intentmesh.components.registry.versions import file_json
 from intentmesh.hosts.messages import handle_message
+from intentmesh.hosts.serve.mcp_servers import ToolListWatch, allow_commands
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import Inbox, Item, Key, Message
 from intentmesh_core.catalogue.catalogue import MeshFile
@@ -48,12 +49,14 @@ class BackgroundWorker:
         self._mesh, self._config, self._needs_callers = mesh, config, needs_callers
         self._loops: list[asyncio.Task[None]] = []
         self._jobs: set[asyncio.Task[bool]] = set()
+        self._tool_lists = ToolListWatch(mesh)
         self._applied = self._seen = self._config_mtime_and_size()
 
     def start(self) -> None:
         mesh, store = self._mesh, self._mesh.store
         schedule: list[tuple[float, str, Work]] = [  # the interval in seconds, a name, the work
             (0.5, "reload", self._reload),
+            (0.5, "tool_lists", self._tool_lists.poll),
             (1, "catch_up", self._catch_up),
             (1, "refresh", mesh.registry.refresh),
             (60, "upkeep", partial(upkeep, mesh)),
@@ -68,6 +71,7 @@ class BackgroundWorker:
         """Take no more work, and wait for the jobs that are running."""
         for loop in self._loops:
             loop.cancel()
+        await self._tool_lists.stop()
         await asyncio.gather(*self._loops, *self._jobs, return_exceptions=True)
         await self._attempt("catch_up", self._catch_up)
 
@@ -121,6 +125,7 @@ class BackgroundWorker:
             if self._needs_callers and not file.callers:
                 message = "It has no `callers`. Restart the mesh if that is meant."
                 raise MeshError("invalid", "no_callers", message)
+            allow_commands(self._mesh, file, self._config)
             version = await apply_if_changed(self._mesh, file, "reload")
             self._needs_callers = self._needs_callers or bool(file.callers)
             self._mesh.telemetry.log("config_reloaded", version=version)

@@ -25,6 +25,7 @@ from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh.hosts.secrets import HostSecrets
 from intentmesh.hosts.serve.background import BackgroundWorker, apply_if_changed
 from intentmesh.hosts.serve.inbound import BoundedHttp
+from intentmesh.hosts.serve.mcp_servers import allow_commands, await_first_starts
 from intentmesh.hosts.serve.telemetry import LibraryLogs, ServerTelemetry
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import Clock, Telemetry
@@ -148,8 +149,10 @@ async def running(
         app = create_app(mesh, [_metrics(telemetry), _readiness(state)], may_open=not has_callers)
         worker = BackgroundWorker(mesh, config, needs_callers=has_callers)
         with bound(host, port) as sock:  # bind first, so that a failed start changes nothing
-            if file:
+            if file and config:
+                allow_commands(mesh, file, config)
                 await apply_if_changed(mesh, file, "serve")
+                await await_first_starts(mesh)
             snapshot = await mesh.registry.current()
             if snapshot.catalogue.matching.semantic:  # loading a model is too slow for a request
                 await mesh.matcher.warm(snapshot.catalogue, snapshot.index)

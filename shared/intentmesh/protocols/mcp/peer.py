@@ -1,32 +1,34 @@
 """An MCP server as a peer. A tool is called again only if the server proves that it never ran."""
 
 import asyncio
-import hashlib
-import math
-from collections import OrderedDict
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 from intentmesh.net.client import HttpFailure
-from intentmesh.ports.transport import Call, Discovery, Reply, Transport
+from intentmesh.ports.session_transport import SessionTransport
+from intentmesh.ports.transport import Call, Discovery, Reply
 from intentmesh.protocols.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
-from intentmesh.protocols.mcp import wire
-from intentmesh.protocols.mcp.session import BadStatus, Post, Session, SessionExpired, open_session
+from intentmesh.protocols.mcp.calls import Questions, ToolCall
+from intentmesh.protocols.mcp.handshake import cause_of
+from intentmesh.protocols.mcp.link import FAILURES, BadStatus, Context, Failure, SessionExpired
+from intentmesh.protocols.mcp.servers import MESH, Server, Slot
+from intentmesh.protocols.mcp.session import Session
 from intentmesh.protocols.mcp.tools import Tool, skills_of
-from intentmesh.protocols.peer_http import DISCOVERY_TIMEOUT_S, PeerChannel, PeerHttp
+from intentmesh.protocols.peer_http import DISCOVERY_TIMEOUT_S, PeerHttp
 from intentmesh.protocols.peer_response import scrub
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.catalogue.commands import NOT_ON_LAMBDA, ONLY_FROM_THE_FILE
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import invalid
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS, Outcome
+from intentmesh_core.policy.users import user_of
 
-MAX_SESSIONS = 1024
-TOOLS_TTL_S = 300
-UNLISTED_TOOL_TTL_S = 5  # the list is read again this soon for a tool that it lacks
 # A handshake that times out sooner than this is not counted against the peer.
 MIN_HANDSHAKE_S = 1.0
+# How long the registry waits for a command to start. It is told when a slower one has started.
+START_WAIT_S = 2.5
+# How long a server that is not in the catalogue is kept, since it may be about to enter it.
+UNLISTED_S = 3.0
 
-_FAILURES = (RpcError, BadStatus, HttpFailure)
 _ERROR_OUTCOMES: dict[int, Outcome] = {
     INVALID_PARAMS: "declined",
     INTERNAL_ERROR: "failed",
@@ -34,36 +36,22 @@ _ERROR_OUTCOMES: dict[int, Outcome] = {
 }
 
 
-@dataclass(slots=True)
-class _CachedSession:
-    """The session and tool list that this instance keeps for one caller of one server."""
-
-    session: Session | None = None
-    tools: dict[str, Tool] = field(default_factory=dict)
-    listed_at: float = -math.inf
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-    def discard(self, session: Session) -> None:
-        if self.session is session:  # another call may have renewed it already
-            self.session = None
-
-
-def _as_reply(error: RpcError | BadStatus | HttpFailure) -> Reply:
+def _as_reply(error: Failure, session: Session | None = None) -> Reply:
+    if isinstance(error, SessionExpired):
+        return replace(error.reply, outcome="refused")
     if isinstance(error, BadStatus):
         if error.status == 404:  # the peer's url is wrong, which is not the caller's fault
             return replace(error.reply, outcome="failed")
         return error.reply
     if isinstance(error, HttpFailure):
         return Reply(error.outcome, message=error.message)
-    outcome = _ERROR_OUTCOMES.get(error.code, "error")
-    return Reply(outcome, message=f"MCP error {error.code}: {error.message}")
+    message = cause_of(error, session.link if session else None)
+    return Reply(_ERROR_OUTCOMES.get(error.code, "error"), message=message)
 
 
-def _is_stale_session(error: Exception) -> bool:
-    """Whether the error shows that the server has changed since the session was opened."""
-    if isinstance(error, RpcError):
-        return error.code in (wire.HEADER_MISMATCH, wire.UNSUPPORTED_VERSION)
-    return isinstance(error, SessionExpired)
+def _owner(envelope: Envelope) -> str:
+    """Whose session a call uses: its caller's, for the user whose token it forwards."""
+    return f"{envelope.sender} {user_of(envelope.auth.token)}"
 
 
 class _NotStarted(Exception):
@@ -73,128 +61,146 @@ class _NotStarted(Exception):
         self.reply = reply
 
 
-class McpTransport(Transport):
+class McpTransport(SessionTransport):
     def __init__(self, peer_http: PeerHttp) -> None:
-        self._http = peer_http
-        self._sessions: OrderedDict[tuple[object, ...], _CachedSession] = OrderedDict()
+        self._http, self._clock = peer_http, peer_http.clock
+        self._servers: dict[tuple[object, ...], Server] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+        self._questions = Questions(self._clock)
 
     async def send(self, call: Call) -> Reply:
-        peer, deadline = call.peer, self._http.clock.now() + call.timeout_s
-        channel = PeerChannel(
-            self._http, peer, call.catalogue, peer.url, deadline, call.headers, call.envelope
-        )
-        cached = self._cached_session(peer, call.envelope)
+        deadline, owner = self._clock.now() + call.timeout_s, _owner(call.envelope)
         try:
+            tool_call = ToolCall(call, self._questions, self._clock, deadline)
+            server = self._server(call.peer)
+            slot = server.slot_of(owner)
             try:
-                reply = await self._call_tool(cached, channel, call.envelope)
+                return await self._call_tool(server, slot, tool_call, deadline)
             except SessionExpired:
-                reply = await self._call_tool(cached, channel, call.envelope)
-        except SessionExpired as error:
-            reply = replace(error.reply, outcome="refused")
+                return await self._call_tool(server, slot, tool_call, deadline)
         except _NotStarted as error:
-            reply = error.reply
-        except _FAILURES as error:
-            reply = _as_reply(error)
-        return channel.scrubbed(reply)
-
-    async def discover(self, peer: Peer, catalogue: Catalogue) -> Discovery:
-        deadline = self._http.clock.now() + DISCOVERY_TIMEOUT_S
-        channel = PeerChannel(self._http, peer, catalogue, peer.url, deadline)
-        cached = self._cached_session(peer, None)
-        try:
-            async with cached.lock:
-                session, tools = await self._list_tools(cached, channel.post)
-        except _FAILURES as error:
-            message = f"The tools of {peer.id!r} could not be read. {_as_reply(error).message}"
-            raise invalid("discovery_failed", message) from None
-        return Discovery(scrub(session.server_name), skills_of(tools), {})
-
-    def _cached_session(self, peer: Peer, envelope: Envelope | None) -> _CachedSession:
-        """Return the entry for this caller and user. Sessions have state, so none is shared."""
-        token = envelope and envelope.auth.token
-        digest = token and hashlib.sha256(token.encode()).digest()
-        key = (peer.id, peer.url, peer.auth, envelope and envelope.sender, digest)
-        if key not in self._sessions:
-            self._sessions[key] = _CachedSession()
-            if len(self._sessions) > MAX_SESSIONS:
-                self._sessions.popitem(last=False)
-        self._sessions.move_to_end(key)
-        return self._sessions[key]
+            return error.reply
+        except FAILURES as error:
+            return _as_reply(error)
 
     async def _call_tool(
-        self, cached: _CachedSession, channel: PeerChannel, envelope: Envelope
+        self, server: Server, slot: Slot, tool_call: ToolCall, deadline: float
     ) -> Reply:
-        name = envelope.intent or ""
-        session = self._fresh_session(cached, name) or await self._prepare(cached, channel, name)
-        tool = cached.tools.get(name) or Tool()
-        arguments = tool.arguments(envelope)
-        trace = {
-            key: channel.headers[key]
-            for key in ("traceparent", "tracestate")
-            if key in channel.headers
-        }
-        params = {"name": name, "arguments": arguments, "_meta": trace}
-        headers = {"Mcp-Name": wire.header_value(name), **tool.headers(arguments)}
+        context, open_call = tool_call.context, tool_call.open_call
+        session = open_call[0] if open_call else server.ready(slot, tool_call.name)
+        session = session or await self._prepare(server, slot, context, deadline)
+        if context.peer.auth.type != "none":
+            session.link.context = _without_work(context)
+        tool = slot.tools.get(tool_call.name) or Tool()
         try:
-            result = await session.request(channel.post, "tools/call", params, headers)
-            return tool.reply(result, envelope.response_schema)
-        except _FAILURES as error:
-            if _is_stale_session(error):
-                cached.discard(session)
+            if open_call:
+                reply = await tool_call.answer(*open_call, tool)
+            else:
+                reply = await tool_call.run(session, tool)
+        except SessionExpired:
+            server.discard(slot, session)
             raise
+        except FAILURES as error:
+            reply = _as_reply(error, session)
+            if reply.outcome not in ("unsendable", "busy"):
+                slot.doubt()
+            return reply
+        server.note_answer()
+        return reply
 
-    def _fresh_session(self, cached: _CachedSession, name: str) -> Session | None:
-        ttl_s = TOOLS_TTL_S if name in cached.tools else UNLISTED_TOOL_TTL_S
-        return cached.session if self._http.clock.now() - cached.listed_at < ttl_s else None
-
-    async def _prepare(self, cached: _CachedSession, channel: PeerChannel, name: str) -> Session:
+    async def _prepare(
+        self, server: Server, slot: Slot, context: Context, deadline: float
+    ) -> Session:
         """Open a session or raise `_NotStarted`, leaving half of the time for another peer."""
-        now = self._http.clock.now()
-        allowed_s = min((channel.deadline - now) / 2, DISCOVERY_TIMEOUT_S)
+        allowed_s = (deadline - self._clock.now()) / 2
+        if not server.command:
+            allowed_s = min(allowed_s, DISCOVERY_TIMEOUT_S)
+        preparing = server.prepare(slot, _without_work(context))
+        await asyncio.wait([preparing], timeout=allowed_s)
         try:
-            async with asyncio.timeout(allowed_s), cached.lock:
-                return self._fresh_session(cached, name) or await self._open(cached, channel.post)
-        except TimeoutError:
+            if preparing.done() and not preparing.cancelled():
+                return preparing.result()
             outcome: Outcome = "refused" if allowed_s >= MIN_HANDSHAKE_S else "unsendable"
-            reply = Reply(outcome, message=f"No answer came within {allowed_s:.3g} s.")
-        except _FAILURES as error:
-            reply = _as_reply(error)
+            reply = Reply(outcome, message=_silence(slot, allowed_s))
+        except FAILURES as error:
+            reply = _as_reply(error, slot.session)
             if (
                 isinstance(error, BadStatus)
                 and error.status in (401, 403)
-                and channel.peer.auth.type == "forward"
+                and context.peer.auth.type == "forward"
             ):
                 reply = replace(reply, outcome="rejected")  # the token was the caller's
             elif OUTCOME_TRAITS[reply.outcome].started:
                 reply = replace(reply, outcome="refused")
         raise _NotStarted(replace(reply, message=f"The MCP handshake failed. {reply.message}"))
 
-    async def _open(self, cached: _CachedSession, post: Post) -> Session:
+    async def discover(self, peer: Peer, catalogue: Catalogue) -> Discovery:
+        session = None
         try:
-            return (await self._list_tools(cached, post))[0]
-        except RpcError:
-            if cached.session is None:
-                raise
-            # Go on without the list. A server need not list tools that an operator configured.
-            cached.listed_at = self._http.clock.now()
-            return cached.session
+            server = self._server(peer)
+            slot = server.slot_of(MESH)
+            preparing = server.prepare(slot, Context(peer, catalogue))
+            await asyncio.wait([preparing], timeout=START_WAIT_S if server.command else None)
+            if not preparing.done():
+                preparing.add_done_callback(lambda _: self.host.changed_peers.add(peer.id))
+                if slot.starting and not server.last_exit:
+                    raise invalid("starting", _silence(slot, START_WAIT_S))
+                raise HttpFailure("refused", server.last_exit or _silence(slot, START_WAIT_S))
+            if preparing.cancelled():
+                raise HttpFailure("lost", "The mesh closed the session.")
+            session = preparing.result()
+            if isinstance(slot.listing, RpcError):
+                raise slot.listing
+        except FAILURES as error:
+            cause = _as_reply(error, session).message
+            message = f"The tools of {peer.id!r} could not be read. {cause}"
+            raise invalid("discovery_failed", message) from None
+        return Discovery(scrub(session.server_name), skills_of(slot.listing), {})
 
-    async def _list_tools(
-        self, cached: _CachedSession, post: Post
-    ) -> tuple[Session, list[dict[str, Any]]]:
-        """List the tools on the cached session, or on a new one if that has expired."""
-        session, tools = cached.session, None
-        if session:
-            try:
-                tools = await session.list_tools(post)
-            except _FAILURES as error:
-                if not _is_stale_session(error):
-                    raise
-                cached.discard(session)
-        if session is None or tools is None:
-            cached.listed_at = -math.inf
-            cached.session = session = await open_session(post)
-            tools = await session.list_tools(post)
-        cached.tools = {tool["name"]: Tool.listed(tool) for tool in tools}
-        cached.listed_at = self._http.clock.now()
-        return session, tools
+    def _key(self, peer: Peer) -> tuple[object, ...]:
+        """Everything that a session depends on. A change to any of it needs new sessions."""
+        if peer.command:
+            return peer.id, self.host.commands.get(peer.id)
+        headers = *peer.headers.items(), *peer.headers_from.items()
+        return peer.id, peer.url, peer.url_from, peer.auth, peer.self_registered, headers
+
+    def _server(self, peer: Peer) -> Server:
+        """Raises `HttpFailure` for a command that this instance may not run."""
+        key = self._key(peer)
+        if server := self._servers.get(key):
+            return server
+        command = self.host.commands.get(peer.id) if peer.command else None
+        if peer.command and not command:
+            raise HttpFailure("unsendable", f"{ONLY_FROM_THE_FILE} {NOT_ON_LAMBDA}")
+        server = self._servers[key] = Server(peer.id, command, self._http, self.host)
+        return server
+
+    def retain(self, catalogue: Catalogue) -> None:
+        for key, server in list(self._servers.items()):
+            peer = catalogue.peer_by_id.get(server.peer_id)
+            if (
+                peer
+                and peer.protocol == "mcp"
+                and peer.trust != "denied"
+                and self._key(peer) == key
+            ):
+                server.end_idle_sessions()
+            elif not server.is_busy and self._clock.now() - server.used_at > UNLISTED_S:
+                task = asyncio.create_task(self._servers.pop(key).close())
+                self._closing.add(task)
+                task.add_done_callback(self._closing.discard)
+
+    async def close(self) -> None:
+        servers, self._servers = self._servers.values(), {}
+        await asyncio.gather(*(server.close() for server in servers), *self._closing)
+
+
+def _without_work(context: Context) -> Context:
+    """The context as a session keeps it: with what its credentials need, and no payload."""
+    envelope = context.envelope and Envelope.model_construct(auth=context.envelope.auth)
+    return context._replace(envelope=envelope)
+
+
+def _silence(slot: Slot, seconds: float) -> str:
+    cause = f"No answer came within {seconds:.3g} s."
+    return slot.starting.explained(cause) if slot.starting else cause

@@ -1,171 +1,261 @@
-"""Requests to one MCP server: finding its revision, holding its session and listing its tools."""
+"""One session with an MCP server: its revision, its requests, and the server's own messages."""
 
-import codecs
-import re
-import secrets
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import asyncio
+import itertools
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from intentmesh.net.client import HttpFailure
-from intentmesh.net.exchange import media_type
-from intentmesh.protocols.jsonrpc import NotAResponse, RpcError, read_response, request_body
+from intentmesh.ports.transport import Observer
+from intentmesh.protocols import jsonrpc
+from intentmesh.protocols.jsonrpc import NotAResponse, RpcError, read_response
 from intentmesh.protocols.mcp import wire
-from intentmesh.protocols.peer_response import PeerResponse, read_reply_json
+from intentmesh.protocols.mcp.link import FAILURES, Context, Link, Message
+from intentmesh.protocols.mcp.tools import as_object
+from intentmesh.protocols.peer_http import DISCOVERY_TIMEOUT_S
+from intentmesh.protocols.peer_response import scrub
 from intentmesh_core.catalogue.cards import OWN_SKILLS
-
-# Posts a body with the given headers. The function brings its own deadline.
-Post = Callable[[bytes, Mapping[str, str]], Awaitable[PeerResponse]]
+from intentmesh_core.model import limits
+from intentmesh_core.model.decimals import write_json
 
 MAX_PAGES = 200
+MAX_QUESTIONS = 100  # that one session may have open
+MAX_REPLIES = 100  # to the server's own requests, on their way at one time
+RELISTEN_S = 5.0
+ELICIT = "elicitation/create"
+CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}}
+
 _META = {
     wire.VERSION_KEY: wire.STATELESS,
-    wire.CAPABILITIES_KEY: {},
+    wire.CAPABILITIES_KEY: CAPABILITIES,
     wire.CLIENT_KEY: wire.implementation(),
+    "io.modelcontextprotocol/logLevel": "info",
 }
-_SESSION_ERROR = re.compile(rb"session|protocol.version|not initialized", re.IGNORECASE)
+_NO_HEADERS: Mapping[str, str] = {}
+_ids = itertools.count(1)
 
 
-class BadStatus(Exception):
-    """A status other than 2xx, which is not the answer of the method that was called."""
+class Request:
+    """A request that has been sent, and the questions that the server has asked during it."""
 
-    def __init__(self, response: PeerResponse) -> None:
-        self.reply = response.failure()
-        self.status = response.status
+    response: asyncio.Future[Any]
 
+    def __init__(self, observer: Observer | None) -> None:
+        self.id = next(_ids)
+        self.observer = observer  # only a tool's call has one
+        self.questions: dict[str, Message] = {}  # by id, as text
+        self.changed = asyncio.Event()  # it has ended, or has a new question
 
-class SessionExpired(BadStatus):
-    """The server refused the request's session or revision, so no method ran."""
-
-
-class Session:
-    def __init__(self, revision: str, id: str | None = None) -> None:
-        self.revision = revision
-        self.id = id
-        self.server_name = ""
-
-    async def request(
-        self,
-        post: Post,
-        method: str,
-        params: dict[str, Any],
-        headers: Mapping[str, str] | None = None,
-    ) -> Any:
-        """Call a method and return its result. Raises `RpcError`, `BadStatus` or `HttpFailure`."""
-        request_headers = self._headers(method)
-        if self.revision == wire.STATELESS:
-            params = params | {"_meta": params.get("_meta", {}) | _META}
-            request_headers |= {"Mcp-Method": method, **(headers or {})}
-        id = secrets.token_hex(8)
-        response = await post(request_body(id, method, params), request_headers)
-        if method == "initialize":
-            self.id = response.headers.get("Mcp-Session-Id")
+    def result(self) -> Any:
+        """The result, once the response has come. Raises one of `FAILURES`."""
+        if self.response.cancelled():
+            raise HttpFailure("lost", "The mesh closed the session.")
+        data = self.response.result()
+        if isinstance(data, dict) and data.get("id") == str(self.id):
+            data = data | {"id": self.id}
         try:
-            return self._result(response, id)
-        except RpcError as error:
-            raise RpcError(error.code, response.scrub(error.message)) from None
+            return read_response(data, self.id)
         except NotAResponse as error:
             raise HttpFailure("malformed", str(error)) from None
 
-    async def notify(self, post: Post, method: str) -> None:
-        response = await post(request_body(None, method, {}), self._headers(method))
-        if not response.ok:
-            raise BadStatus(response)
+    def abandon(self) -> None:
+        if not self.response.cancel() and not self.response.cancelled():
+            self.response.exception()  # so that asyncio does not log it as unnoticed
 
-    def _headers(self, method: str) -> dict[str, str]:
-        headers = {"Accept": "application/json, text/event-stream"}
+
+class Session:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.revision = wire.STATELESS
+        self.server_name = ""
+        self.announces_changes = False
+        self.calls: dict[str, Request] = {}  # the tool calls under way, by id, as text
+        self.on_tools_changed: Callable[[], None] = lambda: None
+        self._replies = 0
+        link.receiver = self._receive
+
+    @property
+    def is_stateless(self) -> bool:
+        return self.revision == wire.STATELESS
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"MCP-Protocol-Version": self.revision}
+
+    def send(
+        self,
+        context: Context,
+        method: str,
+        params: dict[str, Any],
+        timeout_s: float,
+        headers: Mapping[str, str] = _NO_HEADERS,
+        observer: Observer | None = None,
+    ) -> Request:
+        request = Request(observer)
+        meta = params.get("_meta", {}) | ({"progressToken": request.id} if observer else {})
         if method != "initialize":
-            headers["MCP-Protocol-Version"] = self.revision
-        if self.id:
-            headers["Mcp-Session-Id"] = self.id
-        return headers
+            headers = {**self.headers, **headers}
+            if self.is_stateless:
+                meta, headers = meta | _META, {**headers, "Mcp-Method": method}
+        params = params | {"_meta": meta} if meta else params
+        message = {"jsonrpc": "2.0", "id": request.id, "method": method, "params": params}
+        receiver = partial(self._receive, during=request if observer else None)
+        request.response = self.link.request(message, context, headers, timeout_s, receiver)
+        if observer:
+            self.calls[str(request.id)] = request
 
-    def _result(self, response: PeerResponse, id: str) -> Any:
-        if response.status in (400, 404):
-            body = response.json_object()
-            # Treat an error with the request's id as the method's own: the tool may have run.
-            answered = body.get("id") == id and "error" in body
-            blames_session = _SESSION_ERROR.search(response.body)
-            if response.status == 404 and self.id and (blames_session or not answered):
-                raise SessionExpired(response)
-            if answered:
-                return read_response(body, id)
-            if blames_session:
-                raise SessionExpired(response)
-        if not response.ok:
-            raise BadStatus(response)
-        if media_type(response.headers) != "text/event-stream":
-            return read_response(response.json(), id)
-        for message in _events(response.body):
-            if not (isinstance(message, dict) and "method" in message):  # progress, or a log line
-                return read_response(message, id)
-        raise HttpFailure("lost", "The event stream ended before the tool answered.")
+        def ended(_: object) -> None:
+            self.calls.pop(str(request.id), None)
+            request.changed.set()
 
-    async def list_tools(self, post: Post) -> list[dict[str, Any]]:
-        tools: list[dict[str, Any]] = []
-        params: dict[str, Any] = {}
+        request.response.add_done_callback(ended)
+        return request
+
+    async def ask(
+        self,
+        context: Context,
+        method: str,
+        params: dict[str, Any],
+        timeout_s: float = DISCOVERY_TIMEOUT_S,
+    ) -> Any:
+        """Call a method and return its result. Raises one of `FAILURES`."""
+        request = self.send(context, method, params, timeout_s)
+        try:
+            # The link's own limit comes first, since it knows whether the request was sent.
+            await asyncio.wait([request.response], timeout=timeout_s + 0.1)
+            if not request.response.done():
+                raise HttpFailure("timeout", f"No answer came within {timeout_s:.3g} s.")
+            return request.result()
+        finally:
+            request.abandon()
+
+    async def notify(self, method: str, params: dict[str, Any]) -> None:
+        await self.link.post({"jsonrpc": "2.0", "method": method, "params": params}, self.headers)
+
+    async def respond(self, id: jsonrpc.RequestId, result: Any) -> None:
+        await self.link.post(jsonrpc.result_response(id, result), self.headers)
+
+    async def cancel(self, request: Request, reason: str) -> None:
+        """Stop a request. In the stateless revision over HTTP, closing its connection does that."""
+        running = not request.response.done()
+        request.abandon()
+        if running and not (self.is_stateless and self.link.is_streamable_http):
+            with suppress(*FAILURES):
+                notice = {"requestId": request.id, "reason": reason}
+                await self.notify("notifications/cancelled", notice)
+                for question in request.questions.values():
+                    await self.respond(question["id"], {"action": "cancel"})
+
+    async def list_tools(self, context: Context) -> list[Message]:
+        tools: dict[str, Message] = {}
+        cursor: Any = None
         for _ in range(MAX_PAGES):
-            page = await self.request(post, "tools/list", params)
-            if not (isinstance(page, dict) and isinstance(page.get("tools"), list)):
+            # An empty cursor is a cursor, but older servers end a list with one. Asked for that
+            # page, they refuse or give the first one again.
+            try:
+                params = {} if cursor is None else {"cursor": cursor}
+                page = as_object(await self.ask(context, "tools/list", params))
+            except RpcError:
+                if cursor != "":
+                    raise
+                break
+            if not isinstance(page.get("tools"), list):
                 raise HttpFailure("malformed", "The result of tools/list has no list of `tools`.")
-            tools += [
-                tool
-                for tool in page["tools"]
-                if isinstance(tool, dict) and isinstance(tool.get("name"), str)
-            ]
-            if not page.get("nextCursor") or len(tools) > OWN_SKILLS:
-                return tools[: OWN_SKILLS + 1]  # one too many is enough to refuse the list
-            params = {"cursor": page["nextCursor"]}
-        raise HttpFailure("malformed", f"The list of tools did not end within {MAX_PAGES} pages.")
+            known = len(tools)
+            for tool in page["tools"]:
+                if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+                    tools.setdefault(tool["name"], tool)
+            repeats = cursor == "" and len(tools) == known
+            cursor = page.get("nextCursor")
+            if repeats or not (cursor or cursor == "") or len(tools) > OWN_SKILLS:
+                break
+        else:
+            message = f"The list of tools did not end within {MAX_PAGES} pages."
+            raise HttpFailure("malformed", message)
+        return list(tools.values())[: OWN_SKILLS + 1]  # one too many is enough to refuse the list
+
+    async def listen(self) -> None:
+        """Begin to take the server's own messages, such as the notice that its tools changed."""
+        if not self.is_stateless:
+            await self.link.listen(self.headers)
+        elif self.announces_changes:
+            self.link.spawn(self._subscribe())
+
+    async def _subscribe(self) -> None:
+        wanted = {"notifications": {"toolsListChanged": True}}
+        while not self.link.ended:
+            try:
+                await self.ask(self.link.context, "subscriptions/listen", wanted, limits.DAY_S)
+            except FAILURES as error:
+                if not isinstance(error, HttpFailure) or error.outcome == "malformed":
+                    return
+            await asyncio.sleep(RELISTEN_S)
+
+    def _receive(self, message: Message, during: Request | None = None) -> None:
+        method, params = message["method"], as_object(message.get("params"))
+        if message.get("id") is not None:
+            self._take_request(message, during)
+        elif method == "notifications/progress":
+            call = self.calls.get(str(params.get("progressToken")))
+            if call and call.observer:
+                _report_progress(call.observer, params, self.link.secrets)
+        elif method == "notifications/message":
+            call = during or (next(iter(self.calls.values())) if len(self.calls) == 1 else None)
+            if call and call.observer and params.get("level") != "debug":
+                data = params.get("data")
+                text = data if isinstance(data, str) else write_json(data).decode()
+                call.observer.progress(scrub(text, self.link.secrets))
+        elif method == "notifications/tools/list_changed":
+            self.on_tools_changed()
+        elif method == "notifications/cancelled":  # the server has withdrawn a question
+            for call in self.calls.values():
+                call.questions.pop(str(params.get("requestId")), None)
+
+    def _take_request(self, message: Message, during: Request | None) -> None:
+        id, method = message["id"], message["method"]
+        if method == "ping":
+            reply = jsonrpc.result_response(id, {})
+        elif method != ELICIT:
+            error = RpcError(jsonrpc.METHOD_NOT_FOUND, "This client does not have that method.")
+            reply = jsonrpc.error_response(id, error)
+        elif call := self._call_that_asks(during):
+            call.questions[str(id)] = message
+            call.changed.set()
+            return
+        else:
+            error = RpcError(jsonrpc.INVALID_REQUEST, "No caller can be asked this now.")
+            reply = jsonrpc.error_response(id, error)
+        if self._replies < MAX_REPLIES:
+            self._replies += 1
+            self.link.spawn(self._reply(reply))
+
+    async def _reply(self, reply: Message) -> None:
+        with suppress(*FAILURES):
+            await self.link.post(reply, self.headers)
+        self._replies -= 1
+
+    def _call_that_asks(self, during: Request | None) -> Request | None:
+        """Find the call that a question belongs to.
+
+        Outside a call's own HTTP stream, a question does not name its call. It then goes to the
+        newest one that has no question yet. All of a session's calls have the same caller.
+        """
+        calls = list(self.calls.values())
+        if sum(len(call.questions) for call in calls) >= MAX_QUESTIONS:
+            return None
+        if during:
+            return during
+        return min(reversed(calls), key=lambda call: len(call.questions), default=None)
+
+    async def close(self) -> None:
+        await self.link.close(self.headers)
 
 
-def _events(stream: bytes) -> Iterator[Any]:
-    """Yield the JSON of each server-sent event that has data."""
-    data: list[bytes] = []
-    for line in [*stream.removeprefix(codecs.BOM_UTF8).splitlines(), b""]:
-        if line.startswith(b"data:"):
-            data.append(line[5:])
-        elif not line and data:
-            text, data = b"\n".join(data), []
-            if text.strip():
-                yield read_reply_json(text, "An event in the reply")
-
-
-def _server_name(info: Any) -> str:
-    name = (info.get("title") or info.get("name")) if isinstance(info, dict) else None
-    return name if isinstance(name, str) else ""
-
-
-async def open_session(post: Post) -> Session:
-    """Use the stateless revision if the server has it, and otherwise the `initialize` handshake."""
-    session = Session(wire.STATELESS)
-    try:
-        found = await session.request(post, "server/discover", {})
-    except (RpcError, BadStatus, HttpFailure) as error:
-        # Fall back to the handshake, because older servers refuse this method in many ways. Give up
-        # only if the server is unreachable, is busy or refuses the credentials.
-        if isinstance(error, HttpFailure) and error.outcome not in ("malformed", "lost"):
-            raise
-        if isinstance(error, BadStatus) and error.status in (401, 429, 503):
-            raise
-        found = None
-    offered = found.get("supportedVersions") if isinstance(found, dict) else None
-    if isinstance(offered, list) and wire.STATELESS in offered:
-        meta = found.get("_meta")
-        session.server_name = _server_name(
-            meta.get(wire.SERVER_KEY) if isinstance(meta, dict) else None
-        )
-        return session
-
-    session = Session(wire.HANDSHAKES[-1])
-    params = {
-        "protocolVersion": session.revision,
-        "capabilities": {},
-        "clientInfo": wire.implementation(),
-    }
-    agreed = await session.request(post, "initialize", params)
-    if not (isinstance(agreed, dict) and agreed.get("protocolVersion") in wire.HANDSHAKES):
-        raise HttpFailure("malformed", "The server names no MCP revision that the mesh speaks.")
-    session.revision = agreed["protocolVersion"]
-    session.server_name = _server_name(agreed.get("serverInfo"))
-    await session.notify(post, "notifications/initialized")
-    return session
+def _report_progress(observer: Observer, params: Message, secrets: tuple[str, ...]) -> None:
+    text, done, total = params.get("message"), params.get("progress"), params.get("total")
+    fraction = None
+    if isinstance(done, int | float) and isinstance(total, int | float) and total > 0:
+        fraction = min(max(done, 0), total) / total
+    observer.progress(scrub(text, secrets) if isinstance(text, str) else None, fraction)

@@ -1,60 +1,122 @@
-"""An MCP server's tools: as skills, and how a request and a result map to and from one."""
+"""An MCP server's tools: as skills, and how a request maps to a tool's arguments and headers."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
+from urllib.parse import unquote
 
 from pydantic import ValidationError
 
 from intentmesh.net.client import HttpFailure
-from intentmesh.ports.transport import Reply
 from intentmesh.protocols.mcp.wire import header_value
-from intentmesh.protocols.peer_response import error_text
 from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model import limits
-from intentmesh_core.model.envelope import Envelope, ResponseSchema, decode_embedded
-from intentmesh_core.model.errors import MeshError
-from intentmesh_core.model.jsontext import read_json
+from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.values import EffectName
+
+_HEADER_KEY = "x-mcp-header"
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SCHEMAS_FOLLOWED = 50  # for one argument, so that a cycle of references ends
+_NOT_SCHEMAS = ("const", "default", "enum", "examples")
+_SCHEMAS_BY_NAME = ("$defs", "definitions", "patternProperties", "dependentSchemas")
 
 
-def _object(value: Any) -> dict[str, Any]:
+def as_object(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _string(value: Any) -> str:
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _effect(annotations: dict[str, Any]) -> EffectName | None:
+    """The effect that a tool claims. With neither hint, the peer's default applies."""
+    read_only, destructive = annotations.get("readOnlyHint"), annotations.get("destructiveHint")
+    if read_only is True:
+        return "read"
+    if destructive is False:
+        return "write"
+    return None if read_only is None and destructive is None else "destructive"
+
+
 def skills_of(tools: list[dict[str, Any]]) -> list[Skill]:
-    """Convert tools to skills. Annotations such as `idempotentHint` are untrusted, and ignored."""
+    """Convert tools to skills. `idempotentHint` is ignored, as only an operator may set that."""
     skills = []
     for tool in tools:
-        text = _string(tool.get("description")) or _string(tool.get("title"))
+        annotations = as_object(tool.get("annotations"))
+        texts = tool.get("description"), tool.get("title"), annotations.get("title")
         with suppress(ValidationError):  # a name that cannot be an id
-            skills.append(Skill(id=tool["name"], description=text.strip()[: limits.TEXT_CHARS]))
+            skills.append(
+                Skill(
+                    id=tool["name"],
+                    description=next(filter(None, map(as_text, texts)), "").strip()[
+                        : limits.TEXT_CHARS
+                    ],
+                    own_effect=_effect(annotations),
+                    input_schema=as_object(tool.get("inputSchema")) or None,
+                )
+            )
     return skills
 
 
-def _takes_text(schema: Any) -> bool:
-    for choice in [schema, *_list(_object(schema).get("anyOf"))]:
-        kind = _object(choice).get("type")
-        if kind == "string" or "string" in _list(kind):
+def _alternatives(schema: Any, root: Any, keywords: tuple[str, ...]) -> list[dict[str, Any]]:
+    """A schema, with those that it names by `keywords` or by `$ref`. Nothing is fetched."""
+    found = [as_object(schema)]
+    for part in found:
+        if len(found) > _SCHEMAS_FOLLOWED:
+            break
+        if (reference := as_text(part.get("$ref"))).startswith("#/"):
+            target = root
+            for step in unquote(reference).split("/")[1:]:
+                target = as_object(target).get(step.replace("~1", "/").replace("~0", "~"))
+            found.append(as_object(target))
+        found += [as_object(one) for name in keywords for one in as_list(part.get(name))]
+    return found
+
+
+def _takes_text(schema: Any, root: Any) -> bool:
+    for choice in _alternatives(schema, root, ("allOf", "anyOf", "oneOf")):
+        kind = choice.get("type")
+        if kind == "string" or "string" in as_list(kind):
+            return True
+        if kind is None and any(map(as_text, as_list(choice.get("enum")))):
             return True
     return False
 
 
-def _list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
+def _header_marks(
+    schema: Any, path: tuple[str, ...] | None = ()
+) -> Iterator[tuple[tuple[str, ...] | None, dict[str, Any]]]:
+    """Each schema that asks for a header, with its path if `properties` alone lead to it."""
+    for part in as_list(schema):
+        yield from _header_marks(part, None)
+    for key, value in as_object(schema).items():
+        if key == _HEADER_KEY:
+            yield path, schema
+        elif key == "properties":
+            for name, part in as_object(value).items():
+                yield from _header_marks(part, None if path is None else (*path, name))
+        elif key not in _NOT_SCHEMAS:
+            inner = list(as_object(value).values()) if key in _SCHEMAS_BY_NAME else value
+            yield from _header_marks(inner, None)
 
 
-def _header_arguments(
-    schema: Any, path: tuple[str, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], str]]:
-    for name, part in _object(_object(schema).get("properties")).items():
-        if header := _string(_object(part).get("x-mcp-header")):
-            yield (*path, name), f"Mcp-Param-{header}"
-        yield from _header_arguments(part, (*path, name))
+def has_valid_headers(tool: dict[str, Any]) -> bool:
+    """Whether a tool's `x-mcp-header` marks follow the rules. Clients must leave out the others."""
+    names = set()
+    for path, schema in _header_marks(tool.get("inputSchema")):
+        name = as_text(schema[_HEADER_KEY]).lower()
+        is_plain = schema.get("type") in ("string", "integer", "boolean")
+        if not (path and is_plain and _HEADER_NAME.fullmatch(name)) or name in names:
+            return False
+        names.add(name)
+    return True
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,21 +131,26 @@ class Tool:
 
     @classmethod
     def listed(cls, tool: dict[str, Any]) -> Self:
-        input_schema, output_schema = (
-            _object(tool.get("inputSchema")),
-            _object(tool.get("outputSchema")),
-        )
-        properties = _object(input_schema.get("properties"))
-        required = tuple(
-            name for name in _list(input_schema.get("required")) if isinstance(name, str)
-        )
+        root = tool.get("inputSchema")
+        parts = _alternatives(root, root, ("allOf",))
+        properties = {
+            name: schema
+            for part in parts
+            for name, schema in as_object(part.get("properties")).items()
+        }
+        names = (name for part in parts for name in as_list(part.get("required")))
+        required = tuple(dict.fromkeys(filter(as_text, names)))
         candidates = required or tuple(properties)
         only = candidates[0] if len(candidates) == 1 else "text"
         return cls(
             required,
-            only if _takes_text(properties.get(only)) else None,
-            tuple(_header_arguments(input_schema)),
-            list(_object(output_schema.get("properties"))) == ["result"],
+            only if _takes_text(properties.get(only), root) else None,
+            tuple(
+                (path, f"Mcp-Param-{schema[_HEADER_KEY]}")
+                for path, schema in _header_marks(root)
+                if path
+            ),
+            list(as_object(as_object(tool.get("outputSchema")).get("properties"))) == ["result"],
         )
 
     def arguments(self, envelope: Envelope) -> dict[str, Any]:
@@ -111,68 +178,8 @@ class Tool:
         for path, header in self.header_arguments:
             value: Any = arguments
             for name in path:
-                value = _object(value).get(name)
+                value = as_object(value).get(name)
             if isinstance(value, str | int | float):
                 text = str(value).lower() if isinstance(value, bool) else str(value)
                 headers[header] = header_value(text)
         return headers
-
-    def reply(self, result: Any, schema: ResponseSchema | None) -> Reply:
-        result = _object(result)
-        content, structured = result.get("content"), result.get("structuredContent")
-        if result.get("resultType") == "input_required":
-            return Reply("error", message="The tool asked for input that the mesh cannot give.")
-        if result.get("isError"):
-            message = " ".join(_string(_object(block).get("text")) for block in _list(content))
-            message = message.strip() or error_text(structured)
-            return Reply("error", message=message or "The tool failed, and gave no reason.")
-        # Prefer the structured result, unless it is the `{}` that some servers send for none.
-        if structured is not None and not (structured == {} and content and schema is None):
-            value = self._unwrapped(structured, _list(content))
-            return Reply("ok", value if schema else _with_attachments(value, _list(content)))
-        if not (isinstance(content, list) and all(isinstance(block, dict) for block in content)):
-            return Reply("malformed", message="The tool's result has no list of `content` blocks.")
-        values = [_value(block, schema) for block in content]
-        return Reply("ok", values[0] if len(values) == 1 else values or None)
-
-    def _unwrapped(self, structured: Any, content: list[Any]) -> Any:
-        """Undo the `{"result": ...}` that the official SDK puts around a non-object value."""
-        if not (self.wraps_result and list(_object(structured)) == ["result"]):
-            return structured
-        as_text = decode_embedded(_string(_object(content[0]).get("text"))) if content else None
-        return structured if as_text == structured else structured["result"]
-
-
-def _with_attachments(structured: Any, content: list[Any]) -> Any:
-    """Add images and files to a structured result. Text blocks only repeat it, so are dropped."""
-    others = [
-        _value(block, None) if _string(block.get("data")) else block
-        for block in map(_object, content)
-        if block.get("type") not in (None, "text")
-    ]
-    if others and isinstance(structured, dict):
-        return structured | {"_content": others}
-    return structured
-
-
-def _decoded(text: str, schema: ResponseSchema | None) -> Any:
-    """Decode a block's text as JSON if the schema asks for it, or if it looks like JSON."""
-    wanted = _object(schema and schema.json_schema).get("type")
-    if (schema and schema.schema_type != "json") or wanted == "string":
-        return text
-    if wanted in ("number", "integer", "boolean"):
-        with suppress(MeshError):
-            return read_json(text)
-    return decode_embedded(text)
-
-
-def _value(block: dict[str, Any], schema: ResponseSchema | None) -> Any:
-    kind = block.get("type")
-    if kind not in ("text", "image", "audio"):
-        return block
-    data = block.get("text" if kind == "text" else "data")
-    if not isinstance(data, str):
-        raise HttpFailure("malformed", f"A block of {kind} in the tool's result is empty.")
-    if kind == "text":
-        return _decoded(data, schema)
-    return {"content_type": block.get("mimeType"), "base64": data}
