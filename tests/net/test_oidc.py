@@ -92,6 +92,35 @@ async def test_a_bad_token_is_unauthenticated(subject, fault):
     assert await status(subject(BAD_TOKENS[fault])) == 401
 
 
+@pytest.mark.parametrize(
+    ("fields", "named", "is_valid"),
+    [
+        ({"key_ops": ["verify"]}, "EdDSA", True),
+        ({"key_ops": ["encrypt"]}, "EdDSA", False),
+        ({"key_ops": "verify"}, "EdDSA", False),
+        ({"use": "enc"}, "EdDSA", False),
+        ({}, "Ed25519", True),
+        ({"alg": "EdDSA"}, "Ed25519", True),
+        ({"alg": "Ed25519"}, "EdDSA", True),
+        ({"alg": "Ed448"}, "EdDSA", False),
+        ({}, "Ed448", False),
+    ],
+)
+async def test_a_key_verifies_only_as_its_entry_allows(subject, server, fields, named, is_valid):
+    algorithm, signer = jwt.get_algorithm_by_name("EdDSA"), jwt.PyJWS(algorithms=[])
+    signer.register_algorithm(named, algorithm)
+    token = signer.encode(
+        jwt.api_jws.decode(signed(), options={"verify_signature": False}), KEYS["EdDSA"], named
+    )
+    server.answer = reply(
+        {"keys": [algorithm.to_jwk(KEYS["EdDSA"].public_key(), as_dict=True) | fields]}
+    )
+    if is_valid:
+        assert await subject(token) == "planner"
+    else:
+        assert await status(subject(token)) == 401
+
+
 async def test_a_new_key_works_at_once_and_a_withdrawn_one_soon_stops(subject, server, clock):
     server.answer = published("ES256")
     await subject(signed("ES256"))

@@ -15,8 +15,9 @@ TOKEN_CHARS = 16_384
 _KEY_TYPE = {
     **dict.fromkeys(("RS256", "RS384", "RS512", "PS256", "PS384", "PS512"), "RSA"),
     **dict.fromkeys(("ES256", "ES384", "ES512"), "EC"),
-    "EdDSA": "OKP",
+    **dict.fromkeys(("EdDSA", "Ed25519", "Ed448"), "OKP"),
 }
+_BY_CURVE = ("Ed25519", "Ed448")  # RFC 9864 names EdDSA by its curve
 
 
 def read_header(token: str) -> tuple[str, str | None]:
@@ -36,15 +37,37 @@ def read_keys(document: Any) -> list[jwt.PyJWK]:
     if not isinstance(entries, list):
         raise invalid("bad_key_set", "It is not a JSON Web Key Set.")
     keys: list[jwt.PyJWK] = []
-    for entry in entries:
-        # Skip a key whose private half (`d`) is published, since anyone could sign with it.
-        if not isinstance(entry, dict) or entry.get("use", "sig") != "sig" or "d" in entry:
-            continue
-        for algorithm, key_type in _KEY_TYPE.items():
-            if entry.get("kty") == key_type and entry.get("alg", algorithm) == algorithm:
-                with suppress(jwt.PyJWTError, ValueError, TypeError):
-                    keys.append(jwt.PyJWK(entry, algorithm))
+    for entry in filter(_may_verify, entries):
+        for algorithm in _algorithms_of(entry):
+            with suppress(jwt.PyJWTError, ValueError, TypeError):
+                key = jwt.PyJWK(entry, "EdDSA" if algorithm in _BY_CURVE else algorithm)
+                key.algorithm_name = algorithm  # PyJWT knows EdDSA by that name only
+                keys.append(key)
     return keys
+
+
+def _may_verify(entry: Any) -> bool:
+    # Skip a key whose private half (`d`) is published, since anyone could sign with it.
+    if not isinstance(entry, dict) or "d" in entry:
+        return False
+    operations = entry.get("key_ops", ["verify"])
+    return (
+        entry.get("use", "sig") == "sig" and isinstance(operations, list) and "verify" in operations
+    )
+
+
+def _algorithms_of(entry: dict[str, Any]) -> list[str]:
+    fitting = [
+        algorithm
+        for algorithm, key_type in _KEY_TYPE.items()
+        if entry.get("kty") == key_type
+        and (algorithm not in _BY_CURVE or algorithm == entry.get("crv"))
+    ]
+    if "alg" not in entry:
+        return fitting
+    if entry["alg"] not in fitting:
+        return []
+    return fitting if entry["kty"] == "OKP" else [entry["alg"]]  # both of EdDSA's names
 
 
 def signed_claims(token: str, key: jwt.PyJWK, settings: Oidc) -> dict[str, Any] | None:
