@@ -23,6 +23,11 @@ Parameters:
     Type: CommaDelimitedList
     Default: ""
     Description: The Lambda functions, execute-api routes, AgentCore runtimes and Bedrock models that the mesh may invoke.
+  JobsRunOn:
+    Type: String
+    Default: lambda
+    AllowedValues: [lambda, containers]
+    Description: With containers, the worker function takes no jobs, and only `intentmesh serve --stack` does.
   WorkerConcurrency:
     Type: Number
     Default: 5
@@ -50,6 +55,7 @@ Parameters:
 
 Conditions:
   UsesIam: !Equals [!Ref CallerAuth, iam]
+  HasLambdaWorker: !Equals [!Ref JobsRunOn, lambda]
   HasPeerArns: !Not [!Equals [!Join ["", !Ref PeerArns], ""]]
   HasSemanticLayer: !Not [!Equals [!Ref SemanticLayerArn, ""]]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
@@ -305,6 +311,7 @@ Resources:
           Properties:
             Queue: !GetAtt JobQueue.Arn
             BatchSize: 1 # so that a short job never waits for a long one
+            Enabled: !If [HasLambdaWorker, true, false]
             ScalingConfig: {MaximumConcurrency: !Ref WorkerConcurrency} # leaves room for the API
             FunctionResponseTypes: [ReportBatchItemFailures]
 
@@ -526,6 +533,34 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike: {dynamodb:LeadingKeys: ["register#*"]}
+
+  # For the role of a container that runs `intentmesh serve --stack`, which does every function's job.
+  ServePolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - *read-items
+          - *query
+          - *tell-missing-from-denied
+          - *read-secrets
+          - *read-mesh-key
+          - *encode-text
+          - *announce
+          - *call-peers
+          - Effect: Allow
+            Action: [dynamodb:PutItem, dynamodb:UpdateItem, dynamodb:DeleteItem]
+            Resource: !GetAtt Table.Arn
+          - Effect: Allow
+            Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+            Resource: !Sub ${Bucket.Arn}/*
+          - Effect: Allow
+            Action: [sqs:SendMessage, sqs:ReceiveMessage, sqs:DeleteMessage]
+            Resource: !GetAtt JobQueue.Arn
+          - Effect: Allow
+            Action: cloudformation:DescribeStacks
+            Resource: !Ref AWS::StackId
 
   # API
 
@@ -799,6 +834,9 @@ Outputs:
   NextCommand:
     Description: No one is let in until a config is applied
     Value: !Sub intentmesh apply mesh.yaml --stack ${AWS::StackName}
+  ServePolicyArn:
+    Description: Attach it to the role of a container that runs `intentmesh serve --stack`
+    Value: !Ref ServePolicy
   DashboardName:
     Value: !Ref Dashboard
   LogGroupName:

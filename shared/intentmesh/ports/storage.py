@@ -141,7 +141,7 @@ class Inbox(Queue, Protocol):
     """A queue that this process can also receive from."""
 
     async def receive(self, *, limit: int, hide_s: float) -> list[Message]:
-        """Take due messages, hiding each from every process for `hide_s`. Does not wait."""
+        """Take due messages, hiding each from every process for `hide_s`. It waits 2 s at most."""
 
     async def acknowledge(self, message: Message) -> None: ...
 
@@ -155,7 +155,7 @@ class Store(NamedTuple):
     close: Callable[[], Awaitable[None]]
     # Whether a query of an index can miss an item that has just been written.
     index_lags: bool
-    # The receiving end of `queue`. None if the platform delivers the messages, as Lambda does.
-    inbox: Inbox | None
+    # The receiving end of `queue`, for `serve`. Lambda delivers its own messages.
+    inbox: Inbox
     # Removes expired data, and returns how many rows. None if the store does that by itself.
     sweep: Callable[[], Awaitable[int]] | None

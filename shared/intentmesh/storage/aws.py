@@ -7,22 +7,26 @@ from botocore.exceptions import ClientError
 
 from intentmesh.aws import calls, clients
 from intentmesh.ports.runtime import Clock
-from intentmesh.ports.storage import FORMAT, Store
+from intentmesh.ports.storage import FORMAT, Message, Store
 from intentmesh.storage import rules
 from intentmesh.storage.dynamodb import DynamoTable
+
+RECEIVE_LIMIT = 10  # of SQS
+LONG_POLL_S = 2  # within the read timeout of the client
 
 
 def open_aws(*, table: str, bucket: str, queue_url: str, clock: Clock, shards: int) -> Store:
     async def close() -> None:
         """Do nothing, because the clients are shared by the whole process."""
 
+    queue = SqsQueue(queue_url)
     return Store(
         table=DynamoTable(table, clock, shards),
         blobs=S3Blobs(bucket, clock),
-        queue=SqsQueue(queue_url),
+        queue=queue,
         close=close,
         index_lags=True,  # a global secondary index is eventually consistent
-        inbox=None,
+        inbox=queue,
         sweep=None,
     )
 
@@ -77,5 +81,22 @@ class SqsQueue:
         await calls.call(
             "sqs",
             lambda sqs: sqs.send_message(QueueUrl=self._url, MessageBody=body, DelaySeconds=delay),
+            repeatable=True,
+        )
+
+    async def receive(self, *, limit: int, hide_s: float) -> list[Message]:
+        request = {
+            "QueueUrl": self._url,
+            "MaxNumberOfMessages": min(limit, RECEIVE_LIMIT),
+            "VisibilityTimeout": math.ceil(hide_s),
+            "WaitTimeSeconds": LONG_POLL_S,
+        }
+        found = await calls.call("sqs", lambda sqs: sqs.receive_message(**request), repeatable=True)
+        return [Message(each["ReceiptHandle"], each["Body"]) for each in found.get("Messages", [])]
+
+    async def acknowledge(self, message: Message) -> None:
+        await calls.call(
+            "sqs",
+            lambda sqs: sqs.delete_message(QueueUrl=self._url, ReceiptHandle=message.id),
             repeatable=True,
         )

@@ -8,10 +8,11 @@ import typer
 
 from intentmesh.cli.options import Json
 from intentmesh.cli.output import echo, show_json
+from intentmesh.hosts.aws.settings import StackSettings
 from intentmesh.hosts.serve import server
 from intentmesh.net.mesh_address import DEFAULT_PORT
 from intentmesh.ports.storage import StoreUnavailable
-from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.errors import MeshError, invalid
 
 _USUAL_CONFIG = Path("mesh.yaml")
 
@@ -23,6 +24,7 @@ class LogLevel(StrEnum):
 
 
 def serve(
+    ctx: typer.Context,
     config: Annotated[
         Path | None,
         typer.Option("--config", "-c", help="By default ./mesh.yaml, if there is one."),
@@ -30,23 +32,35 @@ def serve(
     state: Annotated[Path, typer.Option(help="The store; processes may share it.")] = Path(
         "mesh.db"
     ),
+    stack: Annotated[
+        str | None, typer.Option(help="Serve from this AWS stack's store, in place of --state.")
+    ] = None,
     host: Annotated[str, typer.Option(help="Any other address needs `callers`.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0: any free port.")] = DEFAULT_PORT,
     log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = LogLevel.info,
     as_json: Json = False,
 ) -> None:
     """Run the mesh on this machine. It reloads the config when that changes."""
-    config = config or (_USUAL_CONFIG if _USUAL_CONFIG.is_file() else None)
+    store: Path | StackSettings = state
+    if stack:  # it has a catalogue already, which a stray mesh.yaml must not replace
+        from intentmesh.hosts.aws.stack import stack_settings
+
+        if getattr(ctx.get_parameter_source("state"), "name", "") == "COMMANDLINE":
+            raise invalid("two_targets", "Name one store: --state or --stack.")
+        store = stack_settings(stack)
+    elif not config and _USUAL_CONFIG.is_file():
+        config = _USUAL_CONFIG
 
     def ready(started: server.Running) -> None:
         if as_json:
             show_json({"url": started.url, "console": f"{started.url}/mesh"}, indent=None)
             return
-        source = config or f"the catalogue in {state} (there is no mesh.yaml here)"
+        stored = f"the catalogue in {state} (there is no mesh.yaml here)"
+        source = f"the stack {stack}" if stack else config or stored
         echo(f"Serving {source} at {started.url}")
         echo(f"Console: {started.url}/mesh")
 
     try:
-        server.serve(config, state, host=host, port=port, log_level=log_level.value, on_ready=ready)
+        server.serve(config, store, host=host, port=port, log_level=log_level.value, on_ready=ready)
     except StoreUnavailable as error:
         raise MeshError("error", "store_unavailable", str(error)) from None

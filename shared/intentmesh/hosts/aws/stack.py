@@ -20,14 +20,16 @@ from intentmesh_core.model.findings import Finding, problem
 
 def open_stack(name: str) -> Mesh:
     """The stack's mesh, run in this process on the stack's own store, or `MeshError`."""
+    return stack_settings(name).open_mesh()
+
+
+def stack_settings(name: str) -> StackSettings:
     saved = deploy_parameters(Path.cwd())
     if saved.get("stack_name") == name:  # use the profile and region of `sam deploy`
         clients.choose(profile=saved.get("profile"), region=saved.get("region"))
     found = outputs(name) | {"Stack": name}
     try:
-        return StackSettings(
-            *(found[to_pascal(field)] for field in StackSettings._fields)
-        ).open_mesh()
+        return StackSettings(*(found[to_pascal(field)] for field in StackSettings._fields))
     except KeyError:
         message = f"{name!r} is not an intentmesh stack, or is still being created. See --stack."
         raise not_found("no_such_stack", message) from None

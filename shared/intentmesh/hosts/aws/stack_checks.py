@@ -28,6 +28,7 @@ class StackChecks:
         }
         _, self._partition, _, self._region, self._account, *_ = described["StackId"].split(":")
         self._peer_arns = [arn.strip() for arn in self._parameters["PeerArns"].split(",")]
+        self._on_lambda = self._parameters.get("JobsRunOn", "lambda") == "lambda"
 
     def run(self) -> Iterator[Finding]:
         yield self._status()
@@ -62,12 +63,14 @@ class StackChecks:
         return ok("quota", seen)
 
     def _worker(self) -> Finding:
+        if not self._on_lambda:
+            return ok("worker", "Jobs run under `serve --stack`, as JobsRunOn says.")
         found = clients.client("lambda").list_event_source_mappings(
             FunctionName=self._resource("WorkerFunction")
         )
         if any(mapping["State"] == "Enabled" for mapping in found["EventSourceMappings"]):
             return ok("worker", "It reads the job queue.")
-        advice = "Enable the SQS trigger of WorkerFunction, unless `serve --stack` runs the jobs."
+        advice = "Enable the SQS trigger of WorkerFunction, or set JobsRunOn to containers."
         return problem("worker", f"It does not read the job queue. {advice}")
 
     def _dead_letters(self) -> Finding:
@@ -107,23 +110,25 @@ class StackChecks:
     def _peer(self, peer: Peer) -> Iterator[Finding]:
         subject = f"peer {peer.id}"
         if peer.command:
-            yield warning(subject, "It has a `command`, which only `serve --stack` can start.")
+            if self._on_lambda:
+                advice = "Run `serve --stack`, and set JobsRunOn to containers."
+                yield problem(subject, f"A function cannot start its `command`. {advice}")
             return
         for secret in (peer.auth, *peer.headers_from.values(), peer.url_from):
             if secret:
                 yield from self._secret(subject, secret)
-        if peer.ca_file:
+        if peer.ca_file and self._on_lambda:
             yield problem(subject, "A function has no such `ca_file`. Use `ca_pem`.")
         arn = self._arn_of(peer)
         if arn and not any(fnmatchcase(arn, pattern) for pattern in self._peer_arns):
             yield problem(subject, f"The mesh may not invoke it. Add {arn} to PeerArns.")
         host = urlsplit(peer.url).hostname
-        if host and not can_be_public(host):
+        if host and self._on_lambda and not can_be_public(host):
             yield warning(subject, "Its address is private, and the functions are in no VPC.")
 
     def _secret(self, subject: str, secret: SecretRef) -> Iterator[Finding]:
         prefix = self._parameters["SecretPrefix"]
-        if secret.token_env or secret.token_file:
+        if (secret.token_env or secret.token_file) and self._on_lambda:
             advice = "Use `token_secret` or `token_parameter`."
             yield problem(subject, f"A function cannot read its `{secret.places[0]}`. {advice}")
         elif name := secret.token_secret or secret.token_parameter:

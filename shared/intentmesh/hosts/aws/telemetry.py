@@ -5,14 +5,11 @@ from typing import Any
 
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
-from pydantic_core import to_json
 
-from intentmesh.aws import calls
+from intentmesh.hosts.aws.event_bus import put_event
 from intentmesh.ports.runtime import Telemetry
-from intentmesh.ports.storage import StoreUnavailable
 
 NAMESPACE = "intentmesh"
-SOURCE = "intentmesh"
 
 
 class CloudTelemetry(Telemetry):
@@ -41,21 +38,7 @@ class CloudTelemetry(Telemetry):
     async def announce(self, event: str, **detail: object) -> None:
         self.log(event, level="warning", **detail)
         self.count(event)
-        entry = {
-            "EventBusName": self._event_bus,
-            "Source": SOURCE,
-            "DetailType": event,
-            "Detail": to_json(detail).decode(),
-        }
-        try:
-            reply = await calls.call(
-                "events", lambda events: events.put_events(Entries=[entry]), repeatable=True
-            )
-            cause = reply["Entries"][0].get("ErrorCode")
-        except StoreUnavailable as error:
-            cause = str(error)
-        if cause:
-            self.log("event_lost", level="error", lost=event, cause=cause)
+        await put_event(self._event_bus, event, detail, self)
 
     def flush(self) -> None:
         documents, self._metrics = self._metrics, {}

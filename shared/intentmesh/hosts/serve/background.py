@@ -60,9 +60,8 @@ class BackgroundWorker:
             (1, "catch_up", self._catch_up),
             (1, "refresh", mesh.registry.refresh),
             (60, "upkeep", partial(upkeep, mesh)),
+            (POLL_S, "take_jobs", partial(self._take_jobs, store.inbox)),
         ]
-        if store.inbox:
-            schedule.append((POLL_S, "take_jobs", partial(self._take_jobs, store.inbox)))
         if store.sweep:
             schedule.append((5, "sweep", store.sweep))
         self._loops = [asyncio.create_task(self._every(*row)) for row in schedule]

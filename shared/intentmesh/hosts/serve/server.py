@@ -1,4 +1,4 @@
-"""The whole mesh in one process, on the embedded store."""
+"""The whole mesh in one process, on the embedded store or on a stack's."""
 
 import asyncio
 import gc
@@ -22,6 +22,7 @@ from intentmesh.admin.readiness import check_ready
 from intentmesh.api.access import is_loopback
 from intentmesh.api.app import create_app
 from intentmesh.api.endpoint import ApiRequest, Endpoint
+from intentmesh.hosts.aws.settings import StackSettings
 from intentmesh.hosts.secrets import HostSecrets
 from intentmesh.hosts.serve.background import BackgroundWorker, apply_if_changed
 from intentmesh.hosts.serve.inbound import BoundedHttp
@@ -113,8 +114,11 @@ def _metrics(telemetry: ServerTelemetry) -> Endpoint:
     return Endpoint("GET", "/metrics", metrics, access="operator")
 
 
-def _readiness(state: Path) -> Endpoint:
+def _readiness(state: Path | StackSettings) -> Endpoint:
     async def ready(request: ApiRequest) -> object:
+        if isinstance(state, StackSettings):
+            await check_ready(request.mesh)
+            return {"status": "ok"}
         # Ask the disk too. The state file reuses its space, so some writes succeed on a full one.
         if shutil.disk_usage(state.parent).free < LEAST_FREE_BYTES:
             raise StoreUnavailable(f"The disk that holds {state} is full.")
@@ -127,7 +131,7 @@ def _readiness(state: Path) -> Endpoint:
 @asynccontextmanager
 async def running(
     config: Path | None,
-    state: Path,
+    state: Path | StackSettings,
     *,
     host: str = "127.0.0.1",
     port: int = 0,
@@ -135,10 +139,16 @@ async def running(
 ) -> AsyncIterator[Running]:
     """Start the mesh. Without `config` it serves the catalogue that `state` already holds."""
     file = load_config(config) if config else None
-    telemetry = ServerTelemetry(log_level)
-    mesh = open_mesh(state, telemetry)
+    if isinstance(state, Path):
+        telemetry = ServerTelemetry(log_level)
+        mesh = open_mesh(state, telemetry)
+    else:
+        telemetry = ServerTelemetry(log_level, state.event_bus)
+        mesh = state.open_mesh(telemetry)
     try:
-        has_callers = bool((file or (await mesh.registry.current()).catalogue).callers)
+        # A stack is never open: with no callers it lets no one in, as its functions do.
+        callers = (file or (await mesh.registry.current()).catalogue).callers
+        has_callers = bool(callers) or isinstance(state, StackSettings)
         if not (has_callers or is_loopback(host)):
             message = (
                 f"With no `callers` the mesh is open, so it listens on loopback only, not {host}. "
@@ -192,7 +202,7 @@ def _allow_many_sockets() -> None:
 
 def serve(
     config: Path | None,
-    state: Path,
+    state: Path | StackSettings,
     *,
     host: str,
     port: int,

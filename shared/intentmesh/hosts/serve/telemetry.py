@@ -22,7 +22,8 @@ Series = tuple[str, tuple[tuple[str, str], ...]]  # a metric, with its labels
 class ServerTelemetry(Telemetry):
     """Counts in plain numbers, so that prometheus_client is loaded only for a scrape."""
 
-    def __init__(self, log_level: str = "info") -> None:
+    def __init__(self, log_level: str = "info", event_bus: str | None = None) -> None:
+        self._event_bus = event_bus
         self._levels = LEVELS[LEVELS.index(log_level) :]
         self._totals: dict[Series, float] = defaultdict(float)
         self._samples: dict[Series, list[int]] = defaultdict(lambda: [0] * (len(_BUCKETS_MS) + 1))
@@ -45,6 +46,10 @@ class ServerTelemetry(Telemetry):
 
     async def announce(self, event: str, **detail: object) -> None:
         self.log(event, level="warning", **detail)
+        if self._event_bus:
+            from intentmesh.hosts.aws.event_bus import put_event  # it loads the AWS SDK
+
+            await put_event(self._event_bus, event, detail, self)
 
     def collect(self) -> Iterator[Any]:
         from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
