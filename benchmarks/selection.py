@@ -74,7 +74,8 @@ class Instance:
             if self._claim(peer, now):
                 break
             taken.append(peer)
-        expected, timeout_s = self.choice.expected, self.choice.timeout_s
+        # The simulator cannot hedge, so an attempt is given up where the mesh would hedge it.
+        expected, timeout_s = self.choice.expected, self.choice.hedge_after_s or left_s
         expires_at = load.batch_expiry(now, expected.tracked_s(timeout_s), {})
         self.call = load.InFlightCall(expires_at, now, expected.duration_s(timeout_s))
         self.store.add(peer, self.call.increments(1))

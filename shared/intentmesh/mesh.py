@@ -8,6 +8,7 @@ from intentmesh.components.auth.token_replay import ReplayGuard
 from intentmesh.components.budgets.budgets import Budgets
 from intentmesh.components.health.health import HealthTracker
 from intentmesh.components.ledger.ledger import Ledger
+from intentmesh.components.ledger.runs import Runs
 from intentmesh.components.registry.matcher import Matcher
 from intentmesh.components.registry.registry import Registry
 from intentmesh.components.schemas.result_check import ResultChecker
@@ -52,6 +53,7 @@ class Mesh:
             store.table, self.clock, self.rng, self.background, self.telemetry
         )
         self.ledger = Ledger(store, self.clock)
+        self.runs = Runs(store.table, self.clock)
         self.replay_guard = ReplayGuard(store.table)
         self.budgets = Budgets(store.table, self.clock, self.rng)
         self.registry.watchers += [self._set_retention, self.transports.retain]
@@ -71,6 +73,7 @@ class Mesh:
         return Keys(await self.secrets.mesh_key())
 
     async def close(self) -> None:
+        await self.runs.close()
         await self.background.flush()
         await self.transports.close()
         await self.http.close()

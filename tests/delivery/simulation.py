@@ -223,7 +223,9 @@ class World:
 
     def kill(self, instance):
         instance.dead = True
-        for task in instance.tasks | instance.mesh.background._tasks:
+        for task in (
+            instance.tasks | instance.mesh.background._tasks | set(instance.mesh.runs.tasks)
+        ):
             task.cancel()
 
     async def entry(self, key):

@@ -8,13 +8,13 @@ import pytest
 
 from intentmesh.api.identity import LOCAL
 from intentmesh.delegation.delegate import RequestContext, delegate
-from intentmesh.ports.runtime import Clock
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.storage import sqlite_file
 from intentmesh.storage.sqlite import open_sqlite
 from intentmesh_core.delivery.record import record_id
 from intentmesh_core.model.envelope import Envelope
-from tests.support.meshes import caller, eventually, peer
+from tests.support.deadlines import skip_ahead
+from tests.support.meshes import caller, crash, eventually, peer
 from tests.support.peers import HANG, echo
 
 CALL = {"intent": "work", "idempotency_key": "k", "timeout_ms": 120_000}
@@ -39,21 +39,22 @@ def sent(start_mesh, start_peer, open_store):
         task = asyncio.create_task(delegate(old.mesh, LOCAL, Envelope(**CALL), RequestContext()))
         await worker.arrived.wait()
         worker.behaviour = {"status": "ok", "result": "new"}
+        task.mesh = old.mesh
         return task, await start_mesh(store=open_store()), worker
 
     return start
 
 
 async def die(task):
-    task.cancel()
+    await crash(task.mesh)
     with suppress(asyncio.CancelledError):
         await task
 
 
-async def test_after_a_crash_a_key_is_in_progress_then_unknown(sent, movable_clock):
+async def test_after_a_crash_a_key_is_in_progress_until_its_lease_lapses(sent, movable_clock):
     task, mesh, worker = await sent(idempotent=False)
     await die(task)
-    for seconds, expected in ((0, "in_progress"), (90, "in_progress"), (31, "unknown")):
+    for seconds, expected in ((0, "in_progress"), (20, "in_progress"), (11, "unknown")):
         movable_clock.advance(seconds)
         answer = (await mesh.delegate(**CALL)).json()
         assert answer["status"] == expected
@@ -85,12 +86,10 @@ async def test_a_slow_old_owner_cannot_overwrite_a_newer_outcome(sent, movable_c
     assert (await mesh.delegate(**CALL)).json()["result"] == "new"
 
 
-async def test_a_lease_is_renewed_while_the_work_runs(sent, movable_clock, monkeypatch):
-    wake = asyncio.Queue()
-    monkeypatch.setattr(Clock, "sleep", lambda self, seconds: wake.get())
-    task, mesh, _ = await sent(idempotent=True)
-    movable_clock.advance(20)
-    wake.put_nowait(None)
+@pytest.mark.parametrize("idempotent", [False, True])
+async def test_a_lease_is_renewed_while_the_work_runs(sent, movable_clock, idempotent):
+    task, mesh, _ = await sent(idempotent=idempotent)
+    skip_ahead(movable_clock, 20)
 
     async def renewed():
         record = (await mesh.mesh.ledger.load(record_id("local", "k"))).record

@@ -132,7 +132,7 @@ async def test_a_dead_workers_job_is_unknown_once_its_skill_is_not_idempotent(se
     assert (again.json()["status"], len(worker.calls)) == ("unknown", 1)
 
 
-async def test_only_a_job_that_has_not_started_can_be_cancelled(setup):
+async def test_a_queued_job_is_cancelled_once(setup):
     mesh, worker = await setup()
     await mesh.delegate("planner", **JOB)
     for http in (200, 409):
@@ -199,14 +199,16 @@ async def test_a_result_posted_later_is_held_to_the_schema(setup):
     assert await state_of(mesh) == "schema_mismatch"
 
 
-async def test_work_that_is_never_answered_ends_unknown_and_calls_back(setup, inbox, movable_clock):
+async def test_an_unknown_and_then_its_late_result_are_called_back(setup, inbox, movable_clock):
     mesh, worker = await setup(ACCEPTED)
     await mesh.delegate("planner", reply_to=f"{inbox.url}results/1", **JOB)
     for _ in range(5):
         await run_jobs(mesh.mesh)
         movable_clock.advance(901)
     assert [call.json["status"] for call in inbox.calls] == ["unknown"]
-    assert (await post_result(mesh, worker, status="ok")).status_code == 409
+    assert (await post_result(mesh, worker, status="ok", result=7)).json()["recorded"]
+    await run_jobs(mesh.mesh)
+    assert [call.json["result"] for call in inbox.calls] == [None, 7]
     assert len(worker.calls) == 1
 
 

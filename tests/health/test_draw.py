@@ -106,30 +106,32 @@ async def test_with_best_a_slow_primary_is_tried_seldom_and_wins_once_it_is_fast
 
 @pytest.mark.parametrize("left", [1, 2, 30, 3600])
 @pytest.mark.parametrize("known", [False, True], ids=["no-history", "history"])
-async def test_an_attempt_that_can_be_repeated_leaves_time_for_that(fleet, left, known):
+async def test_a_hedge_starts_while_it_still_has_time(fleet, left, known):
     await warm(fleet, (A, B) if known else (), 0.005)
     pick = await fleet.pick(A, B, left=left, can_repeat=True)
-    assert min(0.5 * left, 5) <= pick.timeout_s <= 0.6 * left
+    assert min(0.5 * left, 5) <= pick.choice.hedge_after_s <= 0.6 * left
 
 
-async def test_any_other_attempt_gets_all_the_time_left(fleet):
+async def test_any_other_attempt_is_never_hedged(fleet):
     await fleet.call(C, "refused", times=5)
     for offers, options in [((A, B), {}), ((A,), {"can_repeat": True})]:
-        assert (await fleet.pick(*offers, **options)).timeout_s == 30
-    assert (await fleet.pick(A, C, can_repeat=True)).timeout_s == 30
-    assert (await fleet.pick(A, B, can_repeat=True, attempt=2)).timeout_s == 30
+        assert (await fleet.pick(*offers, **options)).choice.hedge_after_s is None
+    assert (await fleet.pick(A, C, can_repeat=True)).choice.hedge_after_s is None
+    assert (await fleet.pick(A, B, can_repeat=True, attempt=2)).choice.hedge_after_s is None
 
 
-@pytest.mark.parametrize(("left", "least", "most"), [(3600, 1800, 3000), (900, 900, 900)])
-async def test_a_ten_minute_peer_is_not_cut_short(fleet, left, least, most):
+async def test_a_ten_minute_peer_is_hedged_only_long_after_that(fleet):
     await warm(fleet, (A, B), 600)
-    assert least <= (await fleet.pick(A, B, left=left, can_repeat=True)).timeout_s <= most
+    assert 1800 <= (await fleet.pick(A, B, left=3600, can_repeat=True)).choice.hedge_after_s <= 3000
+    assert (await fleet.pick(A, B, left=900, can_repeat=True)).choice.hedge_after_s is None
 
 
-async def test_work_that_half_the_deadline_never_finished_gets_the_whole(fleet):
-    for each in (A, B):
-        await fleet.call(each, "timeout", 15)
-    assert (await fleet.pick(A, B, can_repeat=True)).timeout_s == 30
+@pytest.mark.parametrize(("left", "after"), [(600, 30), (20, 10)])
+async def test_a_peer_with_no_history_is_not_judged_by_the_others(fleet, left, after):
+    await warm(fleet, (B,), 0.005)
+    picks = [await fleet.pick(A, B, left=left, can_repeat=True) for _ in range(20)]
+    new = [pick.choice for pick in picks if pick.peer == "a"]
+    assert {(choice.hedge_after_s, choice.hung_after_s) for choice in new} == {(after, None)}
 
 
 async def test_timed_out_work_is_not_repeated_on_a_peer_that_is_timing_out(fleet):

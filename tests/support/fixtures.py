@@ -13,7 +13,7 @@ from intentmesh.hosts.serve.server import listening
 from intentmesh.mesh import Mesh
 from intentmesh.storage.sqlite import open_sqlite
 from intentmesh_core.catalogue.catalogue import MeshFile
-from tests.support.meshes import Client, MeshProcess, MovableClock, RecordedTelemetry
+from tests.support.meshes import Client, MeshProcess, MovableClock, RecordedTelemetry, crash
 from tests.support.peers import ScriptedPeer, echo
 
 
@@ -58,6 +58,7 @@ def start_mesh(cleanup, tmp_path, movable_clock):
             rng=Random(next(seeds)),
         )
         cleanup.push_async_callback(mesh.close)
+        cleanup.push_async_callback(crash, mesh)  # or closing would wait for work that hangs
         if config:
             await mesh.registry.apply(MeshFile.model_validate(config), actor="test")
         url = await cleanup.enter_async_context(listening(create_app(mesh, may_open=True)))

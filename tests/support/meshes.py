@@ -97,6 +97,14 @@ async def run_jobs(mesh):
     return count
 
 
+async def crash(mesh):
+    """End the work that an instance is running as its death would: with nothing more recorded."""
+    tasks = mesh.runs.tasks
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
 async def eventually(check, seconds=30):
     """Poll an async function until it gives something true, and return that."""
     async with asyncio.timeout(seconds):

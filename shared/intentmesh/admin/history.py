@@ -215,7 +215,7 @@ async def detail(mesh: Mesh, entry: StoredDelegation, settings: History) -> Deta
     record = entry.record
     id = _ids(record)[-1]
     if record.is_overdue(mesh.clock.now()):
-        record = record.after_deadline(record.deadline)
+        record = record.after_deadline(record.ends_at)
     answer, callback = record.answer, record.callback
     view = Detail(
         id=id,

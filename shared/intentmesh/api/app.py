@@ -15,7 +15,7 @@ from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import SecretMissing
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.catalogue.catalogue import Catalogue
-from intentmesh_core.delivery.failures import store_down
+from intentmesh_core.delivery.failures import own_fault, store_down
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, not_found
 
 # Modules of this package, each with its `ENDPOINTS`.
@@ -86,8 +86,7 @@ class _PathHandler:
             return endpoint.on_error(invalid("disconnected", "The body did not arrive whole."))
         except Exception as error:
             telemetry.fault(error)
-            message = "The mesh hit a fault of its own. Send it again only under the same key."
-            return endpoint.on_error(MeshError("unknown", "internal", message, http=500))
+            return endpoint.on_error(own_fault())
 
     async def _handle(self, endpoint: Endpoint, http: Request) -> Response:
         mesh, headers = self._mesh, _headers(http.scope)

@@ -1,11 +1,16 @@
 """The one delegation flow. The endpoints of every protocol translate to and from `delegate`."""
 
+from collections.abc import Callable
+
+from intentmesh.components.ledger.runs import Run
 from intentmesh.delegation.request import Arrival, RequestContext
+from intentmesh.delegation.running.waiting import StartedWork, wait_for_answer, wait_if_asked
 from intentmesh.delegation.steps.admit import admit
 from intentmesh.delegation.steps.claim import claim
 from intentmesh.delegation.steps.execute import execute
 from intentmesh.delegation.steps.plan import plan
-from intentmesh.delegation.steps.record import record
+from intentmesh.delegation.steps.record import record, record_late
+from intentmesh.delegation.steps.work import Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports import store_deadline
 from intentmesh.ports.storage import StoreUnavailable, new_token
@@ -58,7 +63,20 @@ async def _run_steps(
         if claimed.error and claimed.error.code == "bad_payload":
             # The schema may be large, so it is added here and not stored with the refusal.
             return claimed.model_copy(update={"input_schema": planned.input_schema})
-        return claimed
-    execution = await execute(mesh, claimed)
-    recorded = await record(mesh, execution)
-    return recorded.answer
+        return await wait_if_asked(mesh, request, claimed)
+    started = start_work(mesh, claimed, context.listener)
+    return await wait_for_answer(mesh, request, started)
+
+
+def start_work(
+    mesh: Mesh, work: Work, listener: Callable[[Run], None] | None = None
+) -> StartedWork:
+    """Run the last two steps in a task of their own, so that the work outlives any wait for it."""
+
+    async def last_steps(started: StartedWork) -> None:
+        execution = await execute(mesh, work, started.lease)
+        started.answer(await record(mesh, execution), execution.late)
+        if execution.late:
+            await record_late(mesh, execution.late)
+
+    return StartedWork(mesh, work, last_steps, listener)

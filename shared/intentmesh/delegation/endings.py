@@ -1,28 +1,30 @@
 """The ways a delegation ends outside its steps: a posted result, a cancel, or a settlement."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from pydantic_core import from_json
-
 from intentmesh.components.budgets.charges import charge_for
-from intentmesh.components.budgets.meters import Hold
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.components.registry import audit
 from intentmesh.delegation.queueing import end_queued, schedule
-from intentmesh.delegation.steps.record import log_outcome
+from intentmesh.delegation.running.waiting import until_final
+from intentmesh.delegation.steps.record import after_late_result, log_outcome, settle_again
 from intentmesh.delegation.steps.send import check_result
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
+from intentmesh.ports.transport import STOP_S, Reply
 from intentmesh.protocols.envelope_reply import read_envelope_reply
 from intentmesh_core.catalogue.config import Caller
-from intentmesh_core.delivery.failures import Failure, still_running
-from intentmesh_core.delivery.record import Event, Record
+from intentmesh_core.delivery.failures import Failure, cancelled, still_running
+from intentmesh_core.delivery.record import Record
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, wrong_state
 from intentmesh_core.model.values import to_usd
+
+CANCEL_WAIT_S = STOP_S + 2  # for the owner of running work to stop it
 
 
 async def _announce_end(mesh: Mesh, stored: StoredDelegation) -> Answer:
@@ -34,63 +36,123 @@ async def _announce_end(mesh: Mesh, stored: StoredDelegation) -> Answer:
 
 
 async def post_result(mesh: Mesh, caller: Caller, key: str, data: Any) -> bool:
-    """Take the result of a peer that answered `accepted`. False when it already had an outcome."""
-    stored = await mesh.ledger.load(key[:32]) if key.isascii() and key.isalnum() else None
-    if stored and stored.record.peer_key == key:
-        stored = await mesh.ledger.expire_if_overdue(stored)
-        if stored.record.state == "running":  # its `accepted` has not been recorded yet
-            raise still_running()
-    if not (stored and stored.record.peer_key == key and stored.record.answer.peer):
-        message = "No delegation awaits a result under this key."
-        # A call without a key has no record until its `accepted` arrives, which this may overtake.
-        wait_s = None if stored else 1
-        raise MeshError("invalid", "no_delegation", message, http=404, retry_after_s=wait_s)
-    record, peer = stored.record, stored.record.answer.peer
-    if caller.id != peer and not caller.is_operator:
+    """Take a result for work that is `accepted` or `unknown`. False if it has an outcome."""
+    stored = await _posted_to(mesh, key)
+    record = stored.record
+    peers = [record.answer.peer] if record.answer.peer else record.peers
+    if caller.id not in peers and not caller.is_operator:
         raise forbidden("not_yours", "Only the peer that accepted the work may post its result.")
-    known = (await mesh.registry.current()).catalogue.peer_by_id.get(peer)
+    peer = caller.id if caller.id in peers else record.answer.peer
+    known = (await mesh.registry.current()).catalogue.peer_by_id.get(peer or "")
     credentials = await mesh.transports.peer_http.credentials.static_secrets(known) if known else ()
     reply = read_envelope_reply(data, credentials)
     if reply.outcome not in ("ok", "error", "rejected"):
         message = 'Post {"status": "ok", "result": ...} or {"status": "error", "error": ...}.'
         raise invalid("bad_result", message)
-    if record.state != "awaiting" or not record.charge:
-        if record.answer.status in ("unknown", "timeout"):
+    if not _takes_result(record):
+        if record.answer.status == "timeout":
             raise wrong_state("too_late", "The deadline has passed. Tell the mesh's operator.")
         return False
-    schema = from_json(await mesh.ledger.body(stored))
+    schema = await mesh.ledger.result_schema(stored)
     reply = await check_result(
-        mesh, record.caller, schema and ResponseSchema.model_validate(schema), reply
+        mesh, record.caller, ResponseSchema.model_validate_json(schema) if schema else None, reply
     )
-    charged, meters = record.charge
-    refund = charged - charge_for(mesh.telemetry, known, reply, charged)  # negative if it cost more
-    # Once a peer has accepted the work, a rejection no longer proves that nothing ran.
-    outcome = "error" if reply.outcome == "rejected" else reply.outcome
-    failure = Failure(peer, outcome, reply.message, record.repeatable)
-    answer = record.answer.model_copy(update={"status": "ok", "http": 200})
-    answer = answer if outcome == "ok" else record.answer_for(failure.error())
-    answer = answer.model_copy(update={"cost_usd": answer.cost_usd - to_usd(refund)})
-    event: Event = "store" if outcome == "ok" or failure.binds_key else "free"
-    now = mesh.clock.now()
-    applied, stored = await mesh.ledger.update(
-        stored,
-        lambda current: current.finish(event, answer, now) if current.state == "awaiting" else None,
-        write_json(reply.result) if outcome == "ok" else b"",
+    # Once a peer has had the work, a rejection no longer proves that nothing ran.
+    reply = replace(reply, outcome="error") if reply.outcome == "rejected" else reply
+    refund = 0  # after a crash the charge is not known, and the reservation stands
+    if record.charge:
+        refund = record.charge[0] - charge_for(mesh.telemetry, known, reply, record.charge[0])
+    return await _store_result(mesh, stored, peer, reply, refund)
+
+
+async def _posted_to(mesh: Mesh, key: str) -> StoredDelegation:
+    stored = await mesh.ledger.load(key[:32]) if key.isascii() and key.isalnum() else None
+    if stored and stored.record.peer_key == key:
+        stored = await mesh.ledger.expire_if_overdue(stored)
+        if stored.record.state == "running":  # its `accepted` has not been recorded yet
+            raise still_running()
+        if stored.record.answer.peer or stored.record.can_heal:
+            return stored
+    message = "No delegation awaits a result under this key."
+    # A call without a key has no record until its `accepted` arrives, which this may overtake.
+    wait_s = None if stored else 1
+    raise MeshError("invalid", "no_delegation", message, http=404, retry_after_s=wait_s)
+
+
+def _takes_result(record: Record) -> bool:
+    return record.state == "awaiting" or record.can_heal
+
+
+async def _store_result(
+    mesh: Mesh, stored: StoredDelegation, peer: str | None, reply: Reply, refund: int
+) -> bool:
+    record, now, is_late = stored.record, mesh.clock.now(), False
+    failure = Failure(
+        peer or "The peer", reply.outcome, reply.message, record.repeatable and not record.can_heal
     )
-    if applied:
-        for pk, expires_at in meters.items() if refund else ():
-            await mesh.budgets.meters.settle(Hold(pk, None, expires_at), refund)
+    answer = record.answer.model_copy(update={"status": "ok", "error": None, "http": 200})
+    answer = answer if reply.outcome == "ok" else record.answer_for(failure.error())
+    answer = answer.model_copy(update={"peer": peer, "cost_usd": answer.cost_usd - to_usd(refund)})
+
+    def end(current: Record) -> Record | None:
+        nonlocal is_late
+        if not _takes_result(current):
+            return None
+        if is_late := current.can_heal:
+            return current.healed(answer, now)
+        binds_key = reply.outcome == "ok" or failure.binds_key
+        return current.finish("store" if binds_key else "free", answer, now)
+
+    body = write_json(reply.result) if reply.outcome == "ok" else b""
+    applied, stored = await mesh.ledger.update(stored, end, body)
+    if applied and is_late:
+        await after_late_result(mesh, stored.record, record.charge, refund)
+    elif applied:
+        await settle_again(mesh, record.charge, refund)
         await _announce_end(mesh, stored)
     return applied
 
 
 async def cancel(mesh: Mesh, stored: StoredDelegation) -> Answer:
-    """End a job that no worker has started."""
-    error = forbidden("cancelled", "The job was cancelled before it started.")
-    cancelled, stored = await end_queued(mesh, stored, error)
-    if not cancelled:
-        raise wrong_state("not_cancellable", "Only a job that has not started can be cancelled.")
-    return await _announce_end(mesh, stored)
+    """Stop a delegation, wherever it is. Raises `MeshError` if it ends before it can be stopped."""
+    record, now = stored.record, mesh.clock.now()
+    if not (record.final or record.state == "running" or record.shows_a_start):
+        ended, stored = await end_queued(mesh, stored, cancelled(started=False))
+        if ended:
+            return await _announce_end(mesh, stored)
+    if stored.record.state == "running" and (
+        now < stored.record.lease_until or mesh.runs.get(stored.record)
+    ):
+        # Only its owner can close the connection, and knows whether a peer has started.
+        await mesh.runs.signal(stored.record, "cancel")
+        stored = await until_final(mesh, stored, now + CANCEL_WAIT_S)
+    if not stored.record.final:
+        stored = await _cancel_without_owner(mesh, stored)
+    if (status := stored.record.answer.status) != "cancelled" or record.final:
+        raise wrong_state("not_cancellable", f"It has already ended, with the status {status}.")
+    return await mesh.ledger.answer(stored)
+
+
+async def _cancel_without_owner(mesh: Mesh, stored: StoredDelegation) -> StoredDelegation:
+    """End work that a peer has accepted, or whose owner is silent. Such an owner is fenced."""
+    now, task = mesh.clock.now(), stored.record.task
+
+    def end(current: Record) -> Record | None:
+        if current.final:
+            return None
+        started = current.state == "running" or current.shows_a_start
+        answer = current.abandoned().answer_for(cancelled(started=started))
+        answer.started = started
+        return current.finish("store" if started else "free", answer, now)
+
+    ended, stored = await mesh.ledger.update(stored, end, b"")
+    if ended:
+        await _announce_end(mesh, stored)
+        catalogue = (await mesh.registry.current()).catalogue
+        peer = catalogue.peer_by_id.get(task.peer) if task else None
+        if task and peer and peer.protocol_spec.can_cancel and peer.trust != "denied":
+            await mesh.transports.get(peer.protocol).cancel(peer, catalogue, task.ids, now + STOP_S)
+    return stored
 
 
 async def settle(mesh: Mesh, operator: Caller, stored: StoredDelegation, *, done: bool) -> Answer:

@@ -1,13 +1,25 @@
 """How an endpoint gets a delegation's events: live as it delegates, or later from any instance."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
+from intentmesh.components.ledger.event_store import stored_after
 from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.components.ledger.runs import Run
 from intentmesh.delegation.request import RequestContext
 from intentmesh.mesh import Mesh
+from intentmesh.ports.alarm import Alarm
+from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.delivery.events import Event
+from intentmesh_core.delivery.failures import own_fault
+from intentmesh_core.delivery.record import LEASE_S
 from intentmesh_core.model.answer import Answer
+
+POLL_S = 0.1  # while events keep coming; it doubles while none does
+LONGEST_POLL_S = 0.5
 
 Events = AsyncGenerator[Event, None]  # ends with the answer; closing it early stops no work
 
@@ -16,23 +28,106 @@ async def stream(
     mesh: Mesh,
     context: RequestContext,
     start: Callable[[RequestContext], Coroutine[Any, Any, Answer]],
+    *,
+    deltas: bool = True,
 ) -> Events | Answer:
     """Run `start`, which calls `delegate` with the context that it is given, and follow it.
 
-    Returns the answer itself if the request is refused before any work.
+    Returns the answer itself if the request is refused before any work. An endpoint that cannot
+    pass on output turns `deltas` off, which leaves failover possible, and ignores any that come.
     """
-    answer = await start(context)
-    return answer if answer.error and not answer.attempts else _only(answer)
+    alarm = Alarm(mesh.clock)
+    run: Run | None = None
+
+    def listen(started: Run) -> None:
+        nonlocal run
+        run = started
+        run.readers.add(alarm)
+        if deltas:
+            run.follow()
+
+    answering = mesh.background.spawn(start(replace(context, listener=listen)))
+    answering.add_done_callback(alarm.ring)
+    while not (answering.done() or (run and run.log.last_id)):
+        await alarm.wait()
+    if answering.done() and not (run and run.log.last_id):
+        answer = answering.result()
+        if answer.error and not answer.replayed:
+            return answer
+    return _live(mesh, run, alarm, answering)
 
 
-async def _only(answer: Answer) -> Events:
-    yield Event(1, answer)
+async def _live(
+    mesh: Mesh, run: Run | None, alarm: Alarm, answering: asyncio.Task[Answer]
+) -> Events:
+    last_id = 0
+    while True:
+        if run and (events := run.log.after(last_id)):
+            for event in events:
+                yield event
+            last_id = events[-1].id
+        elif answering.done():
+            break
+        else:
+            await alarm.wait()
+    try:
+        answer = answering.result()
+    except Exception as error:  # the response has begun, so its last event must say so
+        mesh.telemetry.fault(error)
+        answer = Answer.refusal(own_fault())
+    yield Event(last_id + 1, answer)
 
 
-async def follow(mesh: Mesh, stored: StoredDelegation, after: int = 0) -> Events:
-    """The events of a delegation that come after the one with the id `after`."""
-    while not stored.record.final:
-        await mesh.clock.sleep(0.2)
-        current = await mesh.ledger.load(stored.record.id)
-        stored = await mesh.ledger.expire_if_overdue(current or stored)
-    yield Event(after + 1, await mesh.ledger.answer(stored))
+async def follow(
+    mesh: Mesh, stored: StoredDelegation, after: int = 0, until: float | None = None
+) -> Events:
+    """The events of a delegation that come after the one with the id `after`.
+
+    If the host is stopping, or its time ends at `until`,, the last event is the answer so far.
+    """
+    clock, wait_s = mesh.clock, POLL_S
+    alarm, last_read_at, told_owner = Alarm(clock), clock.now(), None
+    while True:
+        if run := mesh.runs.get(stored.record):
+            async with aclosing(_local(mesh, run, after)) as events:
+                async for event in events:
+                    after = event.id
+                    yield event
+        try:
+            # Read the record before its events. The owner stores them in the other order, so no
+            # event is missed once the record is final.
+            stored = await mesh.ledger.reload(stored)
+            while batch := await stored_after(mesh.store.table, stored.record, after):
+                for event in batch:
+                    yield event
+                after, wait_s = batch[-1].id, POLL_S
+            if stored.record.final or mesh.stopping or (until and clock.now() >= until):
+                yield Event(after + 1, await mesh.ledger.answer(stored))
+                return
+            if stored.record.state == "running" and stored.record.owner != told_owner:
+                if mesh.runs.get(stored.record):
+                    continue
+                await mesh.runs.signal(stored.record, "follow")
+                told_owner, wait_s = stored.record.owner, POLL_S
+            last_read_at = clock.now()
+        except StoreUnavailable:
+            if clock.now() - last_read_at > LEASE_S:
+                raise
+        await alarm.wait(clock.now() + wait_s)
+        wait_s = min(2 * wait_s, LONGEST_POLL_S)
+
+
+async def _local(mesh: Mesh, run: Run, after: int) -> Events:
+    """The events of work that runs on this instance, until its outcome has been recorded."""
+    alarm = Alarm(mesh.clock)
+    run.readers.add(alarm)
+    run.follow()
+    try:
+        while (events := run.log.after(after)) or not run.has_ended:
+            for event in events:
+                after = event.id
+                yield event
+            if not events:
+                await alarm.wait()
+    finally:
+        run.readers.discard(alarm)

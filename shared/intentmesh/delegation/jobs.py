@@ -9,10 +9,11 @@ from dataclasses import replace
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.components.registry.registry import Snapshot
 from intentmesh.delegation.callbacks import call_back
+from intentmesh.delegation.delegate import start_work
 from intentmesh.delegation.queueing import schedule
-from intentmesh.delegation.steps.execute import execute
+from intentmesh.delegation.running.resume import take_over_task
 from intentmesh.delegation.steps.plan import plan
-from intentmesh.delegation.steps.record import log_outcome, record
+from intentmesh.delegation.steps.record import log_outcome
 from intentmesh.delegation.steps.work import Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable, new_token
@@ -37,11 +38,12 @@ async def work(mesh: Mesh, body: str, *, until: float | None = None) -> None:
     stored = await mesh.ledger.expire_if_overdue(stored)
     if stored.record.final and not was_final:
         log_outcome(mesh, stored.record)
-    if stored.record.job and stored.record.can_be_taken(mesh.clock.now()):
+    taken: Work | StoredDelegation = stored
+    if stored.record.can_be_resumed(mesh.clock.now()):
+        taken = await take_over_task(mesh, snapshot.catalogue, stored, until)
+    elif stored.record.job and stored.record.can_be_taken(mesh.clock.now()):
         taken = await _take(mesh, snapshot, stored, stored.record.job, until)
-        if isinstance(taken, Work):
-            taken = (await record(mesh, await execute(mesh, taken))).stored
-        stored = taken
+    stored = (await start_work(mesh, taken).outcome).stored if isinstance(taken, Work) else taken
     if stored.record.final:
         stored = await call_back(mesh, stored)
     await schedule(mesh, stored.record)
@@ -80,6 +82,7 @@ async def _take(
         origin=job,
         until=min(queued.deadline, until or queued.deadline),
         short_deadline=(queued.deadline - now) * 1000 < catalogue.router.default_timeout_ms,
+        can_listen_late=until is None,
     )
 
 
@@ -100,7 +103,12 @@ async def _become_owner(
         if current.owner != stored.record.owner or not current.can_be_taken(now):
             return None
         return current.after(
-            "take", owner=owner, lease_until=now + LEASE_S, repeatable=repeatable, peers=peers
+            "take",
+            owner=owner,
+            instance=mesh.runs.instance,
+            lease_until=now + LEASE_S,
+            repeatable=repeatable,
+            peers=peers,
         )
 
     try:

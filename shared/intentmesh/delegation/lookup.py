@@ -1,5 +1,7 @@
 """Finding a recorded delegation, for those who may see it."""
 
+from dataclasses import replace
+
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.config import Caller
@@ -31,4 +33,6 @@ async def lookup(
         raise not_found("no_delegation", message)
     if not may_see(stored.record, user):
         raise other_user()
-    return stored
+    run = mesh.runs.get(stored.record) if stored.record.state == "running" else None
+    # The store has a running call's attempts only after a moment. Its own instance has them now.
+    return replace(stored, record=run.view().record) if run else stored

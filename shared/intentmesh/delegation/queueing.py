@@ -21,6 +21,9 @@ async def end_queued(
     def end(current: Record) -> Record | None:
         if current.state != "queued":
             return None
-        return current.finish("free", current.answer_for(error), now)
+        answer = current.answer_for(error)
+        if error.status == "cancelled":
+            answer.started = False
+        return current.finish("free", answer, now)
 
     return await mesh.ledger.update(stored, end, b"")

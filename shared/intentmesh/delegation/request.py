@@ -1,9 +1,11 @@
 """A request as it moves through the steps: what arrived, what was admitted, and what is to run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from intentmesh.components.budgets.meters import Hold
+from intentmesh.components.ledger.runs import Run
 from intentmesh.components.registry.registry import Snapshot
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.record import RequestOrigin
@@ -26,6 +28,7 @@ class RequestContext:
     # The mesh filled in `intent`, as for a follow-up, so the skill's effect decides if it runs.
     intent_assumed: bool = False
     task_guessed: bool = False  # it answers a question in a task whose skill the mesh chose
+    listener: Callable[[Run], None] | None = None  # is given the work as it starts, to follow it
 
     def with_details(self, details: RequestDetails) -> Self:
         return replace(self, origin=self.origin.model_copy(update={"details": details}))

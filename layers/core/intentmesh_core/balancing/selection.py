@@ -12,8 +12,9 @@ from intentmesh_core.balancing.scoring import Contender, ScoreParts, latency_par
 from intentmesh_core.balancing.snapshot import PeerSnapshot, ScoredPeer
 from intentmesh_core.balancing.timing import (
     ExpectedLatency,
-    attempt_timeout,
     expected_latency,
+    hedge_after_s,
+    hung_after_s,
     within_retry_budget,
 )
 from intentmesh_core.balancing.weights import draw_chances
@@ -51,7 +52,12 @@ class ExclusionCause(NamedTuple):
 class PeerChoice(NamedTuple):
     peer: ScoredPeer
     expected: ExpectedLatency
-    timeout_s: float
+    timeout_s: float  # all the time that is left
+    hedge_after_s: float | None = None
+
+    @property
+    def hung_after_s(self) -> float | None:
+        return hung_after_s(self.peer)
 
     def probe_lease_s(self, breaker: BreakerSettings) -> float:
         """How long this probe or trial keeps another from starting."""
@@ -107,7 +113,7 @@ class PeerSelector:
                 peer.chance = chance
 
     def choose(self, rng: Random, left_s: float, *, can_repeat: bool) -> PeerChoice | None:
-        """Draw a peer and set its timeout. `can_repeat`: the work may fail over if it times out."""
+        """Draw a peer. `can_repeat`: the work may be hedged on another if this one is slow."""
         if not self._candidates:
             return None
         [chosen] = rng.choices(self._candidates, [peer.chance for peer in self._candidates])
@@ -115,8 +121,8 @@ class PeerSelector:
         if not can_repeat or self._attempt + 1 >= self._router.max_attempts:
             return PeerChoice(chosen, expected, left_s)
         fallbacks = [peer for peer in self._pool if peer is not chosen and self._is_fallback(peer)]
-        timeout_s = attempt_timeout(expected, fallbacks, left_s, self._busyness)
-        return PeerChoice(chosen, expected, timeout_s)
+        delay_s = hedge_after_s(chosen, fallbacks, left_s, self._busyness)
+        return PeerChoice(chosen, expected, left_s, delay_s)
 
     def ranking(self) -> PeerRanking:
         candidates = [
@@ -147,7 +153,7 @@ class PeerSelector:
         return room
 
     def _is_fallback(self, peer: ScoredPeer) -> bool:
-        """Whether the peer could take the next attempt if this one timed out."""
+        """Whether the peer could take the next attempt if this one were slow."""
         cause = self.exclusions.get(peer.id)
         return (cause is None or cause.code == "beyond_limit") and within_retry_budget(peer)
 

@@ -1,4 +1,4 @@
-"""An attempt's timeout, and how long it must last before timing out counts against the peer.
+"""When an attempt is hedged, and how long its silence must last to count against the peer.
 
 docs/selection.md states these rules under "Time for an attempt".
 """
@@ -14,6 +14,7 @@ MIN_ATTEMPT_S = 1.0
 MIN_FAIR_TIMEOUT_S = 0.9 * MIN_ATTEMPT_S  # the mesh's own work uses a little of a deadline
 GRACE_S = 5.0  # a fast peer still gets this long, so that a cold start is not taken for a hang
 MIN_TRACKED_S = 60.0  # a hung call counts as load this long, so that the draw can see the hang
+UNEXPLAINED_S = 30.0  # with no history to go by, an attempt is slow after this long
 
 
 class ExpectedLatency(NamedTuple):
@@ -28,8 +29,8 @@ class ExpectedLatency(NamedTuple):
         return max(MIN_FAIR_TIMEOUT_S, 3 * self.mean_s, 1.5 * self.slowest_s)
 
     def duration_s(self, timeout_s: float) -> float:
-        """How long the call should take. With no history, that is half of its timeout."""
-        return self.mean_s or timeout_s / 2
+        """How long the call should take. With no history, that is a guess."""
+        return self.mean_s or min(timeout_s, UNEXPLAINED_S) / 2
 
     def tracked_s(self, timeout_s: float) -> float:
         """How long the call counts as load, and so how long a crash can leave it counted."""
@@ -45,24 +46,28 @@ def expected_latency(peer: ScoredPeer, pool: Sequence[ScoredPeer]) -> ExpectedLa
     return ExpectedLatency(max(1, mean_ms) / 1000, max(stats.slowest_s for stats in known))
 
 
-def attempt_timeout(
-    expected: ExpectedLatency, fallbacks: Sequence[ScoredPeer], left_s: float, busyness: float
-) -> float:
-    """The timeout for an attempt that could be repeated on one of `fallbacks`."""
+def hung_after_s(peer: ScoredPeer) -> float | None:
+    """How long a silence counts as a failure before the deadline. Only its own history can say."""
+    return max(UNEXPLAINED_S, 10 * peer.latency.slowest_s) if peer.latency.successes else None
+
+
+def hedge_after_s(
+    peer: ScoredPeer, fallbacks: Sequence[ScoredPeer], left_s: float, busyness: float
+) -> float | None:
+    """How long repeatable work runs before it also starts on one of `fallbacks`. None: never."""
     if not fallbacks:
-        return left_s
-    if not expected.mean_s:
-        # With no history, give half of the time. Give all of it once every fallback has timed out
-        # on this skill, because the work may need more than half.
-        return left_s if all(peer.latency.timeouts for peer in fallbacks) else left_s / 2
-    means_s = [peer.latency.mean_ms / 1000 for peer in fallbacks if peer.latency.successes]
+        return None
+    if not peer.latency.successes:
+        return min(UNEXPLAINED_S, left_s / 2)
+    expected = expected_latency(peer, ())
+    means_s = [each.latency.mean_ms / 1000 for each in fallbacks if each.latency.successes]
     fallback_s = min(means_s, default=expected.mean_s)
     # Leave the fallback five times its mean, but never more than 40% of the time.
     max_s = max(0.6 * left_s, left_s - max(MIN_ATTEMPT_S, 5 * fallback_s))
-    # Do not split the time if either part would be too short to succeed. A busy pool needs more
+    # Do not hedge if either attempt would have too little time to succeed. A busy pool needs more
     # room, because the first peer keeps working and the repeat adds load that delays other calls.
     if max_s < 1.25 * expected.mean_s or left_s < (2.5 + 4 * busyness) * fallback_s:
-        return left_s
+        return None
     # Wait well past the peer's usual time, so that only a call that is truly stuck is repeated.
     grace_s = min(0.4 * left_s, max(GRACE_S, 10 * expected.slowest_s))
     return min(max_s, max(MIN_ATTEMPT_S, grace_s, 4.5 * expected.mean_s))

@@ -68,6 +68,19 @@ def still_running() -> MeshError:
     return MeshError("in_progress", "in_progress", message, retry_after_s=1)
 
 
+def cancelled(*, started: bool) -> MeshError:
+    if started:
+        message = "It was cancelled. What the peer had done by then is not undone."
+    else:
+        message = "It was cancelled before it started."
+    return MeshError("cancelled", "cancelled", message)
+
+
+def own_fault() -> MeshError:
+    message = "The mesh hit a fault of its own. Send it again only under the same key."
+    return MeshError("unknown", "internal", message, http=500)
+
+
 def store_down() -> MeshError:
     message = "The mesh's store is unavailable. Send the same request again shortly."
     return MeshError("no_route", "store_unavailable", message, retry_after_s=1)

@@ -5,7 +5,9 @@ Invariants:
 - Work that is not repeatable leaves `running` for `queued` or `freed` only when its owner knows
   that no attempt can have started.
 - A `queued` record that is held for approval is never taken.
-- `done` and `freed` are final. The one exception is an operator settling an `unknown`.
+- An owner renews its lease. Once that lapses, the record is taken over or ends (`ends_at`).
+- `done` and `freed` are final. The one exception is `unknown`, which a late result or an operator
+  can replace, once.
 """
 
 from operator import not_
@@ -14,11 +16,12 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from intentmesh_core.model.answer import Answer, Decision, Problem
-from intentmesh_core.model.conversation import ReplyDetails, RequestDetails
+from intentmesh_core.model.conversation import PeerIds, ReplyDetails, RequestDetails
 from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.envelope import rounded
 from intentmesh_core.model.errors import HTTP_STATUS, MeshError, Status
 from intentmesh_core.model.limits import DAY_S
+from intentmesh_core.model.outcomes import OUTCOME_TRAITS
 
 LEASE_S = 30  # how long an owner holds a record without renewing it
 LATE_S = 30  # a call that takes longer is filed in history under its end, not its start
@@ -30,11 +33,12 @@ PAYLOAD_KEPT_BYTES = 4000
 
 State = Literal["queued", "running", "awaiting", "done", "freed"]
 Event = Literal[
-    "take", "wait", "accept", "store", "free", "refuse", "settle_done", "settle_not_done"
+    "take", "wait", "accept", "store", "free", "refuse", "heal", "settle_done", "settle_not_done"
 ]
 
 TRANSITIONS: dict[tuple[State, Event], State] = {
     ("queued", "take"): "running",
+    ("queued", "store"): "done",  # cancelled, after an earlier worker may have started it
     ("queued", "free"): "freed",
     ("queued", "refuse"): "done",  # an operator refused a held call
     ("running", "take"): "running",  # a takeover
@@ -44,6 +48,7 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
     ("running", "free"): "freed",
     ("awaiting", "store"): "done",
     ("awaiting", "free"): "freed",
+    ("done", "heal"): "done",  # a late result replaces `unknown`
     ("done", "settle_done"): "done",
     ("done", "settle_not_done"): "freed",
 }
@@ -76,6 +81,14 @@ class Job(RequestOrigin):
     rounds: int = 0  # how often it has found no peer available
     due_at: float = 0
     listed_caller: bool = False  # so the job ends if its caller is removed from the config
+
+
+class PeerTask(RequestOrigin):
+    """A peer's task for running work, and what another instance needs to follow it."""
+
+    peer: str
+    ids: PeerIds
+    sealed_token: str | None = None  # `auth.token`, encrypted, until the outcome
 
 
 class Callback(BaseModel):
@@ -114,6 +127,11 @@ class Record(BaseModel):
     created_at: float
     deadline: float
     lease_until: float = 0
+    instance: str | None = None  # where its owner is, while it runs
+    task: PeerTask | None = None
+    taken_over: bool = Field(default=False, exclude_if=not_)  # from an owner that may have sent it
+    # Some of a repeatable job's output has gone out, so a worker must not run it again.
+    streamed: bool = Field(default=False, exclude_if=not_)
     finished_at: float | None = None
     filed_at: float | None = None  # its place in history and usage, fixed by its outcome
     root: str
@@ -130,8 +148,8 @@ class Record(BaseModel):
     job: Job | None = None
     approval: Approval | None = None
     callback: Callback | None = None
-    # While awaiting: what the peer's attempt was charged, in nano-dollars, and to which meters,
-    # each with its expiry.
+    # While awaiting or unknown: what the peer's attempt was charged, in nano-dollars, and to which
+    # meters, each with its expiry.
     charge: tuple[int, dict[str, float]] | None = None
     body_blob: str | None = Field(default=None, alias="parcel_blob")  # where a large body is
     voted: bool = False
@@ -156,7 +174,39 @@ class Record(BaseModel):
         state = TRANSITIONS.get((self.state, event))
         if state is None:
             raise IllegalMove(f"A {self.state} delegation cannot {event}.")
+        if state != "running":
+            changes = {"instance": None, "task": None, **changes}
+        elif self.state == "running":
+            changes = {"taken_over": True, "answer": self._without_owner(), **changes}
         return self.model_copy(update={"state": state, **changes})
+
+    def _without_owner(self) -> Answer:
+        """The answer so far, once nobody is left to hear how its running attempts end."""
+        ended = {"outcome": "lost", "error": "The instance that sent it stopped answering."}
+        attempts = [
+            attempt.model_copy(update=ended) if attempt.outcome == "running" else attempt
+            for attempt in self.answer.attempts
+        ]
+        return self.answer.model_copy(update={"attempts": attempts})
+
+    def abandoned(self) -> Self:
+        """The record as another than its owner sees it, in order to end it."""
+        return self.model_copy(update={"answer": self._without_owner()})
+
+    @property
+    def shows_a_start(self) -> bool:
+        """Whether it is on record that a peer may have begun the work."""
+        outcomes = (attempt.outcome for attempt in self.answer.attempts)
+        return self.taken_over or any(OUTCOME_TRAITS[outcome].started for outcome in outcomes)
+
+    @property
+    def can_heal(self) -> bool:
+        return self.state == "done" and self.answer.status == "unknown"
+
+    def healed(self, answer: Answer, now: float, **changes: Any) -> Self:
+        """An `unknown` with its late result. Its caller is called back again."""
+        callback = self.callback and Callback(url=self.callback.url)
+        return self.finish("heal", answer, now, callback=callback, **changes)
 
     def finish(self, event: Event, answer: Answer, now: float, **changes: Any) -> Self:
         """The final record, without the result or anything that only running work needs."""
@@ -167,9 +217,8 @@ class Record(BaseModel):
             finished_at=now,
             filed_at=self.filed_at or (now if now - self.created_at > LATE_S else self.created_at),
             job=self.job and Job(),
-            charge=None,
             body_blob=None,
-            **changes,
+            **{"charge": None, **changes},
         )
 
     def answer_with(self, status: Status, code: str, message: str) -> Answer:
@@ -183,31 +232,49 @@ class Record(BaseModel):
         answer = self.answer_with(error.status, error.code, error.message)
         return answer.model_copy(update={"http": error.http, "retry_after_s": error.retry_after_s})
 
+    @property
+    def ends_at(self) -> float:
+        """When it is given up: at its deadline, or its lease's end if no worker can go on."""
+        worker_goes_on = self.task or (self.job and self.repeatable and not self.streamed)
+        if self.state == "running" and not worker_goes_on:
+            return min(self.deadline, self.lease_until)
+        return self.deadline
+
     def is_overdue(self, now: float) -> bool:
-        return not self.final and now >= self.deadline
+        return not self.final and now >= self.ends_at
 
     @property
     def safe_at_deadline(self) -> bool:
         return self.repeatable or self.state == "queued"
 
     def after_deadline(self, now: float) -> Self:
-        """The outcome of a record that reached its deadline without one."""
+        """The outcome of a record that reached `ends_at` without one."""
+        ended, in_time = self.abandoned(), now < self.deadline
         if self.is_held:
             message = "No operator approved it by its deadline, and nothing ran."
             lapsed = self.answer_with("rejected", "approval_expired", message)
             return self.finish("free", lapsed, now)
         if self.safe_at_deadline:
-            message = "The deadline passed without a result. It is safe to send it again."
-            return self.finish("free", self.answer_with("timeout", "deadline", message), now)
+            cause = "The instance that ran it stopped" if in_time else "The deadline passed"
+            message = f"{cause} without a result. It is safe to send it again."
+            code = "instance_lost" if in_time else "deadline"
+            return self.finish("free", ended.answer_with("timeout", code, message), now)
         peers = [self.answer.peer] if self.answer.peer else self.peers
         named = " or ".join(peers[:PEERS_NAMED] + ["another"] * (len(peers) > PEERS_NAMED))
-        message = f"It was meant for {named}, and had no outcome by the deadline. {UNKNOWN_ADVICE}"
-        answer = self.answer_with("unknown", "no_outcome", message)
+        cause = "the instance that ran it stopped" if in_time else "had no outcome by the deadline"
+        message = f"It was meant for {named}, and {cause}. {UNKNOWN_ADVICE}"
+        answer = ended.answer_with("unknown", "no_outcome", message)
         answer.peer = peers[0] if len(peers) == 1 else None
-        return self.finish("store", answer, now)
+        return self.finish("store", answer, now, charge=self.charge)
 
     def lease_lapsed(self, now: float) -> bool:
-        return self.state == "running" and self.repeatable and now >= self.lease_until
+        """Whether the work may be sent again by a new owner."""
+        can_repeat = self.repeatable and not (self.task or self.streamed)
+        return self.state == "running" and can_repeat and now >= self.lease_until
+
+    def can_be_resumed(self, now: float) -> bool:
+        """Whether a worker may follow the peer's task in place of its owner."""
+        return self.task is not None and self.lease_until <= now < self.deadline
 
     def can_be_taken(self, now: float) -> bool:
         """Whether a worker may start on this job."""
@@ -222,7 +289,7 @@ class Record(BaseModel):
             return callback.due_at if callback and callback.state == "pending" else None
         if self.job and self.state == "queued":
             return min(self.job.due_at, self.deadline)
-        if self.job and self.state == "running" and self.repeatable:
+        if self.state == "running":
             return min(self.lease_until, self.deadline)
         return self.deadline
 

@@ -1,5 +1,6 @@
 """How long a delegation's work may take, and by when its request must be answered."""
 
+import math
 from typing import NamedTuple
 
 from intentmesh_core.catalogue.config import Router
@@ -7,6 +8,7 @@ from intentmesh_core.model import limits
 from intentmesh_core.model.envelope import Envelope
 
 JOB_TIMEOUT_S = 3600
+LISTEN_S = 600  # past its deadline, for the result of work that may have run
 
 
 class TimeLimits(NamedTuple):
@@ -14,6 +16,7 @@ class TimeLimits(NamedTuple):
     deadline: float  # of the work
     answer_by: float  # of this request, which for a job is only the queueing
     is_short: bool  # the caller chose less time than the default
+    wait_until: float | None  # when `wait_ms` runs out
 
 
 def time_limits(
@@ -28,6 +31,8 @@ def time_limits(
     wanted_s = min(wanted, default=JOB_TIMEOUT_S if envelope.respond_async else default_s)
     deadline = now + max(0, min(wanted_s, limits.TIMEOUT_S))
     answer_by = min(deadline, host_until or deadline)
-    return TimeLimits(
-        now, deadline if envelope.respond_async else answer_by, answer_by, wanted_s < default_s
-    )
+    wait_until = None
+    if envelope.wait_ms is not None:
+        wait_until = min(now + envelope.wait_ms / 1000, host_until or math.inf)
+    deadline = deadline if envelope.respond_async else answer_by
+    return TimeLimits(now, deadline, answer_by, wanted_s < default_s, wait_until)

@@ -1,21 +1,26 @@
 """Endpoints to delegate, to explain a route, and to act on an earlier delegation."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from intentmesh.api.endpoint import ApiRequest, Endpoint, respond, respond_answer
+from intentmesh.api.sse import EventStream, frame, wants_events
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation import endings
 from intentmesh.delegation.delegate import delegate
+from intentmesh.delegation.events import Events, follow, stream
 from intentmesh.delegation.feedback import Feedback, give_feedback
 from intentmesh.delegation.lookup import lookup
 from intentmesh.delegation.route import route
 from intentmesh.delegation.search import Search, search
 from intentmesh_core.model.answer import Answer, Decision, Found
 from intentmesh_core.model.envelope import Envelope, Name
-from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.values import Usd
 
 
@@ -45,7 +50,25 @@ async def _delegate(request: ApiRequest) -> Response:
         given = data.get("request_id") if isinstance(data, dict) else None
         echoed = given[:256] if isinstance(given, str) else None
         return respond_answer(Answer.refusal(error, request_id=echoed))
-    return respond_answer(await delegate(request.mesh, request.caller, envelope, request.context()))
+    start = partial(delegate, request.mesh, request.caller, envelope)
+    if not wants_events(request.headers):
+        return respond_answer(await start(request.context()))
+    events = await stream(request.mesh, request.context(), start)
+    return respond_answer(events) if isinstance(events, Answer) else EventStream(_frames(events))
+
+
+async def _frames(events: Events) -> AsyncGenerator[bytes, None]:
+    async with aclosing(events):
+        async for event in events:
+            yield frame(event.json, event=event.name, id=event.id)
+
+
+async def _events(request: ApiRequest) -> Response:
+    last_id = request.headers.get("last-event-id", "").strip() or "0"
+    if not (last_id.isascii() and last_id.isdecimal() and len(last_id) <= 16):
+        raise invalid("bad_event_id", "Last-Event-ID: must be the `id` of an event, a number.")
+    stored = await _find_delegation(request)
+    return EventStream(_frames(follow(request.mesh, stored, int(last_id), request.context().until)))
 
 
 async def _route(request: ApiRequest) -> Decision:
@@ -122,9 +145,16 @@ ENDPOINTS = [
         "POST",
         f"{_DELEGATION_PATH}/cancel",
         _cancel,
-        "Cancel a job that has not started",
+        "Stop a delegation that is queued or running",
         query=OwnerQuery,
         reply=Answer,
+    ),
+    Endpoint(
+        "GET",
+        f"{_DELEGATION_PATH}/events",
+        _events,
+        "Follow a delegation as server-sent events, after Last-Event-ID",
+        query=OwnerQuery,
     ),
     Endpoint(
         "GET", _DELEGATION_PATH, _outcome, "The stored outcome", query=OwnerQuery, reply=Answer

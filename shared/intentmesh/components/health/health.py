@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -52,7 +52,6 @@ class Pick:
     """One attempt at one peer. End it with `finish` or `abandon`; a second call does nothing."""
 
     peer: str
-    timeout_s: float
     choice: PeerChoice
     slot: Slot
     breaker: BreakerSettings
@@ -60,6 +59,7 @@ class Pick:
     caller: str
     probe_token: str  # empty unless the attempt is a probe or a trial
     ended: bool = False
+    counted_as_hung: bool = False
 
 
 class Draw(NamedTuple):
@@ -104,7 +104,7 @@ class HealthTracker:
 
         Args:
             attempt: How many attempts the request has already had.
-            can_repeat: Whether the work may go to another peer if this attempt times out.
+            can_repeat: Whether the work may also go to another peer if this attempt is slow.
             after_timeout: Whether an earlier attempt timed out, so that retry budgets apply.
             short_deadline: Whether the caller allowed less than the default time. A timeout then
                 counts against the peer only if the attempt was long enough to be fair.
@@ -166,9 +166,8 @@ class HealthTracker:
         keep_counted = (
             outcome == "timeout" and not assessment.failed and contender.max_concurrency is None
         )
-        await self._in_flight.release(
-            pick.slot, assessment.sample, outcome, keep_counted=keep_counted
-        )
+        sample = None if pick.counted_as_hung and assessment.failed else assessment.sample
+        await self._in_flight.release(pick.slot, sample, outcome, keep_counted=keep_counted)
 
         pause_s = (retry_after_s or 0) if outcome in ("busy", "unavailable") else 0
         if snapshot.state.with_retry_after(pause_s, now):
@@ -184,6 +183,24 @@ class HealthTracker:
             await self._trip_if_due(peer, pick.breaker, caller)
         if assessment.kind == SampleKind.MISMATCH:
             await self._vote_on_mismatch(contender, caller)
+
+    async def add_sample(
+        self, pick: Pick, outcome: Literal["ok", "timeout"], seconds: float
+    ) -> None:
+        """Record what an attempt shows apart from its end: that it hangs, or a late success."""
+        peer, now, caller = pick.peer, self._clock.now(), pick.caller
+        pick.counted_as_hung = outcome == "timeout"
+        seen = self._store.snapshot(peer).seen_by(caller, now)
+        assessment = assess(
+            pick.choice, seen, outcome, seconds, now, short_deadline=False, caller=caller
+        )
+        if assessment.sample is None:
+            return
+        try:
+            await self._store.add(peer, pick.slot.shard, {}, sample=assessment.sample.pack())
+        except StoreUnavailable as error:
+            self._store.log_unavailable(error)
+        await self._trip_if_due(peer, pick.breaker, caller)
 
     async def abandon(self, pick: Pick) -> None:
         """End an attempt without an outcome: free its slot and probe, and record no sample."""
@@ -261,7 +278,7 @@ class HealthTracker:
         if slot is None:
             await self._release_probe(peer, token, caller)
             return None
-        return Pick(peer, choice.timeout_s, choice, slot, breaker, short_deadline, caller, token)
+        return Pick(peer, choice, slot, breaker, short_deadline, caller, token)
 
     async def _release_probe(self, peer: str, token: str, caller: str) -> None:
         if token:

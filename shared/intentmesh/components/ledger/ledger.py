@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.storage import Item, Key, Store, StoreUnavailable, new_token
@@ -27,8 +27,8 @@ class StoredDelegation:
     """A record as last read or written."""
 
     record: Record
-    # As JSON: a job's envelope, then the schema of an awaited result, then the result. Empty when
-    # it is in a blob.
+    # As JSON: a job's envelope, or the schema of a result that has yet to come, or the result.
+    # Empty when it is in a blob.
     body: bytes = b""
     version: str | None = None  # None: not stored yet
     slot: str = "-"  # "-" holds the key; an earlier use of the key moves to a slot of its own
@@ -78,7 +78,7 @@ def _labels(record: Record) -> dict[str, str]:
     for attempt in answer.attempts:  # a filter can only compare whole values
         labels[f"@{attempt.peer}"] = "1"
     if record.finished_at is None:
-        labels["deadline"] = f"{record.deadline:.3f}"
+        labels["deadline"] = f"{record.ends_at:.3f}"
         unfinished = "timeout" if record.safe_at_deadline else "unknown"
         labels["at_deadline"] = "rejected" if record.is_held else unfinished
     else:
@@ -109,12 +109,17 @@ class Ledger:
             action = None
             if current is None:
                 return new
-            earlier = await self.expire_if_overdue(current)
-            action = action_on_repeat(earlier.record, new.record, self._clock.now())
+            earlier, now = current, self._clock.now()
+            action = action_on_repeat(earlier.record, new.record, now)
+            if action != "take_over" or now >= earlier.record.deadline:
+                earlier = await self.expire_if_overdue(current)
+                action = action_on_repeat(earlier.record, new.record, now)
             if action == "take_over":  # what the last owner spent still counts
                 spent = {"cost_usd": earlier.record.answer.cost_usd}
                 answer = new.record.answer.model_copy(update=spent)
-                return replace(new, record=new.record.model_copy(update={"answer": answer}))
+                return replace(
+                    new, record=new.record.model_copy(update={"answer": answer, "taken_over": True})
+                )
             return new if action == "replace" else None
 
         applied, stored = await self._write(new, take_key, sync=not new.record.final)
@@ -133,17 +138,24 @@ class Ledger:
     async def save(
         self, ours: StoredDelegation, *, sync: bool = False
     ) -> tuple[bool, StoredDelegation | None]:
-        """Write as the record's owner. If another has taken or ended it, return theirs."""
+        """Write as the record's owner. If another has taken or ended it, return theirs.
+
+        The owner's outcome still replaces an `unknown`, which only says that none was known.
+        """
         ours = await self._offload_to_blob(ours)
 
         async def if_still_owner(current: StoredDelegation | None) -> StoredDelegation | None:
             if current is None:
                 return ours if ours.version is None else None
+            theirs, record = current.record, ours.record
+            if theirs.owner != record.owner:
+                return None
             # The version also moves on a renewal, or on a write whose reply was lost.
-            is_ours = (
-                current.record.owner == ours.record.owner and current.record.state == "running"
-            )
-            return ours if current is ours or is_ours else None
+            if current is ours or theirs.state == "running":
+                return ours
+            if theirs.can_heal and record.state == "done" and not record.can_heal:
+                return replace(ours, record=record.model_copy(update={"filed_at": theirs.filed_at}))
+            return None
 
         return await self._write(ours, if_still_owner, sync=sync)
 
@@ -186,14 +198,38 @@ class Ledger:
         return applied, current or stored
 
     async def expire_if_overdue(self, stored: StoredDelegation) -> StoredDelegation:
-        """End a record that is past its deadline, so that a late owner cannot say otherwise."""
+        """End a record that is past its deadline or has lost its owner, and so fence that owner."""
         now = self._clock.now()
+        if not stored.record.is_overdue(now):
+            return stored
+        # A result that is posted late is still checked against the schema.
+        schema = b"" if stored.record.repeatable else await self.result_schema(stored)
         _, stored = await self.update(
             stored,
             lambda record: record.after_deadline(now) if record.is_overdue(now) else None,
-            b"",
+            schema,
         )
         return stored
+
+    async def result_schema(self, stored: StoredDelegation) -> bytes:
+        """The `response_schema`, as JSON, of a record that has no result yet. Empty if none."""
+        body, record = await self.body(stored), stored.record
+        if body and record.job and record.state not in ("awaiting", "done"):
+            body = to_json(from_json(body).get("response_schema"))
+        return b"" if body == b"null" else body
+
+    async def reload(self, stored: StoredDelegation) -> StoredDelegation:
+        """The same delegation as it is now, even if its key has had a new use since."""
+        record = stored.record
+        for slot in dict.fromkeys((stored.slot, record.owner)):
+            current = await self.load_at(Key(f"call#{record.id}", slot))
+            if current and current.record.created_at == record.created_at:
+                return await self.expire_if_overdue(current)
+        if record.final:
+            return stored
+        message = "A later request has taken its key. Send the request again to get the outcome."
+        answer = record.abandoned().answer_with("unknown", "superseded", message)
+        return StoredDelegation(record.finish("free", answer, self._clock.now()))
 
     async def load(self, id: str) -> StoredDelegation | None:
         return await self.load_at(Key(f"call#{id}"))

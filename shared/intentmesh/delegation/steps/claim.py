@@ -10,7 +10,7 @@ from intentmesh.delegation import approvals, confirmations
 from intentmesh.delegation.queueing import end_queued, schedule
 from intentmesh.delegation.request import AdmittedRequest
 from intentmesh.delegation.steps.plan import REASONS_KEPT, Plan, contenders
-from intentmesh.delegation.steps.record import log_outcome, store_outcome
+from intentmesh.delegation.steps.record import log_outcome, schema_body, store_outcome
 from intentmesh.delegation.steps.work import Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import SecretMissing
@@ -37,7 +37,7 @@ from intentmesh_core.policy.users import bound_to, other_user
 
 async def claim(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Work | Answer:
     """Return the work that this instance now owns, or the answer if there is nothing to send."""
-    record, limits = _new_record(request, planned), request.arrival.limits
+    record, limits = _new_record(mesh, request, planned), request.arrival.limits
     if limits.deadline <= limits.arrived_at:
         return await _refuse(mesh, request, planned, record, out_of_time())
     if planned.refusal and planned.refusal.status == "confirm":
@@ -50,7 +50,7 @@ async def claim(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Work | A
         return await _enqueue(mesh, request, planned, record)
 
     mesh.health.prefetch(contenders(planned.offers))  # this read overlaps the write below
-    stored = StoredDelegation(record)
+    stored = StoredDelegation(record, schema_body(request.envelope))
     claimed = await _claim_key(mesh, request, stored) if _has_key(request) else stored
     if isinstance(claimed, Answer):
         return claimed
@@ -63,6 +63,7 @@ async def claim(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Work | A
         origin=request.context.origin,
         until=limits.deadline,
         short_deadline=limits.is_short,
+        can_listen_late=request.context.until is None,
     )
 
 
@@ -195,7 +196,7 @@ async def _as_job(
     return StoredDelegation(queued, body)
 
 
-def _new_record(request: AdmittedRequest, planned: Plan) -> Record:
+def _new_record(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Record:
     caller, envelope, arrival = request.caller, request.envelope, request.arrival
     now, payload = arrival.limits.arrived_at, None
     if arrival.snapshot.catalogue.history.payloads and envelope.payload is not None:
@@ -205,6 +206,7 @@ def _new_record(request: AdmittedRequest, planned: Plan) -> Record:
         caller=caller.id,
         state="running",
         owner=new_token(),
+        instance=mesh.runs.instance,
         fingerprint=bound_to(request.user, request.context.fingerprint or envelope.fingerprint()),
         exact=True,
         user=request.user,

@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
+from intentmesh.components.budgets.budgets import Reservation
+from intentmesh.components.budgets.meters import Hold
 from intentmesh.components.ledger.ledger import StoredDelegation, result_body
 from intentmesh.delegation.queueing import schedule
-from intentmesh.delegation.steps.work import Execution
+from intentmesh.delegation.steps.work import Execution, LateResult
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.delivery.failures import still_running
 from intentmesh_core.delivery.record import Record
 from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
 
 LONGEST_WAIT_S = 30  # before a job that found no peer looks again
@@ -35,6 +38,44 @@ async def record(mesh: Mesh, execution: Execution) -> RecordedOutcome:
     return recorded
 
 
+async def record_late(mesh: Mesh, late: LateResult) -> None:
+    """Wait for the reply to work whose outcome is `unknown`, and store it in place of that."""
+    execution = late.outcome_of(await late.reply)
+    if execution is None:
+        return
+    stored = _next_state(execution, mesh.clock.now())
+    try:
+        applied, _ = await mesh.ledger.save(stored)
+    except (StoreUnavailable, MeshError):
+        mesh.ledger.save_later(stored)
+        return
+    if applied:  # otherwise the peer has posted it too, or an operator has settled it
+        charge = execution.charge and _stored_charge(execution.charge)
+        await after_late_result(mesh, stored.record, charge, execution.refund)
+
+
+async def after_late_result(
+    mesh: Mesh, record: Record, charge: tuple[int, dict[str, float]] | None, refund: int
+) -> None:
+    """Correct the budgets, log the new outcome, and queue its callback."""
+    await settle_again(mesh, charge, refund)
+    answer = record.answer
+    mesh.telemetry.log(
+        "late_result", request_id=answer.request_id, peer=answer.peer, status=answer.status
+    )
+    mesh.telemetry.count("late_results", status=answer.status)
+    with suppress(StoreUnavailable):
+        await schedule(mesh, record)
+
+
+async def settle_again(
+    mesh: Mesh, charge: tuple[int, dict[str, float]] | None, refund: int
+) -> None:
+    """Give back part of a stored charge, or take more if `refund` is negative."""
+    for pk, expires_at in charge[1].items() if charge and refund else ():
+        await mesh.budgets.meters.settle(Hold(pk, None, expires_at), refund)
+
+
 def _next_state(execution: Execution, now: float) -> StoredDelegation:
     """The record after this execution: queued again, awaiting a posted result, or final."""
     stored, answer, charge = execution.stored, execution.answer, execution.charge
@@ -50,11 +91,11 @@ def _next_state(execution: Execution, now: float) -> StoredDelegation:
             "accept",
             answer=answer,
             job=record.job and record.job.model_copy(update={"sealed_token": None}),
-            charge=(charge.nanos, {hold.pk: hold.expires_at for hold in charge.holds}),
+            charge=_stored_charge(charge),
             body_blob=None,
             **found,
         )
-        return replace(stored, record=record, body=to_json(execution.work.envelope.response_schema))
+        return replace(stored, record=record, body=schema_body(execution.work.envelope))
     if record.job and not charge and _is_transient(answer):
         rounds = record.job.rounds + 1
         # The wait doubles, whatever `retry_after_s` says, because a peer may be back sooner.
@@ -62,10 +103,36 @@ def _next_state(execution: Execution, now: float) -> StoredDelegation:
         job = record.job.model_copy(update={"rounds": rounds, "due_at": now + wait_s})
         waiting = answer.model_copy(update={"status": "accepted", "error": None})
         return replace(stored, record=record.after("wait", answer=waiting, job=job, **found))
+    if _must_run_again(execution):
+        waiting = answer.model_copy(update={"status": "accepted", "error": None})
+        return replace(stored, record=record.after("wait", answer=waiting))
+    if answer.status == "unknown":  # keep what a late result will be checked and charged against
+        record = record.finish(
+            "store", answer, now, charge=charge and _stored_charge(charge), **found
+        )
+        return replace(stored, record=record, body=schema_body(execution.work.envelope))
     if execution.binds_key:
         record = record.finish("store", answer, now, **found)
         return replace(stored, record=record, body=result_body(answer))
     return replace(stored, record=record.finish("free", answer, now, **found), body=b"")
+
+
+def schema_body(envelope: Envelope) -> bytes:
+    """The body of a record whose result has yet to come."""
+    return to_json(envelope.response_schema) if envelope.response_schema else b""
+
+
+def _stored_charge(charge: Reservation) -> tuple[int, dict[str, float]]:
+    return charge.nanos, {hold.pk: hold.expires_at for hold in charge.holds}
+
+
+def _must_run_again(execution: Execution) -> bool:
+    """Whether this is a repeatable job whose worker died, and whose peer then lost the task."""
+    record, error = execution.stored.record, execution.answer.error
+    was_resumed = execution.work.stored.record.task is not None
+    return bool(
+        was_resumed and record.job and not record.streamed and error and error.code == "peer_lost"
+    )
 
 
 def _is_transient(answer: Answer) -> bool:
@@ -76,7 +143,8 @@ def _is_transient(answer: Answer) -> bool:
 
 async def store_outcome(mesh: Mesh, stored: StoredDelegation, answer: Answer) -> RecordedOutcome:
     """Write the record as its owner. If the store is down, the write is tried again later."""
-    if stored.version is None and stored.record.due_at() is None:
+    awaits_input = answer.reply_details and answer.reply_details.needs_input
+    if stored.version is None and stored.record.due_at() is None and not awaits_input:
         # It has no key and nothing follows it. Only history needs it, so the caller does not wait.
         mesh.background.spawn(_save(mesh, stored, answer))
         return RecordedOutcome(stored, answer)

@@ -3,27 +3,47 @@
 import math
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 
 from intentmesh.delegation.steps.work import Work
-from intentmesh.delegation.stop_requests import asked_to_stop
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import new_token
-from intentmesh.ports.transport import Call, Reply
+from intentmesh.ports.transport import Call, Observer, Reply
 from intentmesh_core.catalogue.catalogue import Offer
+from intentmesh_core.model.conversation import PeerIds
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.jsontext import read_json
+from intentmesh_core.model.outcomes import OUTCOME_TRAITS
 from intentmesh_core.model.tracing import context_headers, next_traceparent
 
 
-async def send(mesh: Mesh, work: Work, offer: Offer, timeout_s: float) -> Reply:
-    call = _build_call(mesh, work, offer, timeout_s)
-    transport = mesh.transports.get(offer.peer.protocol)
+async def send(
+    mesh: Mesh,
+    work: Work,
+    offer: Offer,
+    timeout_s: float,
+    observer: Observer,
+    resumed: PeerIds | None,
+) -> Reply:
+    """Send the work or, with `resumed`, follow the task that an earlier owner's send began."""
+    reply = await _call(mesh, _build_call(work, offer, timeout_s, observer), resumed)
+    if resumed and not OUTCOME_TRAITS[reply.outcome].started:
+        # This proves nothing, as the earlier owner may have gone on to another peer.
+        return replace(reply, outcome="lost")
+    return reply
+
+
+async def _call(mesh: Mesh, call: Call, resumed: PeerIds | None) -> Reply:
     try:
-        return await transport.send(call)
+        transport = mesh.transports.get(call.peer.protocol)
+    except OSError as error:  # it is imported on first use, which needs a file descriptor
+        return Reply(
+            "unsendable", message=f"The mesh could not load its protocol: {error.strerror}."
+        )
+    try:
+        return await (transport.resume(call, resumed) if resumed else transport.send(call))
     except Exception as error:  # a fault in a codec must still end in a recorded outcome
         kind = type(error).__name__
-        mesh.telemetry.log("transport_fault", level="error", peer=offer.peer.id, kind=kind)
+        mesh.telemetry.log("transport_fault", level="error", peer=call.peer.id, kind=kind)
         return Reply("lost", message=f"its reply could not be read ({kind})")
 
 
@@ -39,7 +59,7 @@ async def check_result(
     return replace(reply, outcome="schema_mismatch", message=mismatch) if mismatch else reply
 
 
-def _build_call(mesh: Mesh, work: Work, offer: Offer, timeout_s: float) -> Call:
+def _build_call(work: Work, offer: Offer, timeout_s: float, observer: Observer) -> Call:
     peer, skill = offer
     record, envelope, origin = work.stored.record, work.envelope, work.origin
     auth = envelope.auth.model_copy(
@@ -62,6 +82,7 @@ def _build_call(mesh: Mesh, work: Work, offer: Offer, timeout_s: float) -> Call:
             "reply_to": results_url,
             "deadline": datetime.fromtimestamp(record.deadline, UTC),
             "timeout_ms": None,
+            "wait_ms": None,
             "candidates": None,
             "auth": auth,
         }
@@ -73,7 +94,6 @@ def _build_call(mesh: Mesh, work: Work, offer: Offer, timeout_s: float) -> Call:
     )
     if origin.tracestate:
         headers["tracestate"] = origin.tracestate
-    stop = partial(asked_to_stop, mesh, record)
     return Call(
         peer,
         skill,
@@ -82,6 +102,6 @@ def _build_call(mesh: Mesh, work: Work, offer: Offer, timeout_s: float) -> Call:
         timeout_s,
         work.catalogue,
         origin.details,
-        stop,
+        observer=observer,
         skill_guessed=record.guessed,
     )

@@ -1,11 +1,15 @@
 """What goes into `execute`, and what comes out of it."""
 
+import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from intentmesh.components.budgets.budgets import Reservation
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation.steps.plan import Plan
-from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh.ports.transport import Reply
+from intentmesh_core.catalogue.catalogue import Catalogue, Offer
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.record import RequestOrigin
 from intentmesh_core.model.answer import Answer, Decision
@@ -24,6 +28,17 @@ class Work:
     origin: RequestOrigin
     until: float  # the deadline, or the end of the host's time if that is sooner
     short_deadline: bool  # the caller allowed less time than the default
+    can_listen_late: bool  # the host keeps running after an answer, which Lambda does not
+
+    def is_repeatable_at(self, offer: Offer) -> bool:
+        return self.envelope.retry_safe or offer.skill.idempotent
+
+
+class LateResult(NamedTuple):
+    """An attempt that runs on past its deadline."""
+
+    reply: asyncio.Task[Reply]
+    outcome_of: Callable[[Reply], "Execution | None"]  # None: it is still unknown
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,3 +53,5 @@ class Execution:
     charge: Reservation | None = None
     binds_key: bool = False  # a repeat of the key must get this answer, and not run the work again
     postponed: bool = False  # a job could not begin because the store failed
+    late: LateResult | None = None
+    refund: int = 0  # with a late result: how much less it cost than was charged, in nano-dollars

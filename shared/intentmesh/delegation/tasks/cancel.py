@@ -1,10 +1,10 @@
-"""Cancel a task that waits for input, is queued, or runs at an A2A peer."""
+"""Cancel a task that waits for input, is queued, or is running."""
 
-from intentmesh.components.ledger.ledger import StoredDelegation
+from contextlib import suppress
+
 from intentmesh.components.ledger.turn_log import TurnLog
 from intentmesh.delegation import endings
 from intentmesh.delegation.conversations import FollowUp
-from intentmesh.delegation.stop_requests import ask_to_stop
 from intentmesh.delegation.tasks.store import StoredTask, TaskStore
 from intentmesh.mesh import Mesh
 from intentmesh.protocols.a2a.caller import Task
@@ -37,7 +37,8 @@ async def cancel_task(mesh: Mesh, catalogue: Catalogue, tasks: TaskStore, task_i
         return await tasks.view(task)
     if task.latest.record.final:
         raise _not_cancelable(f"it is {task.state}")
-    await _stop_work(mesh, catalogue, task.latest)
+    with suppress(MeshError):  # it has ended meanwhile, which its state shows below
+        await endings.cancel(mesh, task.latest)
     task = await tasks.wait_while_running(task_id, until) or task
     if task.latest.record.final and task.state != "canceled":
         raise _not_cancelable(f"it is {task.state} by now")
@@ -50,14 +51,3 @@ async def _notify_peer(mesh: Mesh, catalogue: Catalogue, record: Record, until: 
     if peer and peer.protocol_spec.can_cancel and peer.trust != "denied":
         transport = mesh.transports.get(peer.protocol)
         await transport.cancel(peer, catalogue, FollowUp.after(record).peer_ids, until)
-
-
-async def _stop_work(mesh: Mesh, catalogue: Catalogue, stored: StoredDelegation) -> None:
-    """Take a job off the queue or, if it has started, ask the instance that runs it to stop."""
-    try:
-        await endings.cancel(mesh, stored)
-    except MeshError:
-        offers = catalogue.offers.get(stored.record.answer.intent or "", [])
-        if not any(peer.protocol_spec.can_cancel for peer, _ in offers):
-            raise _not_cancelable("a peer has it, and only an A2A peer can be stopped") from None
-        await ask_to_stop(mesh, stored.record)

@@ -1,0 +1,93 @@
+"""Taking over from an owner that died, when its peer has named a task that can be followed."""
+
+from pydantic_core import from_json
+
+from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.delegation.steps.plan import Plan
+from intentmesh.delegation.steps.record import log_outcome
+from intentmesh.delegation.steps.work import Work
+from intentmesh.mesh import Mesh
+from intentmesh.ports.runtime import SecretMissing
+from intentmesh.ports.storage import new_token
+from intentmesh_core.catalogue.catalogue import Catalogue, Offer
+from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.delivery.record import LEASE_S, PeerTask, Record
+from intentmesh_core.model.answer import Matched
+from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.errors import MeshError
+
+
+async def take_over_task(
+    mesh: Mesh, catalogue: Catalogue, stored: StoredDelegation, until: float | None
+) -> Work | StoredDelegation:
+    """Become the owner of a record that `can_be_resumed`, or return the record as it stands."""
+    record, task, now = stored.record, stored.record.task, mesh.clock.now()
+    if task is None:
+        return stored
+    offer = _offer_of(catalogue, record, task)
+    try:
+        envelope = await _envelope(mesh, stored, task)
+    except (SecretMissing, MeshError):  # the peer would not show the task without the user's token
+        return await _drop_task(mesh, stored)
+    if offer is None:
+        return await _drop_task(mesh, stored)
+
+    def take(current: Record) -> Record | None:
+        if current.task != task or not current.can_be_resumed(now):
+            return None
+        return current.after(
+            "take", owner=new_token(), instance=mesh.runs.instance, lease_until=now + LEASE_S
+        )
+
+    taken, stored = await mesh.ledger.update(stored, take)
+    if not taken:
+        return stored
+    return Work(
+        catalogue=catalogue,
+        caller=catalogue.caller_by_id.get(record.caller)
+        or Caller.model_construct(id=record.caller),
+        envelope=envelope,
+        plan=Plan(Matched(intent=record.answer.intent), [offer]),
+        stored=stored,
+        origin=task,
+        until=min(record.deadline, until or record.deadline),
+        short_deadline=False,
+        can_listen_late=until is None,
+    )
+
+
+def _offer_of(catalogue: Catalogue, record: Record, task: PeerTask) -> Offer | None:
+    """The task's peer and skill. The skill counts as repeatable only if it did when it was sent."""
+    for peer, skill in catalogue.offers.get(record.answer.intent or "", []):
+        if peer.id == task.peer and peer.trust != "denied":
+            return Offer(peer, skill.model_copy(update={"idempotent": record.repeatable}))
+    return None
+
+
+async def _envelope(mesh: Mesh, stored: StoredDelegation, task: PeerTask) -> Envelope:
+    """What following a task needs of the request: its schema and the forwarded token."""
+    record, token = stored.record, None
+    if task.sealed_token:
+        token = (await mesh.keys()).unseal(task.sealed_token, record.id)
+    schema = await mesh.ledger.result_schema(stored)
+    return Envelope.model_validate(
+        {
+            "intent": record.answer.intent,
+            "response_schema": from_json(schema) if schema else None,
+            "auth": {"token": token},
+        }
+    )
+
+
+async def _drop_task(mesh: Mesh, stored: StoredDelegation) -> StoredDelegation:
+    """The task cannot be followed, so the record goes on like any other whose owner has died."""
+    now = mesh.clock.now()
+
+    def drop(current: Record) -> Record | None:
+        return current.model_copy(update={"task": None}) if current.can_be_resumed(now) else None
+
+    dropped, stored = await mesh.ledger.update(stored, drop)
+    stored = await mesh.ledger.expire_if_overdue(stored)
+    if dropped and stored.record.final:
+        log_outcome(mesh, stored.record)
+    return stored
