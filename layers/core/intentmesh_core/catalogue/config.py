@@ -77,10 +77,10 @@ class Router(Section):
     )
     max_peer_candidates: int = Field(default=10, ge=1, description="Candidates kept, best first.")
     default_timeout_ms: int = Field(
-        default=30_000,
+        default=600_000,
         ge=1,
         le=limits.TIMEOUT_S * 1000,
-        description="The time for a whole call that names no deadline.",
+        description="How long work may take if it names no deadline.",
     )
     min_confidence_threshold: Unit = Field(
         default=0.2, description="The lowest peer score that is routable."
