@@ -29,7 +29,8 @@ async def mesh(start_mesh, worker):
 async def test_a_stranger_is_refused(mesh, worker, headers):
     reply = await mesh.delegate(headers=headers)
     assert refusal(reply) == (401, "rejected", "unauthenticated")
-    assert (reply.headers["WWW-Authenticate"], worker.calls) == ("Bearer", [])
+    challenge = 'Bearer error="invalid_token"' if "Bearer wrong" in headers.values() else "Bearer"
+    assert (reply.headers["WWW-Authenticate"], worker.calls) == (challenge, [])
 
 
 async def test_only_an_operator_may_name_another_sender(mesh, worker):

@@ -99,7 +99,10 @@ async def test_a_passing_refusal_says_when_to_try_again(mesh, worker):
 
 async def test_a_wrong_token_gets_401_as_a_json_rpc_error(mesh, worker):
     reply = await mesh.post("/mcp", json=work(), headers={"Authorization": "Bearer wrong"})
-    assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
+    assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (
+        401,
+        'Bearer error="invalid_token"',
+    )
     assert reply.json()["error"]["data"]["code"] == "unauthenticated"
     assert not worker.calls
 

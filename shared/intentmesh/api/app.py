@@ -10,6 +10,7 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from intentmesh.api.access import credential_in, identify
+from intentmesh.api.challenge import challenge
 from intentmesh.api.endpoint import ApiRequest, Endpoint, respond, respond_error
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import SecretMissing
@@ -60,7 +61,12 @@ class _PathHandler:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         endpoint = self._methods.get("GET" if scope["method"] == "HEAD" else scope["method"])
         if endpoint:
-            response = await self._handle_catching_errors(endpoint, Request(scope, receive))
+            headers = _headers(scope)
+            http, credential = Request(scope, receive), credential_in(headers)
+            request = ApiRequest(http, headers, self._mesh, self._empty_catalogue, None, credential)
+            response = await self._handle_catching_errors(endpoint, request)
+            if response.status_code == 401:
+                response.headers["WWW-Authenticate"] = challenge(request)
         else:
             allowed = ", ".join(self._methods)
             error = MeshError("invalid", "wrong_method", f"Use {allowed} here.", http=405)
@@ -68,10 +74,10 @@ class _PathHandler:
             response.headers["Allow"] = allowed
         await response(scope, receive, send)
 
-    async def _handle_catching_errors(self, endpoint: Endpoint, http: Request) -> Response:
+    async def _handle_catching_errors(self, endpoint: Endpoint, request: ApiRequest) -> Response:
         telemetry = self._mesh.telemetry
         try:
-            return await self._handle(endpoint, http)
+            return await self._handle(endpoint, request)
         except MeshError as error:
             telemetry.count("refusals", code=error.code)
             return endpoint.on_error(error)
@@ -88,15 +94,16 @@ class _PathHandler:
             telemetry.fault(error)
             return endpoint.on_error(own_fault())
 
-    async def _handle(self, endpoint: Endpoint, http: Request) -> Response:
-        mesh, headers = self._mesh, _headers(http.scope)
-        request = ApiRequest(
-            http, headers, mesh, self._empty_catalogue, None, credential_in(headers)
-        )
+    async def _handle(self, endpoint: Endpoint, request: ApiRequest) -> Response:
+        mesh = self._mesh
         if endpoint.access != "public":
             request.catalogue = (await mesh.registry.current()).catalogue
             request.principal = await identify(
-                mesh, request.catalogue, http.scope, headers, may_open=self._may_open
+                mesh,
+                request.catalogue,
+                request.http.scope,
+                request.headers,
+                may_open=self._may_open,
             )
         if endpoint.access in ("caller", "operator"):
             caller = request.caller

@@ -92,7 +92,9 @@ class Delegating:
         start = partial(delegate, request.mesh, request.caller, envelope)
         if not (exchange.can_stream or exchange.mailbox):
             return await start(request.context())
-        events = await stream(request.mesh, request.context(), start)
+        events = await stream(
+            request.mesh, request.context(), start, deltas=self._reporter.wants_progress
+        )
         if isinstance(events, Answer):
             return events
         request_id = None

@@ -35,7 +35,8 @@ class Exchange:
         self.request, self.rpc, self.client = request, rpc, client
         self.meta = meta_of(rpc)
         # Behind a gateway with a time limit, nothing reaches the client before the call ends.
-        self.can_stream = sse.wants_events(request.headers) and request.context().until is None
+        is_buffered = "intentmesh.until" in request.http.scope
+        self.can_stream = sse.wants_events(request.headers) and not is_buffered
         self.cancel_requested = False  # as opposed to a connection that merely closed
         self._outbox: asyncio.Queue[Message] = asyncio.Queue(1)
         self._tasks: list[asyncio.Task[Any]] = []
