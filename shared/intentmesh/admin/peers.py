@@ -12,7 +12,14 @@ from intentmesh_core.catalogue import registration
 from intentmesh_core.catalogue.cards import has_card, with_card, with_withdrawn
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.changes import Change
-from intentmesh_core.catalogue.config import Caller, PeerAuth, PeerSpec, Skill
+from intentmesh_core.catalogue.config import (
+    Caller,
+    PeerAuth,
+    PeerSpec,
+    SecretHeader,
+    SecretRef,
+    Skill,
+)
 from intentmesh_core.catalogue.pools import renames
 from intentmesh_core.catalogue.protocols import ProtocolName
 from intentmesh_core.model import limits
@@ -57,13 +64,20 @@ class PeerView(BaseModel, defer_build=True):
     )
     notes: list[str] = []
     auth: PeerAuth | None = Field(default=None, description="For operators.")
+    headers: dict[str, str] | None = Field(default=None, description="For operators.")
+    headers_from: dict[str, SecretHeader] | None = Field(default=None, description="For operators.")
+    url_from: SecretRef | None = Field(default=None, description="For operators.")
+    command: list[str] | None = Field(
+        default=None, description="For operators: its program, without the arguments."
+    )
 
 
 def view(peer: Peer, catalogue: Catalogue, caller: Caller) -> PeerView:
     fields = {name: value for name, value in peer if name in PeerView.model_fields}
     fields["pending"] = []
+    fields["command"] = peer.command[:1] or None
     if not caller.is_operator:
-        fields["auth"] = None
+        fields |= dict.fromkeys(("auth", "headers", "headers_from", "url_from", "command"))
     if caller.is_operator or caller.id == peer.id:
         notes = peer_changes.notes_on(peer, catalogue)
         fields["awaits_approval"] = catalogue.awaits_approval(peer)

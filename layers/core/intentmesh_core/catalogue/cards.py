@@ -104,7 +104,7 @@ def _origins(discovered: Mapping[str, str]) -> set[str]:
 
 def with_card(peer: Peer, card: Card) -> Peer:
     """The peer as its card now describes it, or `MeshError` if the card cannot be accepted."""
-    own_origin = origin(peer.url)
+    own_origin = "" if peer.command else origin(peer.url)
     if peer.discovered and _origins(card.discovered) - _origins(peer.discovered) - {own_origin}:
         raise forbidden(
             "origin_changed",

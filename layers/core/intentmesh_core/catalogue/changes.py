@@ -11,7 +11,9 @@ from intentmesh_core.catalogue.config import Caller, PeerSpec, SecretRef, Sectio
 from intentmesh_core.model.addresses import without_keys
 from intentmesh_core.model.digests import short_digest
 
-_HIDDEN = frozenset(("token_sha256", *SecretRef.model_fields))
+_HIDDEN = frozenset(
+    ("token_sha256", "command", "env", "headers", "headers_from", *SecretRef.model_fields)
+)
 _BOOKKEEPING = {"departed", "set_aside", *Peer.model_fields} - {
     "self_registered",
     *PeerSpec.model_fields,
@@ -86,7 +88,8 @@ def _display(path: str, value: Any) -> str:
         return "(hidden)"
     if isinstance(value, Peer):
         skills = f"{len(value.skills)} skill{'' if len(value.skills) == 1 else 's'}"
-        text = f"{value.trust}, {skills}, {value.protocol} at {without_query(value.url)}"
+        where = f"from {value.command[0]}" if value.command else f"at {without_query(value.url)}"
+        text = f"{value.trust}, {skills}, {value.protocol} {where}"
     elif isinstance(value, Caller):
         text = value.role
     elif isinstance(value, Skill):

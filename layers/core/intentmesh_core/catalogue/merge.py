@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from intentmesh_core.catalogue import set_aside
 from intentmesh_core.catalogue.cards import awaiting_card, lists_own_skills, remote_name
 from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile, MeshSettings, Peer
+from intentmesh_core.catalogue.commands import COMMAND_FIELDS
 from intentmesh_core.catalogue.config import PeerSpec, SecretRef, Section, Skill
 from intentmesh_core.catalogue.pools import as_written
 
@@ -18,6 +19,8 @@ Stored = TypeVar("Stored", Peer, Skill)
 
 # The fields that keep what an operator set before the file named the peer, unless it sets them.
 _OPERATOR_FIELDS = ("trust", "clearance", "drained", "max_concurrency", "pool")
+_ADDRESS = ("url", "protocol", "command")
+_OF_A_URL = ("url_from", "auth", "headers", "headers_from", "health_url")
 
 
 def merge(base: MeshFile, new: MeshFile, current: Catalogue) -> Catalogue:
@@ -79,6 +82,10 @@ def _merge_skill(base: Skill | None, new: Skill, current: Skill | None) -> Skill
     return current if fields == dict(current) else Skill(**fields)
 
 
+def _address(peer: PeerSpec) -> tuple[object, ...]:
+    return tuple(getattr(peer, name) for name in _ADDRESS)
+
+
 def _merge_peer(base: PeerSpec | None, new: PeerSpec, current: Peer | None) -> Peer:
     if current is None:
         return awaiting_card(new)
@@ -88,9 +95,13 @@ def _merge_peer(base: PeerSpec | None, new: PeerSpec, current: Peer | None) -> P
         kept = {name: getattr(current, name) for name in names if name not in new.model_fields_set}
         return awaiting_card(new.model_copy(update=kept))
     fields = _merge_fields(base, new, current, PeerSpec)
-    if (new.url, new.protocol) != (base.url, base.protocol):
-        fields |= {"url": new.url, "protocol": new.protocol, "health_url": new.health_url}
-    moved = (fields["url"], fields["protocol"]) != (current.url, current.protocol)
+    if _address(new) != _address(base):
+        fields |= {name: getattr(new, name) for name in (*_ADDRESS, "health_url")}
+    if fields["command"]:  # only the file names a command, and it goes with no URL or credentials
+        fields |= {name: getattr(new, name) for name in (*COMMAND_FIELDS, *_OF_A_URL)}
+    else:
+        fields |= {"env": {}, "env_from": [], "cwd": None}
+    moved = tuple(fields[name] for name in _ADDRESS) != _address(current)
     relisted = lists_own_skills(base) != lists_own_skills(new)
     was_read = current.skills_from == "card"
     if relisted or (was_read and (base.skills != new.skills or base.protocol != new.protocol)):

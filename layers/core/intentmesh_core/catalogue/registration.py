@@ -16,6 +16,7 @@ from intentmesh_core.catalogue.cards import (
     with_withdrawn,
 )
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.catalogue.commands import COMMAND_FIELDS, command_refused
 from intentmesh_core.catalogue.config import PeerSpec, Skill
 from intentmesh_core.model.addresses import check_url, origin
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, not_found
@@ -50,7 +51,10 @@ def _writable_fields(peer_id: str, data: Any) -> dict[str, Any]:
 
 
 def read_spec(peer_id: str, data: Any) -> PeerSpec:
-    return read_body(PeerSpec, _writable_fields(peer_id, data), code="bad_peer")
+    fields = _writable_fields(peer_id, data)
+    if any(map(fields.get, COMMAND_FIELDS)):
+        raise command_refused(peer_id)
+    return read_body(PeerSpec, fields, code="bad_peer")
 
 
 def by_operator(spec: PeerSpec, catalogue: Catalogue) -> Peer:
@@ -78,6 +82,8 @@ def by_operator(spec: PeerSpec, catalogue: Catalogue) -> Peer:
 def patched(current: Peer, data: Any) -> Peer:
     """An operator's change of single fields. Null restores a default; skills are matched by id."""
     patch = _writable_fields(current.id, data)
+    if patch.keys() & COMMAND_FIELDS:
+        raise command_refused(current.id)
     if moved := {"url", "protocol"} & patch.keys():
         raise invalid("bad_peer", f"{min(moved)}: cannot be patched. PUT the whole entry.")
     skills = {skill.id: dict(skill) for skill in current.skills}
@@ -92,7 +98,7 @@ def patched(current: Peer, data: Any) -> Peer:
             )
         skills[name] |= edit
     fields = {name: getattr(current, name) for name in PeerSpec.model_fields}
-    spec = read_spec(current.id, fields | patch | {"skills": list(skills.values())})
+    spec = read_body(PeerSpec, fields | patch | {"skills": list(skills.values())}, code="bad_peer")
     return current.model_copy(update=dict(spec))
 
 
@@ -119,6 +125,8 @@ def by_itself(spec: PeerSpec, catalogue: Catalogue) -> Peer:
     if spec.protocol_spec.invokes_function and spec.id not in catalogue.peer_by_id:
         raise _operator_only(f"set `protocol: {spec.protocol}`")
     current = _starting_point(spec, catalogue)
+    if current.command:
+        raise _operator_only("change a peer that is a command")
     given = {name: getattr(spec, name) for name in spec.model_fields_set - {"skills"}}
     # Take a default effect that comes with skills as the peer's word on each of those skills.
     default = given.pop("effect", None) if spec.skills else None
@@ -195,6 +203,8 @@ def without_peer(catalogue: Catalogue, peer_id: str, *, by_operator: bool) -> Ca
             return catalogue.replace(departed=departed, set_aside=set_aside)
     peer = find_peer(catalogue, peer_id)
     if not by_operator:
+        if peer.command:
+            raise _operator_only("remove a peer that is a command")
         bare = peer.model_copy(update={"skills": []})
         withdrawn = (
             bare if catalogue.awaits_approval(peer) else with_withdrawn(peer, bare)

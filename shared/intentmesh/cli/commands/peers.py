@@ -29,6 +29,7 @@ app = typer.Typer(rich_markup_mode=None)
 PeerId = Annotated[str, typer.Argument(metavar="PEER", help="The peer's id.")]
 _LEVELS = tuple(TRUST_SCORE)
 _SKILLS_LISTED = 4
+_NOT_DESCRIBED = ("discovery_failed", "peer_unreachable", "bad_card", "bad_manifest")
 
 
 def _path(peer: str) -> str:
@@ -108,6 +109,7 @@ def show(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = Fal
     show_fields(
         {name: found.get(name) for name in names}
         | {
+            "command": (found.get("command") or [None])[0],
             "auth": (found.get("auth") or {}).get("type"),
             "pool": found["pool"],
             "state": _state(found),
@@ -139,6 +141,24 @@ def _id_from(address: str) -> str:
     return re.sub(r"[^A-Za-z0-9.]+", "-", name).strip("-.")[:128]
 
 
+def _add_by_any_protocol(client: CliClient, peer: str, entry: dict[str, Any]) -> Any:
+    """Try each protocol in which a peer describes itself. A try that fails stores nothing."""
+    # MCP comes last unless the address suggests it, since it is the only one that asks by POST.
+    protocols = ["a2a", "hercules", "mcp"]
+    if re.search(r"/(mcp|sse)/?(\?|$)", str(entry["url"])):
+        protocols.reverse()
+    causes = []
+    for protocol in protocols:
+        try:
+            return client.call("PUT", _path(peer), entry | {"protocol": protocol})
+        except MeshError as error:
+            if error.code not in _NOT_DESCRIBED:
+                raise
+            causes.append(f"As {protocol}: {error.message}")
+    advice = "It does not describe itself. Check the address, or give --protocol and --skill."
+    raise invalid("discovery_failed", "\n".join([advice, *causes]))
+
+
 @app.command()
 def add(
     address: Annotated[
@@ -146,7 +166,7 @@ def add(
     ] = None,
     peer: Annotated[str | None, typer.Option("--id", help="By default, from the URL.")] = None,
     protocol: Annotated[
-        str | None, typer.Option(help="By default a2a, or with --skill, envelope.")
+        str | None, typer.Option(help="By default it is worked out; with --skill, envelope.")
     ] = None,
     skill: Annotated[
         list[str] | None,
@@ -166,7 +186,7 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Add a peer, reading its skills from its card, manifest or tool list."""
-    entry = json_input(f"@{file}", file) if file else {"protocol": "envelope" if skill else "a2a"}
+    entry = json_input(f"@{file}", file) if file else {}
     if not isinstance(entry, dict) or not (address or entry.get("url")):
         raise invalid("bad_peer", 'Give a URL, or a --file with an object such as {"url": "..."}.')
     skills = [dict(zip(("id", "description"), s.split("=", 1), strict=False)) for s in skill or ()]
@@ -185,7 +205,10 @@ def add(
         message = f"There is a peer {peer!r} already. Choose another --id, or add --replace."
         raise MeshError("conflict", "exists", message)
     with spinner("Reading the peer"):
-        added = client.call("PUT", _path(peer), entry)
+        if "protocol" in entry or entry.get("skills"):
+            added = client.call("PUT", _path(peer), entry)
+        else:
+            added = _add_by_any_protocol(client, peer, entry)
     names = ", ".join(offered["id"] for offered in added["skills"][:20])
     _report(added, f"Added {peer} with {count(len(added['skills']), 'skill')}: {names}", as_json)
 

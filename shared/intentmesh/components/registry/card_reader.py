@@ -30,7 +30,7 @@ class CardResult(NamedTuple):
 
 
 def _source(peer: Peer) -> tuple[object, ...]:
-    return peer.url, peer.protocol, peer.self_registered
+    return peer.url, peer.command, peer.protocol, peer.self_registered
 
 
 def with_card_results(catalogue: Catalogue, card_results: Mapping[str, CardResult]) -> Catalogue:
