@@ -1,7 +1,7 @@
 """Reads server-sent events as they arrive, within the size limits."""
 
 import codecs
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import NamedTuple
 
 from intentmesh.net.exchange import HttpFailure
@@ -9,6 +9,8 @@ from intentmesh_core.model import limits
 
 EVENT_STREAM = "text/event-stream"
 EVENT_LINES = 10_000  # the parser copies an event's data once for each of its lines
+# The limit for the mesh's own events. A result grows when it is escaped as JSON.
+ANSWER_BYTES = 8 * limits.REPLY_BYTES
 
 
 class ServerEvent(NamedTuple):
@@ -17,7 +19,9 @@ class ServerEvent(NamedTuple):
     id: str | None  # the last id that the stream has given
 
 
-async def read_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[ServerEvent]:
+async def read_events(
+    chunks: AsyncIterator[bytes], event_bytes: int = limits.REPLY_BYTES
+) -> AsyncIterator[ServerEvent]:
     """Yield each event. Raises `HttpFailure` for one that is too large, cut short or not UTF-8.
 
     The limits are on each event and not on the stream, so the reader must limit what it keeps.
@@ -33,8 +37,8 @@ async def read_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[ServerEvent
         nonlocal size
         chunk = b"\n"
         async for chunk in chunks:
-            if size > limits.REPLY_BYTES:
-                raise _too_large(f"{limits.REPLY_BYTES // limits.MIB} MiB")
+            if size > event_bytes:
+                raise _too_large(f"{event_bytes // limits.MIB} MiB")
             size += len(chunk)
             yield chunk
         if not chunk.endswith((b"\n", b"\r")):
@@ -56,11 +60,21 @@ async def read_events(chunks: AsyncIterator[bytes]) -> AsyncIterator[ServerEvent
     try:
         async for item in _AsyncSSEReader(checked_lines()).events_and_comments():
             if isinstance(item, Event):
-                if len(item.data) > limits.REPLY_BYTES:
-                    raise _too_large(f"{limits.REPLY_BYTES // limits.MIB} MiB")
+                if len(item.data) > event_bytes:
+                    raise _too_large(f"{event_bytes // limits.MIB} MiB")
                 yield ServerEvent(item.event, item.data, item.last_event_id)
     except UnicodeDecodeError:
         raise HttpFailure("malformed", "The event stream is not text in UTF-8.") from None
+
+
+def read_events_blocking(chunks: Iterable[bytes]) -> Iterator[ServerEvent]:
+    """Yield the whole events of a mesh's stream, for code with no event loop."""
+    from ld_eventsource.actions import Event
+    from ld_eventsource.reader import _BufferedLineReader, _SSEReader
+
+    for item in _SSEReader(_BufferedLineReader.lines_from(chunks)).events_and_comments():
+        if isinstance(item, Event):
+            yield ServerEvent(item.event, item.data, item.last_event_id)
 
 
 def _too_large(limit: str) -> HttpFailure:

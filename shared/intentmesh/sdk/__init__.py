@@ -21,6 +21,8 @@ from intentmesh.sdk.results import (
     Unknown,
 )
 from intentmesh.sdk.skills import Accepted, NotStarted, SkillError
+from intentmesh.sdk.streams import Stream
+from intentmesh_core.delivery.events import AttemptStarted, Delta, Progress
 from intentmesh_core.model.answer import Answer, Choice, Decision
 
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
     "Agent",
     "Answer",
     "AsyncClient",
+    "AttemptStarted",
     "Cancelled",
     "Choice",
     "Client",
@@ -36,16 +39,19 @@ __all__ = [
     "Context",
     "Decision",
     "DelegationError",
+    "Delta",
     "InProgress",
     "InputRequired",
     "Invalid",
     "NoRoute",
     "NotStarted",
     "PeerError",
+    "Progress",
     "Rejected",
     "Result",
     "SchemaMismatch",
     "SkillError",
+    "Stream",
     "Timeout",
     "Unknown",
 ]

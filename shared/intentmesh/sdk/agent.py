@@ -14,7 +14,8 @@ from urllib.parse import quote
 from intentmesh.sdk.client import AsyncClient
 from intentmesh.sdk.connection import Token
 from intentmesh.sdk.context import Context
-from intentmesh.sdk.hosting import NO_SECRET, SECRET_ENV, AgentServer, Message, Receive, Send
+from intentmesh.sdk.exchange import Message, Receive, Send
+from intentmesh.sdk.hosting import NO_SECRET, SECRET_ENV, AgentServer
 from intentmesh.sdk.request import Options, PreparedRequest
 from intentmesh.sdk.results import (
     ConfirmationRequired,

@@ -22,6 +22,16 @@ def _blocking(
     return call
 
 
+def _unchanged(
+    method: Callable[Concatenate[AsyncClient, P], R],
+) -> Callable[Concatenate["Client", P], R]:
+    @wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return method(self._client, *args, **kwargs)
+
+    return call
+
+
 class Client:
     """A blocking client with the methods of `AsyncClient`. Threads may share one.
 
@@ -51,6 +61,8 @@ class Client:
         self.close()
 
     delegate = _blocking(AsyncClient.delegate)
+    stream = _unchanged(AsyncClient.stream)
+    follow = _unchanged(AsyncClient.follow)
     submit = _blocking(AsyncClient.submit)
     route = _blocking(AsyncClient.route)
     search = _blocking(AsyncClient.search)

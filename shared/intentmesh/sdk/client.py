@@ -1,34 +1,33 @@
 """The async client. The blocking `Client` runs these same methods and waits for them."""
 
-import asyncio
 import math
 from decimal import Decimal
+from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 from urllib.parse import quote
 
 from pydantic import BaseModel, ValidationError
 
 from intentmesh.sdk.callbacks import CallbackVerifier
-from intentmesh.sdk.connection import Connection, MeshResponse, Token
+from intentmesh.sdk.connection import Connection, MeshResponse, OnEvent, Token
+from intentmesh.sdk.following import until_ended
 from intentmesh.sdk.request import Options, PreparedRequest
 from intentmesh.sdk.results import (
     Conflict,
-    DelegationError,
     Result,
     T,
     Unknown,
     adapter_for,
+    error_for,
     failed,
     result_of,
 )
-from intentmesh.sdk.retries import RETRY_S, CallDeadline, pause_s, with_retries
+from intentmesh.sdk.retries import MAX_WAIT_S, RETRY_S, CallDeadline, with_retries
+from intentmesh.sdk.streams import Feed, Stream
 from intentmesh_core.model.answer import Answer, Choice, Decision, Found
 from intentmesh_core.model.decimals import load_json, write_json
 
 M = TypeVar("M", bound=BaseModel)
-
-FIRST_POLL_S = 0.05
-_UNFINISHED = ("accepted", "in_progress")
 
 
 def _path(request_id: str, action: str = "") -> str:
@@ -106,6 +105,48 @@ class AsyncClient:
             token = options.get("forward_token")
             answer = await self._poll(answer, request.deadline.wait_left_s, token)
         return result_of(answer, request.key, adapter)
+
+    def stream(
+        self,
+        intent: str | None = None,
+        payload: Any = None,
+        *,
+        text: str | None = None,
+        returns: type[T] | None = None,
+        **options: Unpack[Options],
+    ) -> Stream[T]:
+        """Delegate as `delegate` does, and iterate over the output while it is written.
+
+        Args:
+            intent: A skill's id. Give this or `text`.
+            payload: The skill's input: any JSON value or pydantic model.
+            text: The request in plain words, which the mesh matches to a skill.
+            returns: The type to validate the stream's `result` as.
+            **options: `key`, `timeout_s` and the others that `Options` describes.
+        """
+        adapter = adapter_for(returns)
+        request = self._request(intent, payload, text, options)
+        read = partial(self._stream, request, options.get("forward_token"))
+        return Stream(read, request.request_id, request.key, adapter)
+
+    def follow(
+        self,
+        request_id: str,
+        *,
+        returns: type[T] | None = None,
+        timeout_s: float = math.inf,
+        forward_token: str | None = None,
+    ) -> Stream[T]:
+        """Iterate over the output of an earlier delegation, from its beginning.
+
+        Args:
+            request_id: From `submit`, or from an earlier answer.
+            returns: The type to validate the stream's `result` as.
+            timeout_s: How long to wait. By default, until the delegation's own deadline.
+            forward_token: The token of the user who asks. Another user's raises `Conflict`.
+        """
+        read = partial(self._follow, timeout_s, forward_token)
+        return Stream(read, request_id, None, adapter_for(returns))
 
     async def submit(
         self,
@@ -186,21 +227,22 @@ class AsyncClient:
         answer = await self._poll(answer, timeout_s, forward_token)
         return result_of(answer, None, adapter)
 
-    async def cancel(self, request_id: str) -> None:
-        """Cancel a job that has not started.
+    async def cancel(self, request_id: str) -> Answer:
+        """Stop a delegation. The answer's `started` says whether a peer may have begun it.
 
         Args:
             request_id: From `submit`, or from an earlier answer.
 
         Raises:
-            Conflict: The job has started or ended.
+            Conflict: It has already ended.
         """
         try:
-            await self.call("POST", _path(request_id, "/cancel"))
+            return _read_as(Answer, await self.call("POST", _path(request_id, "/cancel")))
         except Conflict:  # an earlier try may have cancelled it
-            error = (await self.outcome(request_id)).error
-            if not (error and error.code == "cancelled"):
+            answer = await self.outcome(request_id)
+            if not (answer.error and answer.error.code == "cancelled"):
                 raise
+            return answer
 
     async def feedback(self, request_id: str, score: float, *, intent: str | None = None) -> None:
         """Score a result, or name the right skill. Only the first vote counts.
@@ -282,9 +324,11 @@ class AsyncClient:
         content = {"intent": intent, "payload": payload, "text": text, "sender": self._sender}
         return PreparedRequest(content | more, options)
 
-    async def _send(self, path: str, request: PreparedRequest) -> MeshResponse:
+    async def _send(
+        self, path: str, request: PreparedRequest, on_event: OnEvent | None = None
+    ) -> MeshResponse:
         return await self._connection.send(
-            "POST", path, request.body(), request.headers, request.deadline.wait_left_s
+            "POST", path, request.body(), request.headers, request.deadline.wait_left_s, on_event
         )
 
     async def _delegate(self, request: PreparedRequest) -> Answer:
@@ -298,27 +342,37 @@ class AsyncClient:
         return _read_as(Answer, body, request.key)
 
     async def _poll(self, answer: Answer, timeout_s: float, token: str | None) -> Answer:
-        """Poll until the work ends or time runs out, even through an outage of the mesh."""
-        request_id, polls = answer.request_id or "", 0
-        try:
-            async with asyncio.timeout(None if timeout_s == math.inf else timeout_s):
-                while answer.status in _UNFINISHED:
-                    await asyncio.sleep(pause_s(polls, FIRST_POLL_S))
-                    polls += 1
-                    answer = await self._poll_once(request_id, answer, token)
-        except TimeoutError:
-            pass
-        return answer
+        return await until_ended(answer, timeout_s, partial(self.outcome, forward_token=token))
 
-    async def _poll_once(self, request_id: str, last: Answer, token: str | None) -> Answer:
-        try:
-            return await self.outcome(request_id, forward_token=token)
-        except DelegationError as error:
-            if error.status in ("no_route", "unknown") or error.answer.http == 429:
-                return last
-            cause = str(error)
-        except Exception as error:  # from a token source
-            cause = f"Asking failed ({type(error).__name__})."
-        # Report `unknown`, because a failed look-up does not show whether the work ran.
-        message = f"It was running, and its outcome could not be read. {cause}"
-        return failed("unknown", "no_answer", message, request_id=request_id)
+    async def _stream(self, request: PreparedRequest, token: str | None, feed: Feed) -> Answer:
+        async def send() -> MeshResponse:
+            response = await self._send("/v1/delegate", request, feed.take)
+            # Once the work is known to be running, follow it instead of sending it again.
+            if (error := response.error) and error.status == "in_progress":
+                feed.request_id = error.request_id or feed.request_id
+            elif not (error and feed.last_id):
+                return response
+            return MeshResponse({"status": "accepted", "request_id": feed.request_id})
+
+        body = await with_retries(
+            send, request.deadline, self._retries, key=request.key, request_id=request.request_id
+        )
+        answer = _read_as(Answer, body, request.key)
+        feed.request_id = answer.request_id or feed.request_id
+        ask = partial(self._read_events, feed, token)
+        return await until_ended(answer, request.deadline.wait_left_s, ask)
+
+    async def _follow(self, timeout_s: float, token: str | None, feed: Feed) -> Answer:
+        answer = await self.outcome(feed.request_id, forward_token=token)
+        return await until_ended(answer, timeout_s, partial(self._read_events, feed, token))
+
+    async def _read_events(self, feed: Feed, token: str | None, request_id: str) -> Answer:
+        """Read on from the last event that arrived, and return the answer."""
+        given = {"X-Forwarded-Token": token, "Last-Event-ID": feed.last_id}
+        headers = {name: value for name, value in given.items() if value}
+        response = await self._connection.send(
+            "GET", _path(request_id, "/events"), None, headers, MAX_WAIT_S, feed.take
+        )
+        if response.error:
+            raise error_for(response.error)
+        return _read_as(Answer, response.body or {})

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -12,8 +12,9 @@ from urllib.parse import urlsplit
 from pydantic import ValidationError
 
 from intentmesh.net import mesh_failures
-from intentmesh.net.exchange import retry_after
+from intentmesh.net.exchange import HttpFailure, media_type, retry_after
 from intentmesh.net.mesh_address import LOOPBACK_HOSTS, base_url, bearer
+from intentmesh.net.sse import ANSWER_BYTES, EVENT_STREAM, ServerEvent, read_events
 from intentmesh.ports.runtime import SecretMissing
 from intentmesh.sdk import loop
 from intentmesh.sdk.results import failed
@@ -22,8 +23,10 @@ from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import load_json
 
 CONNECT_S = 5.0
+SILENCE_S = 45.0  # a stream counts as lost after this, since the mesh keeps a quiet one alive
 
 Token = str | Callable[[], str]
+OnEvent = Callable[[ServerEvent], None]
 
 
 class MeshResponse(NamedTuple):
@@ -52,15 +55,26 @@ class Connection:
             await asyncio.wrap_future(closing)
 
     async def send(
-        self, method: str, path: str, body: bytes | None, headers: Mapping[str, str], wait_s: float
+        self,
+        method: str,
+        path: str,
+        body: bytes | None,
+        headers: Mapping[str, str],
+        wait_s: float,
+        on_event: OnEvent | None = None,
     ) -> MeshResponse:
+        """With `on_event`, ask for events. The `answer` event is returned as the body."""
         url, headers = self.url + path, {"Content-Type": "application/json", **headers}
+        if on_event:
+            headers["Accept"] = f"{EVENT_STREAM}, application/json"
         try:
             headers |= await self._credentials(method, url, headers, body)
         except SecretMissing:
             message = "`sigv4=True` needs AWS credentials and a region. Set both, or give a token."
             return MeshResponse(error=failed("rejected", "unauthenticated", message, http=401))
-        return await loop.in_background(self._exchange(method, url, headers, body, wait_s))
+        return await loop.in_background(
+            self._exchange(method, url, headers, body, wait_s, on_event)
+        )
 
     async def _credentials(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
@@ -73,7 +87,13 @@ class Connection:
         return bearer(source if isinstance(source, str) else await asyncio.to_thread(source))
 
     async def _exchange(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, wait_s: float
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        wait_s: float,
+        on_event: OnEvent | None,
     ) -> MeshResponse:
         import aiohttp  # slow to import, and an agent that makes no calls never needs it
         from aiohttp.http_exceptions import HttpProcessingError
@@ -95,10 +115,16 @@ class Connection:
                     data=body,
                     proxy=self._proxy,
                     allow_redirects=False,  # the token goes to this address and no other
-                    timeout=aiohttp.ClientTimeout(connect=min(CONNECT_S, wait_s / 2)),
+                    timeout=aiohttp.ClientTimeout(
+                        connect=min(CONNECT_S, wait_s / 2),
+                        sock_read=SILENCE_S if on_event else None,
+                    ),
                 ) as response,
             ):
-                raw = await response.read()
+                if on_event and media_type(response.headers) == EVENT_STREAM:
+                    raw = await _read_to_answer(response.content.iter_any(), on_event)
+                else:
+                    raw = await response.read()
         except (
             aiohttp.ClientConnectorError,
             aiohttp.ConnectionTimeoutError,
@@ -107,7 +133,7 @@ class Connection:
         ) as error:
             failure = mesh_failures.unreachable(self.url, type(error).__name__, "INTENTMESH_URL")
             return _failed_response(failure)
-        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
+        except (aiohttp.ClientError, HttpProcessingError, OSError, HttpFailure) as error:
             return _failed_response(mesh_failures.no_answer(self.url, error))
         return self._read(response.status, response.headers, raw)
 
@@ -124,6 +150,18 @@ class Connection:
                 answer = Answer.model_validate(data | http_fields)
                 return MeshResponse(error=answer, is_transient=wait_s is not None)
         return _failed_response(mesh_failures.not_a_mesh(self.url, http), **http_fields)
+
+
+async def _read_to_answer(chunks: AsyncIterator[bytes], on_event: OnEvent) -> bytes:
+    """Pass events on, and return the data of `answer`. Raises `HttpFailure` if none comes."""
+    async for event in read_events(chunks, ANSWER_BYTES):
+        if event.name == "answer":
+            return event.data.encode()
+        try:
+            on_event(event)
+        except ValueError:
+            return b""  # which is not what a mesh answers
+    raise HttpFailure("lost", "The event stream ended before its answer.")
 
 
 def _proxy_for(url: str) -> str | None:

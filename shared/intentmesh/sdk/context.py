@@ -2,8 +2,9 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -24,6 +25,21 @@ class Context:
     tracestate: str | None = None
     # Set it to report what the call cost. The mesh charges no more than the skill's price.
     cost_usd: float | Decimal | None = None
+    # True once the mesh has stopped listening, as after a cancel. Nobody will get the result.
+    cancelled: bool = False
+    # Sends an event to the mesh, from any thread. It is None if the mesh cannot take events.
+    send_event: Callable[[str, dict[str, Any]], None] | None = field(default=None, repr=False)
+
+    def progress(self, message: str | None = None, fraction: float | None = None) -> None:
+        """Tell a caller that follows the work how far it is. Any thread may call this.
+
+        Args:
+            message: What the skill is doing.
+            fraction: How much is done, from 0 to 1.
+        """
+        if self.send_event:
+            said = None if message is None else str(message)
+            self.send_event("progress", {"message": said, "fraction": fraction and float(fraction)})
 
     @property
     def key(self) -> str:

@@ -2,20 +2,17 @@
 
 import asyncio
 import hmac
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from intentmesh.sdk.context import Context
+from intentmesh.sdk.exchange import Exchange, Message, Receive, Send, send_json
 from intentmesh.sdk.runner import AgentResponse, Runner, error_response
 from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import parse_envelope
 from intentmesh_core.model.errors import MeshError, too_large
 from intentmesh_core.model.jsontext import read_json
-
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
 
 SECRET_ENV = "INTENTMESH_AGENT_SECRET"
 NO_SECRET = (
@@ -36,22 +33,34 @@ class AgentServer:
         self._runner = runner
         self._secrets = secrets
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._interruptible: dict[Exchange, str] = {}  # running async skills, with their keys
 
     @property
     def lacks_secret(self) -> bool:
         return self._secrets is not None and not self._secrets
 
     async def http(self, scope: Message, receive: Receive, send: Send, state: str) -> None:
+        headers = {name.decode("latin-1"): raw.decode("latin-1") for name, raw in scope["headers"]}
         if scope["method"] in ("GET", "HEAD"):
             response = AgentResponse(200 if state in ("up", "degraded") else 503, {"state": state})
-        elif scope["method"] == "POST":
-            response = await self._post(scope, receive)
-        else:
+        elif scope["method"] not in ("POST", "DELETE"):
             response = error_response(405, "Use POST for work, or GET for health.")
-        body = response.json()
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        await send({"type": "http.response.start", "status": response.http, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
+        elif not self._from_mesh(headers.get("authorization", "")):
+            wrong = "Only the mesh may call this agent. Check the peer's `auth` in mesh.yaml."
+            # `rejected` tells the mesh that nothing ran, so it fails over and frees the key.
+            message = NO_SECRET if self.lacks_secret else wrong
+            response = AgentResponse(401, {"status": "rejected", "error": message})
+        elif scope["method"] == "DELETE":
+            response = self._cancel(headers.get("x-idempotency-key"))
+        else:
+            try:
+                context = _context(read_json(await _body(receive)), headers)
+            except MeshError as error:
+                response = error_response(error.http, error.message)
+            else:
+                await self._serve(context, headers, receive, send)
+                return
+        await send_json(send, response)
 
     def invoke(self, app: Any, event: Any, context: Any) -> dict[str, Any]:
         """Handle a Lambda event. The event loop is reused, since a skill may keep connections."""
@@ -69,25 +78,30 @@ class AgentServer:
             raise SkillFailed(response.fields["error"])
         return dict(load_json(response.json()))
 
-    async def _post(self, scope: Message, receive: Receive) -> AgentResponse:
-        headers = {name.decode("latin-1"): raw.decode("latin-1") for name, raw in scope["headers"]}
-        if not self._from_mesh(headers.get("authorization", "")):
-            wrong = "Only the mesh may call this agent. Check the peer's `auth` in mesh.yaml."
-            # `rejected` tells the mesh that nothing ran, so it fails over and frees the key.
-            message = NO_SECRET if self.lacks_secret else wrong
-            return AgentResponse(401, {"status": "rejected", "error": message})
+    async def _serve(
+        self, context: Context, headers: Mapping[str, str], receive: Receive, send: Send
+    ) -> None:
+        function = self._runner.functions.get(context.envelope.intent or "")
+        exchange = Exchange(context, takes_events="text/event-stream" in headers.get("accept", ""))
+        is_async = bool(function and function.is_async)
+        if is_async:
+            self._interruptible[exchange] = headers.get("x-idempotency-key", "")
         try:
-            data = read_json(await _body(receive))
-        except MeshError as error:
-            return error_response(error.http, error.message)
-        return await self._run_envelope(data, headers)
+            await exchange.serve(self._runner, receive, send, interruptible=is_async)
+        finally:
+            self._interruptible.pop(exchange, None)
+
+    def _cancel(self, key: str | None) -> AgentResponse:
+        found = [exchange for exchange, its in self._interruptible.items() if key and its == key]
+        for exchange in found:
+            exchange.interrupt()
+        return AgentResponse(200, {"cancelled": bool(found)})
 
     async def _run_envelope(self, data: Any, headers: Mapping[str, str]) -> AgentResponse:
         try:
-            envelope = parse_envelope(data)
+            context = _context(data, headers)
         except MeshError as error:
             return error_response(error.http, error.message)
-        context = Context(envelope, headers.get("traceparent"), headers.get("tracestate"))
         return await self._runner.run(context)
 
     def _from_mesh(self, authorization: str) -> bool:
@@ -98,6 +112,10 @@ class AgentServer:
             hmac.compare_digest(presented.strip().encode(), secret.encode())
             for secret in self._secrets
         )
+
+
+def _context(data: Any, headers: Mapping[str, str]) -> Context:
+    return Context(parse_envelope(data), headers.get("traceparent"), headers.get("tracestate"))
 
 
 async def _body(receive: Receive) -> bytes:

@@ -53,12 +53,12 @@ def sessions() -> "dict[object, ClientSession]":
     return _process_loop().sessions
 
 
-def _start(work: Coroutine[Any, Any, T]) -> Future[T]:
+def start(work: Coroutine[Any, Any, T]) -> Future[T]:
     return asyncio.run_coroutine_threadsafe(work, _process_loop().loop)
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:
-    future = _start(work)
+    future = start(work)
     try:
         return future.result()
     finally:
@@ -68,14 +68,14 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
 async def in_background(work: Coroutine[Any, Any, T]) -> T:
     if asyncio.get_running_loop() is _process_loop().loop:
         return await work
-    return await asyncio.wrap_future(_start(work))
+    return await asyncio.wrap_future(start(work))
 
 
 def release(owner: object) -> Future[None] | None:
     """Start closing one owner's connections."""
     background = _loops.get(os.getpid())
     session = background.sessions.pop(owner, None) if background else None
-    return _start(session.close()) if session else None
+    return start(session.close()) if session else None
 
 
 @atexit.register

@@ -13,11 +13,12 @@ from intentmesh_core.model.values import DataClass
 
 
 class Options(TypedDict, total=False):
-    """The options of `delegate`, `submit`, `route` and `Agent.handle`.
+    """The options of `delegate`, `stream`, `submit`, `route` and `Agent.handle`.
 
     Attributes:
         key: The idempotency key. Work under one key runs at most once. By default `request_id`.
         timeout_s: The deadline of the whole call. By default the mesh's own.
+        wait_ms: How long the request is held open. After that, the client polls for the answer.
         request_id: The id to look the delegation up by. By default a random one.
         trace_id: Groups related delegations. Inside a skill, it is inherited.
         recipient: The id of the one peer that may take the work.
@@ -33,6 +34,7 @@ class Options(TypedDict, total=False):
 
     key: str | None
     timeout_s: float | None
+    wait_ms: int | None
     request_id: str | None
     trace_id: str | None
     recipient: str | None

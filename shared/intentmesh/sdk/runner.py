@@ -68,7 +68,7 @@ class Runner:
                 return error_response(
                     422, f"The payload does not fit. {describe_errors(error, 'payload')}", error
                 )
-            result = await function.run(arguments)
+            result = await function.run(arguments, context)
             if result is Accepted or isinstance(result, Accepted):
                 return AgentResponse(202, {"status": "accepted"})
             return AgentResponse(

@@ -3,10 +3,12 @@
 import asyncio
 import contextvars
 import inspect
+import io
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, closing
 from functools import partial
-from typing import Annotated, Any, get_args, get_type_hints
+from typing import Annotated, Any, Self, get_args, get_type_hints
 
 from pydantic import (
     BaseModel,
@@ -20,6 +22,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from intentmesh.sdk.context import Context
 from intentmesh.sdk.results import as_type
+from intentmesh_core.model import limits
 from intentmesh_core.model.envelope import Envelope
 
 # Synchronous skills run here. They mostly wait on I/O, so asyncio's own pool is too small.
@@ -111,20 +114,72 @@ class SkillFunction:
             return {for_text: text} | (payload or {})
         return payload or {}
 
-    async def run(self, arguments: dict[str, Any]) -> Any:
-        if inspect.iscoroutinefunction(self._function):
-            return await self._function(**arguments)
-        call = partial(contextvars.copy_context().run, _call, self._function, arguments)
-        result = await asyncio.get_running_loop().run_in_executor(_THREADS, call)
-        # A plain decorator around an async function hands back its coroutine.
+    @property
+    def is_async(self) -> bool:
+        """Whether it runs on the event loop, where it can be interrupted."""
+        function = self._function
+        return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+
+    async def run(self, arguments: dict[str, Any], context: Context) -> Any:
+        if self.is_async:
+            result = self._function(**arguments)
+        else:
+            run = contextvars.copy_context().run
+            call = partial(run, _call, self._function, arguments, context)
+            result = await asyncio.get_running_loop().run_in_executor(_THREADS, call)
+        # Go by the result, because a plain decorator hides that its function is async.
+        if inspect.isasyncgen(result):
+            with _Output(context) as output:
+                async with aclosing(result):
+                    async for piece in result:
+                        output.write(piece)
+                        await asyncio.sleep(0)  # let it be sent, even if the skill never waits
+            return output.text
         return await result if inspect.isawaitable(result) else result
 
 
-def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+class _Output:
+    """The text that a generator yields. Each piece is sent on, and their join is the result."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._text = context, io.StringIO(newline="")
+
+    @property
+    def text(self) -> str:
+        return self._text.getvalue()
+
+    def write(self, piece: object) -> None:
+        """Take a piece, or raise to stop the generator."""
+        if self._context.cancelled:
+            raise SkillError("It was stopped, because the mesh no longer listens.")
+        if not isinstance(piece, str):
+            raise TypeError(f"A skill must yield strings, not {type(piece).__name__}.")
+        self._text.write(piece)
+        if self._text.tell() > limits.REPLY_BYTES:
+            limit = f"{limits.REPLY_BYTES // limits.MIB} MiB"
+            raise SkillError(f"Its output is larger than the limit of {limit}.")
+        if piece and self._context.send_event:
+            self._context.send_event("delta", {"text": piece})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, NotStarted) and self._text.tell():  # too late for another peer
+            raise SkillError(str(error)) from error
+
+
+def _call(function: Callable[..., Any], arguments: dict[str, Any], context: Context) -> Any:
     try:
-        return function(**arguments)
+        result = function(**arguments)
     except StopIteration as error:  # a future cannot carry it, and would never complete
         raise RuntimeError("The skill raised StopIteration.") from error
+    if not inspect.isgeneratorfunction(inspect.unwrap(function)):
+        return result
+    with _Output(context) as output, closing(result):
+        for piece in result:
+            output.write(piece)
+    return output.text
 
 
 def _model_of(parameters: list[inspect.Parameter], annotations: dict[str, Any]) -> type[BaseModel]:
