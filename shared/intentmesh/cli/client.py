@@ -4,7 +4,8 @@ import gzip
 import re
 import urllib.request
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from http.client import HTTPException
 from typing import Any, NoReturn
 from urllib.error import URLError
@@ -13,9 +14,13 @@ from urllib.parse import quote, urlencode, urlsplit
 from intentmesh.cli.options import given
 from intentmesh.net import mesh_failures
 from intentmesh.net.mesh_address import LOOPBACK_HOSTS, base_url, bearer
+from intentmesh.net.sse import EVENT_STREAM, ServerEvent, read_events_blocking
 from intentmesh_core.model.decimals import load_json, write_json
 from intentmesh_core.model.errors import MeshError, invalid, unauthenticated
 
+# API Gateway decodes a large answer only for a request with `Accept`.
+_ACCEPT_JSON = {"Accept": "application/json", "Accept-Encoding": "gzip"}
+_ACCEPT_EVENTS = {"Accept": f"{EVENT_STREAM}, application/json"}
 _API_GATEWAY = re.compile(r"[a-z0-9-]+\.execute-api\.([a-z0-9-]+)\.amazonaws\.com")
 
 
@@ -73,17 +78,35 @@ class CliClient:
                 return
 
     def send(
-        self, method: str, path: str, body: Any = None, *, timeout_s: float = 120, **query: Any
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        timeout_s: float = 120,
+        on_event: Callable[[ServerEvent], None] | None = None,
+        last_event_id: str | None = None,
+        **query: Any,
     ) -> tuple[int, Any]:
-        """The status and JSON of any reply that came from a mesh."""
+        """The status and JSON of any reply that came from a mesh.
+
+        With `on_event`, ask for events. The JSON is then that of the `answer` event.
+        """
         # Encode a space as %20, because SigV4 does not accept `+`.
         encoded = urlencode(given(**query), doseq=True, errors="replace", quote_via=quote)
         url = f"{self.url}{path}?{encoded}".removesuffix("?")
         raw = body if body is None or isinstance(body, bytes) else _encoded(body)
-        request = urllib.request.Request(url, raw, self._headers(method, url, raw), method=method)
+        headers = dict(_ACCEPT_EVENTS if on_event else _ACCEPT_JSON)
+        headers |= {"Last-Event-ID": last_event_id} if last_event_id else {}
+        headers = self._all_headers(method, url, headers, raw)
+        request = urllib.request.Request(url, raw, headers, method=method)
         try:
             with self._opener.open(request, timeout=timeout_s) as reply:
-                http, text = reply.status, reply.read()
+                http = reply.status
+                if on_event and reply.headers.get_content_type() == EVENT_STREAM:
+                    text = _read_to_answer(iter(reply.read1, b""), on_event)
+                else:
+                    text = reply.read()
                 if reply.headers.get("Content-Encoding") == "gzip":
                     text = gzip.decompress(text)
         except URLError as error:
@@ -100,13 +123,23 @@ class CliClient:
             return http, _ResponseBody(data, not_a_mesh)
         raise not_a_mesh
 
-    def _headers(self, method: str, url: str, raw: bytes | None) -> dict[str, str]:
-        # API Gateway decodes a large answer only for a request with `Accept`.
-        headers = {"Accept": "application/json", "Accept-Encoding": "gzip"}
+    def _all_headers(
+        self, method: str, url: str, headers: dict[str, str], raw: bytes | None
+    ) -> dict[str, str]:
         headers |= {"Content-Type": "application/json"} if raw is not None else {}
         if not self._bearer and (gateway := _API_GATEWAY.fullmatch(self._host)):
             return _signed(method, url, headers, raw, region=gateway[1])
         return headers | self._bearer
+
+
+def _read_to_answer(chunks: Iterable[bytes], on_event: Callable[[ServerEvent], None]) -> bytes:
+    """Pass events on, and return the data of `answer`. Raises `EOFError` if none comes."""
+    with suppress(ValueError):  # an event that is not JSON in UTF-8
+        for event in read_events_blocking(chunks):
+            if event.name == "answer":
+                return event.data.encode()
+            on_event(event)
+    raise EOFError
 
 
 def _as_error(failure: mesh_failures.CallFailure) -> MeshError:

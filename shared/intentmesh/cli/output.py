@@ -2,7 +2,7 @@
 
 import codecs
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -112,14 +112,14 @@ def show_fields(fields: dict[str, object]) -> None:
 
 
 @contextmanager
-def spinner(label: str) -> Iterator[None]:
-    """A spinner and the time so far, if stderr is a terminal."""
+def spinner(label: str) -> Iterator[Callable[[str], None]]:
+    """A spinner and the time so far, if stderr is a terminal. It gives a way to relabel it."""
     if not sys.stderr.isatty():
-        yield
+        yield lambda _: None
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     with Progress(*columns, console=console(stderr=True), transient=True) as progress:
-        progress.add_task(clean(label), total=None)
-        yield
+        task = progress.add_task(clean(label), total=None)
+        yield lambda text: progress.update(task, description=clean(text))

@@ -2,9 +2,7 @@
 
 import shlex
 import sys
-import time
 import uuid
-from itertools import chain, repeat
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -13,10 +11,10 @@ from intentmesh.cli.choices import ask_for_pick, show_choices
 from intentmesh.cli.client import CliClient, segment
 from intentmesh.cli.decision import show_decision
 from intentmesh.cli.exits import BY_STATUS, FAILED, NOT_FOUND
+from intentmesh.cli.live import LiveView
 from intentmesh.cli.options import Json, Token, Url, given, json_input, read_input
-from intentmesh.cli.output import echo, echo_stderr, report, show_json, show_value, spinner
+from intentmesh.cli.output import echo, echo_stderr, report, show_json, show_value
 from intentmesh.cli.text import usd
-from intentmesh_core.model import limits
 from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.questions import question_in
 
@@ -134,35 +132,39 @@ def delegate(
         retry_safe=retry_safe or None,
         respond_async=queue or None,
     )
-    key, client = _ensure_key(envelope), CliClient(url, token)
-    answer = _send(client, envelope, key)
+    key = _ensure_key(envelope)
+    view = LiveView(CliClient(url, token), quiet=as_json or bool(envelope.get("respond_async")))
+    answer = _send(view, envelope, key)
     can_ask = sys.stdin.isatty() and not as_json
     if answer["status"] == "confirm" and can_ask:
         picked = ask_for_pick(answer["choices"])
         if picked is None:
             echo_stderr("Nothing ran.")
             raise typer.Exit(BY_STATUS["confirm"])
-        answer = _send(client, envelope | {"intent": picked}, key)
-    _print_and_exit(answer, _exit_status(answer), as_json)
+        answer = _send(view, envelope | {"intent": picked}, key)
+    _print_and_exit(view, answer, _exit_status(answer), as_json)
 
 
-def _send(client: CliClient, envelope: dict[str, Any], key: str) -> Any:
+def _send(view: LiveView, envelope: dict[str, Any], key: str) -> Any:
     try:
-        with spinner("Waiting for the answer"):  # the mesh itself keeps the deadline
-            return client.send("POST", "/v1/delegate", envelope, timeout_s=limits.TIMEOUT_S)[1]
+        return view.delegate(envelope)
     except KeyboardInterrupt:
+        view.end_line()
         raise MeshError("unknown", "interrupted", f"Interrupted. {_retry_advice(key)}") from None
     except MeshError as error:
+        view.end_line()
         if error.status != "unknown":
             raise
         raise MeshError("unknown", error.code, f"{error.message} {_retry_advice(key)}") from None
 
 
-def _print_and_exit(answer: dict[str, Any], exit_status: str, as_json: bool) -> NoReturn:
+def _print_and_exit(
+    view: LiveView, answer: dict[str, Any], exit_status: str, as_json: bool
+) -> NoReturn:
     if as_json:
         show_json(answer)
     else:
-        _show_answer(answer)
+        _show_answer(view, answer)
     raise typer.Exit(BY_STATUS.get(exit_status, FAILED))
 
 
@@ -185,8 +187,10 @@ def _retry_advice(key: str) -> str:
     return f"It may have run. Repeat the command with {option}, which will not run it again."
 
 
-def _show_answer(answer: dict[str, Any]) -> None:
+def _show_answer(view: LiveView, answer: dict[str, Any]) -> None:
     status, attempts = answer["status"], answer.get("attempts", [])
+    if _exit_status(answer) != "ok" and view.end_line():
+        echo_stderr("The output above is not a whole answer.", colour="yellow")
     for attempt in attempts[:-1] if status == "ok" else attempts:
         echo_stderr(f"{attempt['peer']}: {attempt['outcome']} after {attempt['latency_ms']} ms")
     if question := question_in(answer.get("result")):
@@ -197,7 +201,7 @@ def _show_answer(answer: dict[str, Any]) -> None:
             colour="yellow",
         )
     elif status == "ok":
-        show_value(answer["result"])
+        view.show_result(answer["result"])
         how = "replayed" if answer["replayed"] else usd(answer["cost_usd"])
         summary = f"{answer['intent']} by {answer['peer']}, {how}, request {answer['request_id']}"
         echo_stderr(f"ok: {summary}", colour="green")
@@ -218,29 +222,31 @@ def _show_answer(answer: dict[str, Any]) -> None:
 
 def result(
     request_id: RequestId,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait until it has ended.")] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Show it as it runs, until it ends.")
+    ] = False,
     url: Url = None,
     token: Token = None,
     as_json: Json = False,
 ) -> None:
     """Fetch the stored outcome of a delegation."""
-    client, path = CliClient(url, token), f"/v1/delegations/{segment(request_id)}"
-    with spinner("Waiting for the outcome"):
-        for pause_s in chain((0.1, 0.2, 0.5, 1), repeat(2)):
-            http, answer = client.send("GET", path)
-            if not wait or http != 202:
-                break
-            time.sleep(pause_s)
+    client = CliClient(url, token)
+    view = LiveView(client, quiet=as_json)
+    if wait:
+        http, answer = view.follow(request_id)
+    else:
+        http, answer = client.send("GET", f"/v1/delegations/{segment(request_id)}")
     status = "in_progress" if http == 202 else "no_route" if http == 404 else _exit_status(answer)
-    _print_and_exit(answer, status, as_json)
+    _print_and_exit(view, answer, status, as_json)
 
 
 def cancel(
     request_id: RequestId, url: Url = None, token: Token = None, as_json: Json = False
 ) -> None:
-    """Cancel a queued request that has not started."""
+    """Stop a request that is queued or running."""
     reply = CliClient(url, token).call("POST", f"/v1/delegations/{segment(request_id)}/cancel")
-    report(reply, "Cancelled.", as_json)
+    begun = " It had started, and what it did is not undone." if reply.get("started") else ""
+    report(reply, f"Cancelled.{begun}", as_json)
 
 
 def feedback(

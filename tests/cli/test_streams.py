@@ -1,0 +1,78 @@
+"""`delegate` and `result --wait` show a delegation as it runs."""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+
+from intentmesh import Agent
+from intentmesh.hosts.serve.server import listening
+from tests.support.meshes import peer
+from tests.support.proxy import CuttingProxy
+
+
+def says(*events):
+    text = "".join(f"event: {name}\ndata: {json.dumps(data)}\n\n" for name, data in events)
+    return lambda seen: web.Response(text=text, content_type="text/event-stream")
+
+
+def deltas(*texts):
+    return [("delta", {"text": text}) for text in texts]
+
+
+async def test_output_is_printed_as_it_arrives_and_survives_a_lost_connection(start_mesh, cleanup):
+    agent, go_on = Agent("a", verify=False), asyncio.Event()
+
+    @agent.skill
+    async def work():
+        yield "one "
+        await go_on.wait()
+        yield "two"
+
+    mesh = await start_mesh(peers=[peer("a", await cleanup.enter_async_context(listening(agent)))])
+    proxy = await cleanup.enter_async_context(CuttingProxy(mesh.url))
+    command = Path(sys.executable).with_name("intentmesh"), "delegate", "-i", "work"
+    process = await asyncio.create_subprocess_exec(
+        *command, "--url", proxy.url, stdout=asyncio.subprocess.PIPE
+    )
+    assert await process.stdout.readexactly(4) == b"one "
+    proxy.cut()
+    go_on.set()
+    assert (await process.stdout.read(), await process.wait()) == (b"two\n", 0)
+
+
+@pytest.mark.parametrize(
+    ("result", "printed"),
+    [("a\r\n\x1b[2J!", "a\n\\x1b[2J!\n"), (7, "a\n\\x1b[2J\n7\n")],
+    ids=["the rest", "another result"],
+)
+async def test_streamed_text_stays_text(run, start_mesh, start_peer, result, printed):
+    progress = "progress", {"message": "half\x1b", "fraction": 0.5}
+    answer = "answer", {"status": "ok", "result": result}
+    worker = await start_peer(says(progress, *deltas("a\r", "\n\x1b", "[2J"), answer))
+    shown = await run("delegate", "-i", "work", at=await start_mesh(peers=[peer("a", worker)]))
+    assert (shown.exit_code, shown.stdout) == (0, printed)
+    assert "progress: 50% half\\x1b\n" in shown.stderr
+
+
+async def test_half_an_answer_is_called_that(run, start_mesh, start_peer):
+    mesh = await start_mesh(peers=[peer("a", await start_peer(says(*deltas("half"))))])
+    shown = await run("delegate", "-i", "work", at=mesh)
+    assert (shown.exit_code > 0, shown.stdout) == (True, "half\n")
+    assert "not a whole answer" in shown.stderr
+
+
+@pytest.mark.parametrize("options", [(), ("--json",)])
+async def test_a_202_is_waited_out(run, start_mesh, start_peer, options):
+    worker = await start_peer({"status": "accepted"})
+    mesh = await start_mesh(peers=[peer("a", worker)])
+    running = asyncio.create_task(run("delegate", "-i", "work", *options, at=mesh))
+    await worker.arrived.wait()
+    done = {"status": "ok", "result": "later"}
+    while (await mesh.post(worker.calls[0].json["reply_to"], json=done)).status_code != 200:
+        await asyncio.sleep(0.05)
+    shown = await running
+    assert (shown.exit_code, "later" in shown.stdout) == (0, True)
