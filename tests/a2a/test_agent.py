@@ -208,10 +208,7 @@ async def test_the_callers_credential_never_reaches_a_peer(start_mesh, start_age
     mesh = await start_mesh(peers=peers, callers=[caller("ann")])
     for token in (token_of("ann"), "for-the-peer"):
         await send(mesh, who="ann", metadata={"auth": {"token": token}})
-    assert [seen.headers.get("Authorization") for seen in calls(agent)] == [
-        None,
-        "Bearer for-the-peer",
-    ]
+    assert [seen.headers.get("Authorization") for seen in calls(agent)] == ["Bearer for-the-peer"]
     assert not any(b"token" in seen.raw for seen in calls(agent))
 
 
@@ -243,7 +240,7 @@ async def test_a_bad_request_names_its_fault_and_sends_nothing(start_mesh, start
         ("SendMessage", params(taskId="none"), -32001, "task"),
         ("SendMessage", params() | push, -32003, "Push"),
         ("SendMessage", [], -32602, "params"),
-        ("message/stream", params(), -32004, "Streaming"),
+        ("message/stream", params(role="boss"), -32602, "role"),
         ("GetTask", {"id": 3}, -32602, "id"),
         ("ListTasks", {"pageSize": 0}, -32602, "pageSize"),
         ("ListTasks", {"pageToken": "x"}, -32602, "pageToken"),

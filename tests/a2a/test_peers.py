@@ -87,7 +87,7 @@ async def test_a_failed_task_is_an_error_with_its_message(with_spare, start_sdk_
 
 
 @VERSIONS
-async def test_a_task_is_cancelled_at_the_deadline(
+async def test_a_repeatable_task_is_cancelled_at_the_deadline(
     start_mesh, start_sdk_peer, skip_to_cancel, version
 ):
     async def outlast(context, task):
@@ -96,7 +96,9 @@ async def test_a_task_is_cancelled_at_the_deadline(
 
     agent = await start_sdk_peer(outlast, version=version)
     mesh = await start_mesh(peers=[a2a_peer("a", agent)])
-    assert (await mesh.delegate(timeout_ms=TIMEOUT_MS)).json()["status"] == "unknown"
+    assert (await mesh.delegate(timeout_ms=TIMEOUT_MS, retry_safe=True)).json()[
+        "status"
+    ] == "timeout"
     await agent.cancelled.wait()
 
 
@@ -110,7 +112,7 @@ async def test_a_task_that_ends_as_it_is_cancelled_gives_its_result(
 
     agent = await start_agent(send=task("WORKING"), get=get, cancel=error(-32002))
     mesh = await start_mesh(peers=[a2a_peer("a", agent)])
-    assert (await mesh.delegate(timeout_ms=TIMEOUT_MS)).json()["result"] == "done"
+    assert (await mesh.delegate(timeout_ms=TIMEOUT_MS, retry_safe=True)).json()["result"] == "done"
 
 
 async def test_polling_outlasts_an_outage(with_spare, start_agent):

@@ -161,7 +161,7 @@ async def test_a_running_task_is_stopped_from_any_instance(start_mesh, start_sdk
     assert state(await call(mesh, "GetTask", {"id": id})) == "WORKING"
     cancelled = await call(await start_mesh(), "CancelTask", {"id": id})
     assert (state(cancelled), "new key" in str(cancelled)) == ("CANCELED", False)
-    assert words(cancelled).startswith("The task was cancelled, as you asked.")
+    assert words(cancelled).startswith("It was cancelled.")
     await worker
     assert agents[0].cancelled.is_set()
     assert not agents[1].calls

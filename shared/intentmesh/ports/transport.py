@@ -1,7 +1,7 @@
 """The interface between the mesh and its peers, which each peer protocol implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -51,8 +51,6 @@ class Call:
     details: RequestDetails = field(default_factory=RequestDetails)
     # The mesh chose the skill. A peer that reads the words must not be told that the caller did.
     skill_guessed: bool = field(default=False, kw_only=True)
-    # Returns whether the caller has asked to cancel. A transport that polls checks it each time.
-    asked_to_stop: Callable[[], Awaitable[bool]] | None = None
     observer: Observer = field(default_factory=Observer)
 
 
@@ -101,6 +99,10 @@ class Transport(ABC):
         It is cancelled as `send` is.
         """
         return Reply("lost", message="Its protocol cannot follow a task again.")
+
+    async def check(self, call: Call, ids: PeerIds) -> Reply | None:
+        """Read a task once, and leave it as it is. None if it is running, or cannot be read."""
+        return None
 
     async def discover(self, peer: Peer, catalogue: Catalogue) -> Discovery:
         """Read a peer's card, manifest or list of tools. Raises `MeshError` with the cause."""

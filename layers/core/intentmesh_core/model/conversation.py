@@ -42,6 +42,8 @@ class ReplyDetails(PeerIds):
 
     # The result is a question to the caller, so `response_schema` does not apply to it.
     needs_input: bool = Field(default=False, alias="interrupted", exclude_if=not_)
+    # The question asks for a sign-in, after which the task may go on with no further message.
+    awaits_sign_in: bool = Field(default=False, exclude_if=not_)
     # The result is a string that holds JSON, which is decoded before the schema is checked.
     result_is_json_text: bool = Field(default=False, alias="embedded", exclude_if=not_)
 

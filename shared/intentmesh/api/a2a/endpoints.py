@@ -1,24 +1,37 @@
 """The mesh as an A2A agent: its card, and its JSON-RPC endpoint."""
 
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from functools import partial
 
 from pydantic_core import to_json
 from starlette.responses import Response
 
-from intentmesh.api.a2a.task_methods import cancel_task, get_task, list_tasks
+from intentmesh.api.a2a.streams import Results, TaskStream
+from intentmesh.api.a2a.task_methods import TaskReader, cancel_task, list_tasks
 from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
+from intentmesh.api.sse import EventStream, frame
 from intentmesh.delegation.tasks.send import MessageSender
 from intentmesh.delegation.tasks.store import TaskStore
 from intentmesh.net.exchange import media_type
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.protocols import jsonrpc
-from intentmesh.protocols.a2a.caller import no_push, read_send, write_reply, write_task
+from intentmesh.protocols.a2a.caller import (
+    CallerMessage,
+    Task,
+    no_push,
+    read_send,
+    write_reply,
+    write_task,
+)
 from intentmesh.protocols.a2a.own_card import write_card
 from intentmesh.protocols.a2a.parts import Json
 from intentmesh.protocols.a2a.wire import (
     CARD_PATH,
+    EXTENSIONS_HEADER,
     METHODS,
     Malformed,
+    Operation,
     Version,
     a2a_error,
     error_info,
@@ -33,6 +46,7 @@ from intentmesh_core.policy import trust
 PATH = "/a2a"
 _SERVER_ERROR = -32000
 _EXTENSIONS_CHARS = 4096
+_REFUSALS = (RpcError, Malformed, MeshError, StoreUnavailable)
 
 
 def _refuse(error: MeshError, id: RequestId = None) -> Response:
@@ -58,7 +72,12 @@ def _requested_version(request: ApiRequest) -> str:
 
 def _own_card(request: ApiRequest, version: Version) -> Json:
     caller = request.principal and request.principal.caller
-    return write_card(request.catalogue, caller, request.public_url + PATH, version)
+    url = request.public_url
+    # Believe a proxy's word for HTTPS. It changes only this caller's own copy of the card.
+    behind_tls = request.headers.get("x-forwarded-proto", "").lower().startswith("https")
+    if behind_tls and not request.catalogue.identity.public_url:
+        url = url.replace("http://", "https://", 1)
+    return write_card(request.catalogue, caller, url + PATH, version)
 
 
 async def _card(default: Version, request: ApiRequest) -> Response:
@@ -66,7 +85,7 @@ async def _card(default: Version, request: ApiRequest) -> Response:
     tag = f'"{short_digest(body)}"'
     headers = {
         "Cache-Control": "private, max-age=60",
-        "Vary": "Authorization, X-Api-Key, A2A-Version",
+        "Vary": "Authorization, X-Api-Key, A2A-Version, X-Forwarded-Proto",
         "ETag": tag,
     }
     if tag in request.headers.get("if-none-match", ""):
@@ -74,22 +93,70 @@ async def _card(default: Version, request: ApiRequest) -> Response:
     return Response(body, 200, headers, "application/json")
 
 
-async def _send(request: ApiRequest, params: Json, version: Version) -> object:
+def _read_message(request: ApiRequest, params: Json, *, streams: bool) -> CallerMessage:
     headers = request.headers
     extensions = headers.get("a2a-extensions") or headers.get("x-a2a-extensions", "")
     if len(extensions) > _EXTENSIONS_CHARS:
         raise Malformed(f"A2A-Extensions: is over the limit of {_EXTENSIONS_CHARS} characters.")
-    message = read_send(params, extensions)
+    return read_send(params, extensions, streams=streams)
+
+
+def _sender(request: ApiRequest, message: CallerMessage) -> MessageSender:
     mesh, caller = request.mesh, request.caller
-    task = await MessageSender(
+    return MessageSender(
         mesh, request.catalogue, caller, message, request.envelope, request.context()
-    ).send()
-    return write_reply(
-        task, version, as_task=bool(message.task_id or message.fields["respond_async"])
     )
 
 
-async def _dispatch(request: ApiRequest, rpc: jsonrpc.RpcRequest) -> object:
+def _reader(request: ApiRequest) -> TaskReader:
+    tasks = TaskStore(request.mesh, request.caller.id, request.user)
+    token = request.headers.get("x-forwarded-token")
+    return TaskReader(request.mesh, request.catalogue, tasks, token)
+
+
+def _extension_headers(task: Task | None, version: Version) -> dict[str, str]:
+    """Name the extensions that the task's peer has activated."""
+    details = task.answer.reply_details if task else None
+    activated = details and details.a2a_extensions
+    return {EXTENSIONS_HEADER[version]: activated} if activated else {}
+
+
+async def _send(request: ApiRequest, rpc: jsonrpc.RpcRequest, version: Version) -> Response:
+    message = _read_message(request, rpc.params, streams=False)
+    task = await _sender(request, message).send()
+    as_task = bool(message.task_id or message.fields["respond_async"])
+    body = jsonrpc.result_response(rpc.id, write_reply(task, version, as_task=as_task))
+    return respond(body, headers=_extension_headers(task, version))
+
+
+async def _stream(
+    request: ApiRequest, rpc: jsonrpc.RpcRequest, version: Version, operation: Operation
+) -> Response:
+    """Wait for the first event, so that a refusal is an ordinary reply with its HTTP status."""
+    reader = _reader(request)
+    stream = TaskStream(request.mesh, reader, request.context(), version)
+    if operation == "subscribe":
+        results = stream.subscribe(await reader.named_by(rpc.params))
+    else:
+        message = _read_message(request, rpc.params, streams=True)
+        results = stream.send(_sender(request, message), as_task=bool(message.task_id))
+    frames = _frames(request, rpc.id, await anext(results), results)
+    return EventStream(frames, _extension_headers(stream.task, version))
+
+
+async def _frames(
+    request: ApiRequest, id: RequestId, first: Json, results: Results
+) -> AsyncGenerator[bytes, None]:
+    try:
+        async with aclosing(results):
+            yield frame(jsonrpc.result_response(id, first))
+            async for result in results:
+                yield frame(jsonrpc.result_response(id, result))
+    except _REFUSALS as error:
+        yield b"data: %b\n\n" % bytes(_error_response(request, error, id).body)
+
+
+async def _dispatch(request: ApiRequest, rpc: jsonrpc.RpcRequest) -> Response:
     """Run one method. Its name gives the A2A version, since the versions share no names."""
     if (named := _requested_version(request)) and not version_of(named):
         raise a2a_error("VERSION_NOT_SUPPORTED", "A2A-Version: send 1.0 or 0.3.")
@@ -98,26 +165,31 @@ async def _dispatch(request: ApiRequest, rpc: jsonrpc.RpcRequest) -> object:
         raise RpcError(jsonrpc.METHOD_NOT_FOUND, message)
     version, operation = METHODS[rpc.method]
     if operation == "send":
-        return await _send(request, rpc.params, version)
-    mesh, catalogue, params = request.mesh, request.catalogue, rpc.params
-    tasks = TaskStore(mesh, request.caller.id, request.user)
+        return await _send(request, rpc, version)
+    if operation in ("stream", "subscribe"):
+        return await _stream(request, rpc, version, operation)
+    result = await _result(request, rpc.params, version, operation)
+    return respond(jsonrpc.result_response(rpc.id, result))
+
+
+async def _result(
+    request: ApiRequest, params: Json, version: Version, operation: Operation
+) -> Json:
+    mesh, catalogue, reader = request.mesh, request.catalogue, _reader(request)
     match operation:
         case "get":
-            return write_task(await get_task(tasks, params), version)
+            return write_task(await reader.tasks.view(await reader.named_by(params)), version)
         case "cancel":
             trust.check_not_denied(catalogue, request.caller)
-            return write_task(await cancel_task(mesh, catalogue, tasks, params), version)
+            return write_task(await cancel_task(mesh, catalogue, reader.tasks, params), version)
         case "list":
             await mesh.budgets.admit(request.caller)  # it can read more than a hundred calls do
-            return await list_tasks(tasks, params)
+            return await list_tasks(reader.tasks, params)
         case "card" if catalogue.callers:
             return _own_card(request, version)
         case "card":
             raise a2a_error("UNSUPPORTED_OPERATION", "The public card already shows everything.")
-        case "push":
-            raise no_push()
-    message = "Streaming is not supported. Send the message, and poll its task if it runs long."
-    raise a2a_error("UNSUPPORTED_OPERATION", message)
+    raise no_push()
 
 
 async def _call(request: ApiRequest) -> Response:
@@ -130,16 +202,20 @@ async def _call(request: ApiRequest) -> Response:
         if rpc.notification:  # refused, as its caller would never learn whether the work ran
             raise RpcError(jsonrpc.INVALID_REQUEST, "id: is missing. Every A2A call has a reply.")
         id = rpc.id
-        return respond(jsonrpc.result_response(id, await _dispatch(request, rpc)))
-    except RpcError as error:
+        return await _dispatch(request, rpc)
+    except _REFUSALS as error:
+        return _error_response(request, error, id)
+
+
+def _error_response(request: ApiRequest, error: Exception, id: RequestId) -> Response:
+    if isinstance(error, RpcError):
         return respond(jsonrpc.error_response(id, error))
-    except Malformed as error:
+    if isinstance(error, Malformed):
         return respond(jsonrpc.error_response(id, RpcError(jsonrpc.INVALID_PARAMS, str(error))))
-    except MeshError as error:
+    if isinstance(error, MeshError):
         return _refuse(error, id)
-    except StoreUnavailable as error:
-        request.mesh.telemetry.log("store_unavailable", level="error", cause=str(error))
-        return _refuse(store_down(), id)
+    request.mesh.telemetry.log("store_unavailable", level="error", cause=str(error))
+    return _refuse(store_down(), id)
 
 
 ENDPOINTS = [

@@ -1,13 +1,15 @@
 """A2A's methods to get, cancel and list tasks: their parameters, and the pages of a list."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 from pydantic_core import to_json
 
+from intentmesh.delegation.sign_in import after_sign_in
 from intentmesh.delegation.tasks import cancel
-from intentmesh.delegation.tasks.store import TaskStore, task_not_found
+from intentmesh.delegation.tasks.store import StoredTask, TaskStore, task_not_found
 from intentmesh.mesh import Mesh
 from intentmesh.protocols.a2a.caller import Task, write_task
 from intentmesh.protocols.a2a.parts import Json
@@ -39,11 +41,26 @@ class _ListParams(_Params):
     include_artifacts: bool | None = None
 
 
-async def get_task(tasks: TaskStore, params: Json) -> Task:
-    stored = await tasks.find(parse_model(_TaskParams, params).id)
-    if stored is None:
-        raise task_not_found()
-    return await tasks.view(stored)
+@dataclass(frozen=True, slots=True)
+class TaskReader:
+    """Finds a caller's tasks as they are now, which for some means asking their peer."""
+
+    mesh: Mesh
+    catalogue: Catalogue
+    tasks: TaskStore
+    forwarded_token: str | None
+
+    async def find(self, task_id: str) -> StoredTask:
+        task = await self.tasks.find(task_id)
+        if task is None:
+            raise task_not_found()
+        if task.state != "auth-required":
+            return task
+        latest = await after_sign_in(self.mesh, self.catalogue, task.latest, self.forwarded_token)
+        return task._replace(latest=latest)
+
+    async def named_by(self, params: Json) -> StoredTask:
+        return await self.find(parse_model(_TaskParams, params).id)
 
 
 async def cancel_task(mesh: Mesh, catalogue: Catalogue, tasks: TaskStore, params: Json) -> Task:

@@ -18,6 +18,7 @@ from intentmesh.delegation.feedback import Feedback, give_feedback
 from intentmesh.delegation.lookup import lookup
 from intentmesh.delegation.route import route
 from intentmesh.delegation.search import Search, search
+from intentmesh.delegation.sign_in import after_sign_in
 from intentmesh_core.model.answer import Answer, Decision, Found
 from intentmesh_core.model.envelope import Envelope, Name
 from intentmesh_core.model.errors import MeshError, invalid
@@ -87,7 +88,8 @@ async def _find_delegation(request: ApiRequest) -> StoredDelegation:
 
 
 async def _outcome(request: ApiRequest) -> Response:
-    stored = await _find_delegation(request)
+    stored, token = await _find_delegation(request), request.headers.get("x-forwarded-token")
+    stored = await after_sign_in(request.mesh, request.catalogue, stored, token)
     answer = await request.mesh.ledger.answer(stored)
     return respond(answer) if stored.record.final else respond(answer, 202, {"Retry-After": "1"})
 

@@ -78,6 +78,8 @@ class MessageSender:
         self._mesh, self._catalogue, self._caller = mesh, catalogue, caller
         self._message, self._request = message, request
         self._tasks = TaskStore(mesh, caller.id)
+        self._arrived_at = mesh.clock.now()
+        self.ids = "", ""  # of the task and its context, from the moment that work can start
         # Give a message with neither intent nor text a placeholder intent, so that it parses.
         # `_delegate` replaces it with the intent of the conversation, or with the only skill.
         fields = message.fields
@@ -90,11 +92,15 @@ class MessageSender:
                 "Move it into a part."
             )
 
-    async def send(self) -> Task:
+    async def start(self, request: RequestContext) -> Task:
+        """Send the message under another context, without waiting for work that runs elsewhere."""
+        self._request = request
         if self._message.task_id:
-            task = await self._continue_task(self._message.task_id)
-        else:
-            task = await self._pick_in_context() or await self._start_task()
+            return await self._continue_task(self._message.task_id)
+        return await self._pick_in_context() or await self._start_task()
+
+    async def send(self) -> Task:
+        task = await self.start(self._request)
         if task.state in RUNNING and not (
             self._envelope.respond_async or task.answer.awaits_approval
         ):
@@ -125,6 +131,7 @@ class MessageSender:
         if context_id:
             turn = await self._router.add_turn(context_id, turn.record_id)
         follow_up = FollowUp(turn.peer, turn.intent, turn.peer_ids or PeerIds())
+        self.ids = task_id, context_id or CONTEXT_PREFIX + task_id
         answer = await self._delegate(
             task_id, task_id, follow_up, context_id or CONTEXT_PREFIX + task_id
         )
@@ -157,6 +164,7 @@ class MessageSender:
             raise task_not_found()
         peer_ids, guessed = turn.peer_ids or PeerIds(), task.latest.record.guessed
         follow_up = FollowUp(turn.peer, turn.intent, peer_ids, True, guessed)
+        self.ids = task_id, task.context_id
         answer = await self._delegate(request_id, key, follow_up, task.context_id)
         if _is_request_error(answer) or not advances_task(answer, answer.reply_details):
             raise _as_error(answer)  # the task still waits for input
@@ -206,6 +214,7 @@ class MessageSender:
         task = await self._tasks.update(task.id, add)
         if turn is None or task.log.cancelled_at or task.latest.record.owner != asked.owner:
             return await self._tasks.view(task)
+        self.ids = task.id, task.context_id
         if turn.resumes:
             envelope = turn.envelope.model_copy(update={"request_id": request_id})
             request = replace(turn.context, thread=task.context_id)
@@ -256,6 +265,8 @@ class MessageSender:
         timeout_ms = self._envelope.timeout_ms or self._catalogue.router.default_timeout_ms
         until = self._mesh.clock.now() + timeout_ms / 1000
         until = min(until, self._request.until or until)
+        if self._envelope.wait_ms is not None:
+            until = min(until, self._arrived_at + self._envelope.wait_ms / 1000)
         with suppress(StoreUnavailable):  # return the running task, which the caller can poll
             if stored := await self._tasks.wait_while_running(task.id, until):
                 return await self._tasks.view(stored)

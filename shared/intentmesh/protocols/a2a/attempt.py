@@ -53,7 +53,7 @@ class Attempt:
         self._is_reported = True
         return await self._stoppable(self._follow("It took the task, then could not show it."))
 
-    async def look(self) -> Reply | None:
+    async def check(self) -> Reply | None:
         """Read the task once. Returns None if it is running, or cannot be read."""
         with suppress(RequestFailed):
             return await self._take_snapshot(await self._get(self._deadline))
@@ -183,6 +183,8 @@ class Attempt:
             snapshot,
             full_result=bool(call.details.a2a_message) and not call.envelope.response_schema,
             never_started=not (self._may_have_begun or draft.has_begun),
+            # The schema is not kept with an outcome, so a later result could not be checked.
+            can_go_on=not call.envelope.response_schema,
         )
 
     async def _get(self, deadline: float, history: int = 0) -> TaskSnapshot:

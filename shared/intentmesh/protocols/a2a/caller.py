@@ -18,7 +18,7 @@ from intentmesh_core.model.errors import Status
 # The envelope's fields that metadata may set. They stop at the mesh; the rest goes to the peer.
 _OPTIONS = (
     "intent recipient candidates idempotency_key deadline timeout_ms max_cost_usd retry_safe "
-    "classification response_schema reply_to trace_id auth"
+    "wait_ms classification response_schema reply_to trace_id auth"
 )
 _OPTION_FOR = {key: name for name in _OPTIONS.split() for key in (name, to_camel(name))}
 _OPTION_FOR |= {"skillId": "intent", "skill_id": "intent"}
@@ -28,7 +28,7 @@ _SAFETY_OPTIONS = ("idempotency_key", "max_cost_usd", "classification")
 _camel = cache(to_camel)
 
 _PARAMS = Fields(message=dict, configuration=dict, metadata=dict)
-_ADDRESS = Fields(role=str, taskId=str, contextId=str)
+_ADDRESS = Fields(role=object, taskId=str, contextId=str)
 _CONFIGURATION = Fields(
     returnImmediately=bool,
     blocking=bool,
@@ -94,14 +94,14 @@ def _take_options(container: Json, options: Json) -> Json:
     return {"metadata": rest} if rest else {}
 
 
-def read_send(data: Json, extensions: str) -> CallerMessage:
+def read_send(data: Json, extensions: str, *, streams: bool = False) -> CallerMessage:
     """Read the params of a send in either version, or raise `Malformed`."""
     params = _PARAMS.read(data, "params")
     message = read_message(params.get("message"), "message")
     address = _ADDRESS.read(params["message"], "message")
     configuration = _CONFIGURATION.read(params.get("configuration", {}), "configuration")
     message_id = read_id(message.get("messageId", ""), "message.messageId")
-    if address.get("role") not in ("ROLE_USER", "user", "ROLE_AGENT", "agent"):
+    if address.get("role") not in ("ROLE_USER", "user", "ROLE_AGENT", "agent", 1, 2):
         raise Malformed("message.role: must be ROLE_USER, or `user` in 0.3.")
     if not message["parts"]:
         raise Malformed("message.parts: must hold at least one part.")
@@ -113,7 +113,7 @@ def read_send(data: Json, extensions: str) -> CallerMessage:
 
     text, payload, layout = take_apart(message["parts"])
     respond_async = configuration.get("returnImmediately", not configuration.get("blocking", True))
-    fields = {"text": text, "payload": payload, "respond_async": respond_async}
+    fields = {"text": text, "payload": payload, "respond_async": respond_async and not streams}
     metadata = _take_options(params, fields).get("metadata")
     message |= _take_options(message, fields)
     details = RequestDetails(
@@ -179,6 +179,12 @@ def _mesh_metadata(answer: Answer) -> Json:
     return {"intentmesh": _in_camel_case(fields)}
 
 
+def write_status(state: State, at: float, version: Version, message: Json | None = None) -> Json:
+    moment = datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
+    status: Json = {"state": write_state(state, version), "timestamp": f"{moment[:-6]}Z"}
+    return status | {"message": write_message(message, "agent", version)} if message else status
+
+
 def write_task(task: Task, version: Version, *, artifacts: bool = True) -> Json:
     answer = task.answer
     if task.state == "canceled" and answer.error and answer.error.code == "peer_declined":
@@ -188,13 +194,10 @@ def write_task(task: Task, version: Version, *, artifacts: bool = True) -> Json:
     content = _content(answer)
     if answer.reply_details and answer.reply_details.a2a_message_only and "message" in content:
         content["artifacts"] = [{"parts": content.pop("message")["parts"]}]
-    moment = datetime.fromtimestamp(task.at, UTC).isoformat(timespec="milliseconds")
-    status: Json = {"state": write_state(task.state, version), "timestamp": f"{moment[:-6]}Z"}
-    if (message := content.get("message")) and message["parts"]:
-        ids = {"messageId": f"{answer.request_id}-reply", "taskId": task.id}
-        status["message"] = write_message(
-            message | ids | {"contextId": task.context}, "agent", version
-        )
+    message = content.get("message")
+    ids = {"messageId": f"{answer.request_id}-reply", "taskId": task.id, "contextId": task.context}
+    said = message | ids if message and message["parts"] else None
+    status = write_status(task.state, task.at, version, said)
     written: Json = {"kind": "task"} if version == "0.3" else {}
     written |= {"id": task.id, "contextId": task.context, "status": status}
     if artifacts and "artifacts" in content:

@@ -32,7 +32,9 @@ def send_params(call: Call, version: Version, *, blocking: bool) -> Json:
     configuration["historyLength"] = 0  # the history would repeat the request, which may be large
     if modes := details.a2a_output_modes:
         configuration["acceptedOutputModes"] = modes
-    mesh_metadata = {"skillId": envelope.intent, "deadline": envelope.deadline}
+    mesh_metadata: Json = {"deadline": envelope.deadline}
+    if not call.skill_guessed:  # the agent must not take the mesh's guess for the caller's choice
+        mesh_metadata["skillId"] = envelope.intent
     return {
         "message": write_message(_message(call), "user", version),
         "configuration": configuration,

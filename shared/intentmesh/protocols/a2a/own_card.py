@@ -43,7 +43,7 @@ def write_card(catalogue: Catalogue, caller: Caller | None, url: str, version: V
             for spoken in ("1.0", "0.3")
         ],
         "capabilities": {
-            "streaming": False,
+            "streaming": True,
             "pushNotifications": False,
             "extendedAgentCard": needs_auth,
         },

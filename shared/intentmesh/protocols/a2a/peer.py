@@ -50,6 +50,14 @@ class A2aTransport(Transport):
             return Reply("lost", message=error.message)
         return _finished(await attempt.resume(), client, call)
 
+    async def check(self, call: Call, ids: PeerIds) -> Reply | None:
+        try:
+            client, attempt = await self._prepare(call, ids)
+        except MeshError:
+            return None
+        reply = await attempt.check()
+        return reply and _finished(reply, client, call)
+
     async def cancel(self, peer: Peer, catalogue: Catalogue, ids: PeerIds, deadline: float) -> None:
         if card := peer.discovered:
             channel = PeerChannel(self._http, peer, catalogue, card["endpoint"], deadline)

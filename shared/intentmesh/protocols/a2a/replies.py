@@ -125,11 +125,14 @@ def _message_text(snapshot: TaskSnapshot) -> str:
     return text_of(parts) or (to_json(data[0]).decode() if data else "")
 
 
-def reply_to(snapshot: TaskSnapshot, *, full_result: bool, never_started: bool) -> Reply:
+def reply_to(
+    snapshot: TaskSnapshot, *, full_result: bool, never_started: bool, can_go_on: bool
+) -> Reply:
     """Return the reply for a task that has ended, or that waits for input.
 
     With `full_result`, the result keeps the artifacts as they are, for a caller that speaks A2A.
-    `never_started` is true if the peer has given no sign of having begun the work.
+    `never_started` is true if the peer has given no sign of having begun the work. `can_go_on`
+    lets a task that waits for a sign-in be checked again later.
     """
     details_with = partial(
         ReplyDetails, a2a_state=snapshot.state, context_id=snapshot.context or None
@@ -140,7 +143,12 @@ def reply_to(snapshot: TaskSnapshot, *, full_result: bool, never_started: bool) 
             "question": _message_text(snapshot),
             **_full_result(snapshot),
         }
-        details = details_with(needs_input=True, task_id=snapshot.task, result_is_a2a_content=True)
+        details = details_with(
+            needs_input=True,
+            task_id=snapshot.task,
+            result_is_a2a_content=True,
+            awaits_sign_in=can_go_on and snapshot.state == "auth-required",
+        )
         return Reply("ok", result, details=details)
     if snapshot.state == "completed":
         details = details_with(
