@@ -77,7 +77,13 @@ def serve_command(folder, port, **config):
 
 
 def trusted(id, url, skills=({"id": "echo"},), **fields):
-    return {"id": id, "url": url, "trust": "trusted", "skills": list(skills), **fields}
+    return {
+        "id": id,
+        "url": url,
+        "trust": "trusted",
+        "effect": "read",
+        "skills": list(skills),
+    } | fields
 
 
 class Connection:

@@ -3,7 +3,7 @@ from intentmesh import Agent
 agent = Agent("greeter")
 
 
-@agent.skill(examples=["say hello to Ada", "welcome our new colleague"], cost_usd=0.001)
+@agent.skill(examples=["say hello to Ada", "welcome our colleague"], effect="read", cost_usd=0.001)
 def greet(name: str, excited: bool = False) -> str:
     """Greet someone by name."""
     return f"Hello, {name}{'!' if excited else '.'}"

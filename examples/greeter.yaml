@@ -7,5 +7,6 @@ peers:
     skills:
       - id: greet
         description: Greet someone by name
-        examples: [say hello to Ada, welcome our new colleague]
+        examples: [say hello to Ada, welcome our colleague]
+        effect: read
         cost_usd: 0.001

@@ -27,6 +27,7 @@ peers:
         description: Translate text between languages
         examples: [put this into French, how do you say thank you in Japanese]
         keywords: [translate]
+        effect: read
         cost_usd: 0.002
         quality: 0.9
         idempotent: true
@@ -48,6 +49,8 @@ peers:
         description: Refund a customer's order
         examples: [give the customer their money back, this order was charged twice]
         cost_usd: 0.05
+        effect: destructive   # text alone gets `confirm`
+        approval: true        # and each call waits for an operator
 
   # With `skills` left out, they are read from the agent's card.
   - id: travel

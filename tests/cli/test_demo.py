@@ -8,7 +8,7 @@ from intentmesh.demo import skills
 from tests.support.meshes import Client
 
 
-async def test_the_demo_routes_abstains_fails_over_and_replays(cleanup):
+async def test_the_demo_routes_abstains_fails_over_replays_and_confirms(cleanup):
     demo = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "intentmesh.cli", "demo", "--json", "--stay"),
         stdout=asyncio.subprocess.PIPE,
@@ -21,7 +21,7 @@ async def test_the_demo_routes_abstains_fails_over_and_replays(cleanup):
         demo.terminate()
         await demo.wait()
     assert demo.returncode == 0
-    miles, words, days, weekday, dinner, failover, ticket, again = (
+    miles, words, days, weekday, dinner, failover, ticket, again, asked, deleted = (
         step["answer"] for step in shown["steps"]
     )
     assert (miles["result"]["value"], words["result"]["words"]) == (42.165, 9)
@@ -29,6 +29,8 @@ async def test_the_demo_routes_abstains_fails_over_and_replays(cleanup):
     assert dinner["status"] == "no_route"
     assert [attempt["outcome"] for attempt in failover["attempts"]] == ["refused", "ok"]
     assert (again["replayed"], again["result"]) == (True, ticket["result"])
+    assert (asked["status"], deleted["result"]) == ("confirm", {"deleted": 1})
+    assert [step["after"][-2:] for step in shown["steps"][-2:]] == ["1.", "0."]
 
 
 @pytest.mark.parametrize(
@@ -38,6 +40,7 @@ async def test_the_demo_routes_abstains_fails_over_and_replays(cleanup):
         (skills.days_between, "since 2030-01-01"),
         (skills.weekday, "2030-02-30"),
         (skills.text_statistics, "?"),
+        (skills.TicketDesk().delete, "delete ticket 1"),
     ],
 )
 def test_an_example_agent_refuses_what_it_cannot_do(skill, text):

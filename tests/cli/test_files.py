@@ -100,6 +100,7 @@ def described(id, skill, description):
             {"peers": [described(id, f"{id}1", "Refund a customer's order") for id in "ab"]},
             "confusable",
         ),
+        ({"peers": [peer("a", "https://a.example/", effect=None)]}, "no_effect"),
     ],
 )
 async def test_check_warns_of_a_likely_mistake(run, config, code):

@@ -31,7 +31,9 @@ async def reader(tmp_path, cleanup, start_peer, monkeypatch):
         "https://resets.example/": (await start_peer(RESET)).url,
     }
     reader.config = yaml.safe_load((ROOT / "examples/greeter.yaml").read_text())
-    reader.config["peers"][0]["skills"].append({"id": "billing"})  # for matching.md's override
+    reader.config["peers"][0]["skills"].append(
+        {"id": "billing", "effect": "read"}
+    )  # see matching.md
     shutil.copy(ROOT / "shared/intentmesh/cli/starter.yaml", tmp_path / "mesh.yaml")
     await reader.do(next(b for b in blocks(ROOT / "README.md") if "intentmesh serve" in b.text))
     return reader

@@ -216,11 +216,20 @@ async def test_accepted_work_ends_when_its_result_is_posted(host, new_agent, pla
         assert ((await call).result, (await call).cost_usd) == (Point(x=1), Decimal("0.5"))
 
 
+async def test_handle_does_not_run_its_own_destructive_skill_on_a_guess(host, new_agent):
+    agent, erased = new_agent("a"), []
+    agent.skill("erase", keywords=["erase"])(lambda text: erased.append(text))
+    await host(agent)
+    with pytest.raises(intentmesh.ConfirmationRequired) as raised:
+        await agent.handle("do not erase it")
+    assert ([choice.intent for choice in raised.value.choices], erased) == (["erase"], [])
+
+
 async def test_handle_runs_its_own_skill_or_else_delegates(host, new_agent, mesh):
     mine, other = new_agent("a"), new_agent("b")
-    mine.skill("shout", keywords=["shout"])(lambda text: text.upper())
-    mine.skill("again", keywords=["again"])(lambda text: mine.handle(text))
-    other.skill("whisper", keywords=["whisper"])(lambda text: text.lower())
+    mine.skill("shout", keywords=["shout"], effect="read")(lambda text: text.upper())
+    mine.skill("again", keywords=["again"], effect="read")(lambda text: mine.handle(text))
+    other.skill("whisper", keywords=["whisper"], effect="read")(lambda text: text.lower())
     await host(mine, other)
     local = await mine.handle("Shout it", returns=str, timeout_s=5)
     assert (local.result, local.peer, local.attempts) == ("SHOUT IT", "a", [])

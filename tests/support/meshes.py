@@ -27,11 +27,11 @@ def as_caller(id):
 
 
 def peer(id, at, skill="work", *, cost_usd=0, idempotent=False, quality=None, **fields):
-    """A trusted peer's entry with one skill. `at` is a ScriptedPeer or a URL."""
+    """A trusted peer's entry with one skill, which only reads. `at` is a ScriptedPeer or a URL."""
     offer = {"id": skill, "cost_usd": cost_usd, "idempotent": idempotent}
     offer |= {} if quality is None else {"quality": quality}
     url = getattr(at, "url", at)
-    return {"id": id, "url": url, "trust": "trusted", "skills": [offer], **fields}
+    return {"id": id, "url": url, "trust": "trusted", "effect": "read", "skills": [offer], **fields}
 
 
 class MovableClock(Clock):

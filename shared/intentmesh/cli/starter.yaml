@@ -16,6 +16,7 @@ peers:
           - I need this letter in German
         keywords: [translate]
         cost_usd: 0.002
+        effect: read        # or write; left out it is destructive, and text must be confirmed
         idempotent: true    # safe to run twice, so it can fail over after any failure
 
 # With no callers, `serve` is open to programs on this machine only.

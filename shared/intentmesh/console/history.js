@@ -12,7 +12,7 @@ import { link, remember } from "./place.js";
 import { asTrees } from "./tree.js";
 import { button, empty, field, heading, named, select, statusBadge, statusName, table, time } from "./widgets.js";
 
-const STATUSES = ["ok", "unknown", "error", "timeout", "no_route", "rejected", "schema_mismatch", "cancelled", "in_progress", "accepted"];
+const STATUSES = ["ok", "unknown", "error", "timeout", "no_route", "confirm", "rejected", "schema_mismatch", "cancelled", "in_progress", "accepted"];
 const TYPED = [["caller", "Caller"], ["peer", "Peer"], ["trace", "Trace"], ["request_id", "Request id"]];
 
 function columns(open) {

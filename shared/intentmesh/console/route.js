@@ -10,21 +10,21 @@ import { bareCard, button, empty, field, heading, notice, prose, select } from "
 
 const CLASSES = ["public", "internal", "confidential", "restricted"];
 
-function verdict({ decision, intent, candidates, reason }, send) {
+function verdict({ decision, intent, candidates, reason, confirm }, send) {
   const skill = h("strong", null, intent);
   const likeliest = candidates.toSorted((a, b) => b.chance - a.chance)[0];
   const text = {
     local: () => [skill, " is the sender’s own skill, so it would do the work itself."],
-    none: () => (intent ? ["No peer can take ", skill, " now."] : "No skill fits this request."),
+    none: () => (intent ? ["No peer can take ", skill, " now."] : confirm ? "One of a few skills may fit." : "No skill fits this request."),
     peer: () =>
       likeliest.chance === 1
         ? [skill, " would go to ", h("strong", null, likeliest.peer), "."]
         : [skill, ` would be shared among ${plural(candidates.length, "peer")}. `,
            h("strong", null, likeliest.peer), ` gets most: ${percent(likeliest.chance)}.`],
   }[decision]();
-  return h(`div.verdict.${decision === "none" ? "warn" : "info"}`, { role: "status" },
-    h("div", null, h("p", null, text), reason && h("p.quiet", null, prose(reason))),
-    candidates.length > 0 && button("Send it", send, "primary"));
+  return h(`div.verdict.${decision === "none" || confirm ? "warn" : "info"}`, { role: "status" },
+    h("div", null, h("p", null, text, confirm && " The caller would be asked to confirm first."), reason && h("p.quiet", null, prose(reason))),
+    (candidates.length > 0 || confirm) && button("Send it", send, "primary"));
 }
 
 export default function routeView({ params, overview, signal }) {

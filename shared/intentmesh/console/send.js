@@ -19,7 +19,7 @@ const newKey = () => `console-${crypto.getRandomValues(new BigUint64Array(2)).jo
 const unrounded = (_, value, context) =>
   /^-?[\d.]{16}/.test(context?.source) && context.source !== String(value) ? JSON.rawJSON(context.source) : value;
 
-function answerCard(answer, again) {
+function answerCard(answer, again, pick) {
   const result = JSON.stringify(answer.result, null, 2);
   const asks = ["input-required", "auth-required"].includes(answer.result?.state) && typeof answer.result.question === "string";
   const history = h("a", { href: link("history", { request_id: answer.request_id }) }, "See it in History");
@@ -28,12 +28,15 @@ function answerCard(answer, again) {
       h("div.line.wrap", null,
         asks ? badge("Needs an answer", "warn") : statusBadge(answer.status),
         answer.peer && h("span", null, "from ", h("strong", null, answer.peer), ` for ${usd(answer.cost_usd)}`),
-        h("span.push", null, button("Run it again", again))),
+        !answer.choices && h("span.push", null, button("Run it again", again))),
       answer.replayed && notice("info", "This is the stored answer. The work did not run again."),
       asks && notice("warn",
         h("p", null, "The work is not done. The peer asks: ", h("strong", null, answer.result.question)),
         h("p", null, "Answer with ", h("code", null, `intentmesh delegate --follows ${answer.request_id} TEXT`), ".")),
       answer.error && notice(toneOf(answer.status), prose(answer.error.message)),
+      answer.choices && h("div.line.wrap", null,
+        answer.choices.map((choice) => button(`Run ${choice.intent} (${choice.effect})`, () => pick(choice.intent)))),
+      answer.awaits_approval && notice("info", "It awaits an operator's approval. ", h("code", null, "intentmesh approvals"), " lists it."),
       answer.result != null && h("pre", { tabindex: 0 }, result.slice(0, SHOWN_CHARS), result.length > SHOWN_CHARS && "…")),
     answer.attempts.length > 0 && timeline(answer.attempts));
 }
@@ -63,7 +66,8 @@ export function sender() {
         if (error.answer?.request_id) return error.answer;
         throw error;
       });
-      redraw(element, answerCard(answer, () => again(request)));
+      const pick = (intent) => send(`${request.slice(0, -1)}, "intent": ${JSON.stringify(intent)}}`);
+      redraw(element, answerCard(answer, () => again(request), pick));
     } catch (error) {
       fill(element, notice("bad", prose(error.message), " Sending it again is safe: it keeps its key."));
     }

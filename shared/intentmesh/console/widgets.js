@@ -5,6 +5,7 @@ import { NONE, count, moment, words } from "./format.js";
 import { link } from "./place.js";
 
 const TONES = {
+  confirm: "warn",
   ok: "good",
   accepted: "info",
   in_progress: "info",

@@ -11,7 +11,7 @@ from intentmesh.demo import skills
 class ExampleAgent:
     def __init__(self, *, fault: str | None = None) -> None:
         self._fault = fault
-        self.runs = 0
+        self.desk = skills.TicketDesk()
         self._port = 0
         self._runner: web.ServerRunner | None = None
         self._skills: Mapping[str, skills.Work] = {
@@ -19,7 +19,8 @@ class ExampleAgent:
             "text-statistics": skills.text_statistics,
             "days-between": skills.days_between,
             "weekday": skills.weekday,
-            "open-ticket": skills.ticket_desk(),
+            "open-ticket": self.desk.open,
+            "delete-ticket": self.desk.delete,
         }
 
     @property
@@ -41,7 +42,6 @@ class ExampleAgent:
 
     async def _handle(self, request: web.BaseRequest) -> web.Response:
         envelope = await request.json()
-        self.runs += 1
         if self._fault:
             return web.json_response({"status": "error", "error": self._fault})
         try:

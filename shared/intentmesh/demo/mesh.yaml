@@ -19,6 +19,7 @@ peers:
           - change 12 ounces into grams
         keywords: [km, cm, feet, inches, gallons]
         cost_usd: 0.0002
+        effect: read
         idempotent: true
   - id: units-west
     url: http://127.0.0.1/
@@ -36,6 +37,7 @@ peers:
           - which word appears most often here
           - give me statistics for this text
         cost_usd: 0.0005
+        effect: read
         idempotent: true
   - id: calendar
     url: http://127.0.0.1/
@@ -48,6 +50,7 @@ peers:
           - number of days from one date until another
           - how far apart are these two dates
         cost_usd: 0.0001
+        effect: read
         idempotent: true
       - id: weekday
         description: Name the day of the week on which a date falls
@@ -56,6 +59,7 @@ peers:
           - which weekday was that date
           - does this date fall on a Monday
         cost_usd: 0.0001
+        effect: read
         idempotent: true
   - id: helpdesk
     url: http://127.0.0.1/
@@ -67,4 +71,14 @@ peers:
           - open a ticket about my laptop
           - report that the wifi is broken
           - file a support request
+          - "open a support ticket: the printer is jammed"
         cost_usd: 0.01
+        effect: write
+      - id: delete-ticket
+        description: Delete a ticket for good
+        examples:
+          - delete ticket 7
+          - remove that ticket permanently
+          - erase the ticket that I filed
+        keywords: [delete]
+        effect: destructive

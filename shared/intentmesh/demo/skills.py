@@ -65,7 +65,20 @@ def weekday(text: str) -> dict[str, object]:
     return {"weekday": f"{_dates(text, 1)[0]:%A}"}
 
 
-def ticket_desk() -> Work:
-    """Work that must not run twice: every call opens another ticket."""
-    numbers = itertools.count(1)
-    return lambda text: {"ticket": next(numbers), "subject": text.rpartition(":")[2].strip()[:80]}
+class TicketDesk:
+    """Work that must not run twice, or on a guess."""
+
+    def __init__(self) -> None:
+        self.tickets: set[int] = set()
+        self._numbers = itertools.count(1)
+
+    def open(self, text: str) -> dict[str, object]:
+        self.tickets.add(number := next(self._numbers))
+        return {"ticket": number, "subject": text.rpartition(":")[2].strip()[:80]}
+
+    def delete(self, text: str) -> dict[str, object]:
+        found = re.search(r"\d{1,9}", text)
+        if not found or int(found[0]) not in self.tickets:
+            raise ValueError("Give the number of an open ticket, as in 'delete ticket 1'.")
+        self.tickets.remove(int(found[0]))
+        return {"deleted": int(found[0])}

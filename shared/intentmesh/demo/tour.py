@@ -26,6 +26,7 @@ _BY_TEXT = (
 _OUT_OF_SCOPE = "book me a table for dinner tonight"
 _CONVERSION = "what is 82 kg in pounds"
 _TICKET = "open a support ticket: the printer is jammed"
+_DELETION = "delete ticket 1"
 _TRANSLATION = "translate good morning into French"
 _TRAFFIC = (
     ("planner", _TRANSLATION),
@@ -41,6 +42,7 @@ _TRANSLATE = {
     "description": "Translate a phrase into another language",
     "examples": [_TRANSLATION],
     "cost_usd": 0.002,
+    "effect": "read",
 }
 
 
@@ -77,8 +79,17 @@ class Demo:
 
         for before in ("Sent with the key ticket-1.", "Sent again with the same key."):
             answer = await self._post("/v1/delegate", text=_TICKET, idempotency_key="ticket-1")
-            after = f"Tickets opened by helpdesk so far: {self.agents['helpdesk'].runs}."
-            yield Step("A duplicate is replayed", _TICKET, answer, before, after)
+            yield Step("A duplicate is replayed", _TICKET, answer, before, self._tickets())
+
+        scene = "A destructive request is confirmed before it runs"
+        asked = await self._post("/v1/delegate", text=_DELETION)
+        yield Step(scene, _DELETION, asked, after=self._tickets())
+        intent = asked["choices"][0]["intent"]
+        answer = await self._post("/v1/delegate", text=_DELETION, intent=intent)
+        yield Step(scene, _DELETION, answer, f"Sent again with intent {intent}.", self._tickets())
+
+    def _tickets(self) -> str:
+        return f"Open tickets at helpdesk: {len(self.agents['helpdesk'].desk.tickets)}."
 
     async def send_traffic(self) -> None:
         """Light traffic from three callers, for ever."""
@@ -89,7 +100,7 @@ class Demo:
     async def add_problem_peers(self) -> None:
         """Add a peer that fails every call, and one that awaits approval."""
         broken = ExampleAgent(fault="The dictionary's licence has expired.")
-        convert = {"id": "convert-units", "cost_usd": 0.0001, "idempotent": True}
+        convert = {"id": "convert-units", "cost_usd": 0.0001, "effect": "read", "idempotent": True}
         for id, agent, entry in (
             ("translator", broken, {"trust": "trusted", "skills": [_TRANSLATE]}),
             ("units-north", ExampleAgent(), {"skills": [convert]}),

@@ -12,6 +12,7 @@ from intentmesh_core.model.shapes import Shape
 from intentmesh_core.model.validation import Location, nearest
 from intentmesh_core.model.values import TRUST_SCORE
 from intentmesh_core.policy.descriptions import described_differently
+from intentmesh_core.policy.effects import missing_effect
 
 
 class ConfigWarning(NamedTuple):
@@ -25,6 +26,7 @@ def find_warnings(catalogue: Catalogue) -> list[ConfigWarning]:
         *_router_warnings(catalogue),
         *_caller_warnings(catalogue),
         *_unknown_intents(catalogue),
+        *_missing_effects(catalogue),
         *_shared_ids(catalogue),
         *_unusable_schemas(catalogue),
     ]
@@ -91,6 +93,13 @@ def _caller_warnings(catalogue: Catalogue) -> Iterator[ConfigWarning]:
         if caller.oidc_subject and not catalogue.identity.oidc:
             message = f"{caller.id} has an oidc_subject, but identity.oidc is not set."
             yield ConfigWarning(("callers", index, "oidc_subject"), "no_credential", message)
+
+
+def _missing_effects(catalogue: Catalogue) -> Iterator[ConfigWarning]:
+    for peer_index, peer in enumerate(catalogue.peers):
+        for index, skill in enumerate(peer.skills):
+            if message := missing_effect(peer, skill):
+                yield ConfigWarning(("peers", peer_index, "skills", index), "no_effect", message)
 
 
 def _unknown_intents(catalogue: Catalogue) -> Iterator[ConfigWarning]:

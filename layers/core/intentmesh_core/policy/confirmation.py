@@ -14,7 +14,7 @@ from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.policy import trust
 from intentmesh_core.policy.doubts import Doubt, doubt_about
-from intentmesh_core.policy.effects import declared_effect, effect_of
+from intentmesh_core.policy.effects import effect_of
 
 WORTH_OFFERING = 0.05  # the confidence at which another skill is offered beside the best
 
@@ -75,7 +75,7 @@ def why_not_run(catalogue: Catalogue, intent: str, confidence: float, text: str)
     """Why a skill that the caller did not name must be confirmed. None if it may run."""
     offers = catalogue.offers.get(intent, [])
     effect = effect_of(offers)
-    if effect == "read" or not any(declared_effect(*offer) for offer in offers):
+    if effect == "read":
         return None
     if effect == "destructive":
         return f"{intent!r} counts as destructive, so text alone never starts it"

@@ -34,7 +34,8 @@ _OPENING = re.compile(
     + _any_of(
         "please pls kindly hi hello hey ok okay oh well now just actually first next finally wait "
         "go_ahead let's lets (?:can|could|would|will)_(?:you|u)(?:_mind)? "
-        "(?:i|we)(?:'d|_would)?_(?:want|need|like)(?:_you)?_to (?:don'?t|do_not)_forget(?:_to)?"
+        "(?:(?:i|we)(?:'d|_would)?_)?(?:want|need|like)(?:_you)?_to "
+        "(?:don'?t|do_not)_forget(?:_to)?"
     )
     + " ?)*"
 )

@@ -27,3 +27,14 @@ def effect_of(offers: Iterable[Offer]) -> EffectName:
 def needs_approval(offers: Iterable[Offer]) -> bool:
     """Whether a person must approve each call. One peer that asks for it is enough."""
     return any(skill.approval for _, skill in offers)
+
+
+def missing_effect(peer: PeerSpec, skill: Skill) -> str | None:
+    """Advice for a skill that is `destructive` only because no one has declared its effect."""
+    if declared_effect(peer, skill) or peer.protocol_spec.reads_words:
+        return None
+    return (
+        f"{skill.id!r} at {peer.id} declares no effect, so it counts as destructive, and text "
+        "alone gets `confirm`. If it changes nothing, add `effect: read` to it or to its peer; "
+        "otherwise add `effect: write` or `effect: destructive`."
+    )

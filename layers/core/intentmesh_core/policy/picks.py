@@ -12,6 +12,7 @@ from intentmesh_core.policy.confirmation import meant_by_yes
 from intentmesh_core.text.words import spell_out, tokens
 
 _LONGEST_CHARS = 400
+_HAS_SIGN = re.compile(r"[?？]|(?<!\w)[-+]\d")  # these change the sense, as in "refund?" or "-1"
 _YES = (
     "yes|yeah|yep|y|ok|okay|sure|confirm|confirmed|i confirm|correct|proceed|go ahead|do it|do that"
     "|run it|that one|ja|sí|si|oui|sim|да"
@@ -35,7 +36,7 @@ def read_pick(text: str, choices: Sequence[Choice]) -> str | NoPick:
     """The id of the choice that `text` picks, by name, by number or by a plain yes."""
     if exact := [one.intent for one in choices if one.intent == text.strip()]:
         return exact[0]
-    if len(text) > _LONGEST_CHARS or "?" in text or "？" in text:
+    if len(text) > _LONGEST_CHARS or _HAS_SIGN.search(text):
         return NoPick.OTHER
     words = _plain(text)
     if _SAYS_NO.fullmatch(words):
