@@ -18,6 +18,7 @@ from intentmesh_core.model.errors import MeshError
 COMMANDS = {
     "demo": ("demo", "demo", "See routing, failover and replay with example agents."),
     "init": ("files", "init", "Write a first mesh.yaml."),
+    "import": ("import_servers", "import_servers", "Add the MCP servers of a host's file."),
     "check": ("check", "check", "Check a config, and warn of likely mistakes."),
     "serve": ("serve", "serve", "Run the mesh on this machine."),
     "apply": ("apply", "apply", "Show a config's diff, and switch a mesh to it."),

@@ -1,0 +1,64 @@
+"""Telling a secret from a plain setting, by its name or by its looks. In doubt, it is a secret."""
+
+import re
+
+from intentmesh_core.model.addresses import keys_in
+
+# These count anywhere in a name. The short ones count only as a word, or as the end of one.
+_SECRET_NAME = re.compile(
+    r"secret|passw|passphrase|credential|authorization|cookie|bearer|webhook|apikey|signature"
+    r"|connection_?str|token(?!s|iz)|(key|keys|pass|pwd|auth|creds|jwt)(_|$)"
+    r"|(^|_)(pat|pw|pin|dsn|sig|salt|tokens|session|session_id)($|_[0-9])"
+)
+_NAMES_A_PLACE = re.compile(r"(path|file|dir|folder|url|uri|endpoint|credentials)$")
+_NAMES_A_CHOICE = re.compile(r"(^|_)(max|type|mode|method|timeout|ttl|limit|port|header|env)(_|$)")
+_PATH = re.compile(r"(/|~/|\.\.?[/\\]|[A-Za-z]:[/\\])[^=?@\n]*")
+_PAIR = re.compile(
+    r"""(?<![\w.-])([\w.-]{1,64})\\?["']?\s?[:=]\s?\\?["']?(?=([^\s"',;&}]{1,99}))"""
+)
+_URL = re.compile(r"""https?://[^\s"']+""")
+_PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:[^\s@]+@|https?://[^/\s@]+@|\w:[^\s@/]+@tcp\(")
+_TOKEN = re.compile(
+    r"\b(sk|pk|rk|pat|gh[pousr]|glpat|github_pat|xox[a-z]|xapp|hf|ntn|tvly|lin_api)[-_][\w-]{8}"
+    r"|\b(Bearer|Basic) \S|\beyJ[\w-]{8}|\bA[KS]IA[A-Z0-9]{12}|-----BEGIN"
+    r"|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+)
+_RUN = re.compile(r"[A-Za-z0-9]{16,}")
+_DIGEST = re.compile(r"(@sha256:|\.git[@#]|github\.com/\S{1,200}[@#])[0-9a-f]+")
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z0-9]+", "_", name).strip("_").lower()
+
+
+def names_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(_words(name)))
+
+
+def _is_named_secret(name: str, value: str) -> bool:
+    words = _words(name)
+    if not _SECRET_NAME.search(words) or value.lower() in ("", "true", "false"):
+        return False
+    if _NAMES_A_PLACE.search(words) and "webhook" not in words:
+        return not (_PATH.fullmatch(value) or _URL.match(value))
+    return not _NAMES_A_CHOICE.search(words)
+
+
+def _looks_random(run: str) -> bool:
+    changes_of_case = len(re.findall(r"[a-z][A-Z]", run))
+    return (not run.isalpha() and not run.isdigit()) or changes_of_case > len(run) / 6
+
+
+def holds_secret(value: str, name: str = "") -> bool:
+    """Whether the value of a variable, header or option is a secret, or has one inside it."""
+    if _is_named_secret(name, value) or _PASSWORD_IN_URL.search(value):
+        return True
+    if _PATH.fullmatch(value):
+        return False
+    value = _DIGEST.sub("", value)
+    return bool(
+        any(map(keys_in, _URL.findall(value)))
+        or any(_is_named_secret(*pair) for pair in _PAIR.findall(value))
+        or _TOKEN.search(value)
+        or any(map(_looks_random, _RUN.findall(value)))
+    )
