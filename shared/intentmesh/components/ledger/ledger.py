@@ -32,6 +32,8 @@ class StoredDelegation:
     body: bytes = b""
     version: str | None = None  # None: not stored yet
     slot: str = "-"  # "-" holds the key; an earlier use of the key moves to a slot of its own
+    # The blob that the stored record names, if it is unfinished. A change may leave it unused.
+    work_blob: str | None = None
 
 
 _Decide = Callable[[StoredDelegation | None], Awaitable[StoredDelegation | None]]
@@ -88,7 +90,11 @@ def _labels(record: Record) -> dict[str, str]:
 
 def _from_item(item: Item) -> StoredDelegation:
     head, _, body = item.data.partition(b"\n")
-    return StoredDelegation(Record.model_validate_json(head), body, item.version, item.key.sk)
+    return _as_stored(Record.model_validate_json(head), body, item.version, item.key.sk)
+
+
+def _as_stored(record: Record, body: bytes, version: str, slot: str) -> StoredDelegation:
+    return StoredDelegation(record, body, version, slot, None if record.final else record.body_blob)
 
 
 class Ledger:
@@ -100,7 +106,6 @@ class Ledger:
 
     async def claim(self, new: StoredDelegation) -> tuple[RepeatAction | None, StoredDelegation]:
         """Store `new` under its key and return it, or return what a repeat gets and from whom."""
-        new = await self._offload_to_blob(new)
         action: RepeatAction | None = None
         earlier = new
 
@@ -142,7 +147,6 @@ class Ledger:
 
         The owner's outcome still replaces an `unknown`, which only says that none was known.
         """
-        ours = await self._offload_to_blob(ours)
 
         async def if_still_owner(current: StoredDelegation | None) -> StoredDelegation | None:
             if current is None:
@@ -191,8 +195,7 @@ class Ledger:
                 return None  # it has expired, or the key has a new use
             if (record := edit(current.record)) is None:
                 return None
-            new = replace(current, record=record, body=current.body if body is None else body)
-            return await self._offload_to_blob(new)
+            return replace(current, record=record, body=current.body if body is None else body)
 
         applied, current = await self._write(stored, edited, sync=True)
         return applied, current or stored
@@ -286,25 +289,48 @@ class Ledger:
     ) -> tuple[bool, StoredDelegation | None]:
         """Store what `decide` makes of the current record, starting from the version in `seen`.
 
-        Returns whether a write applied, and the record as it now stands.
+        Returns whether a write applied, and the record as it now stands. A large body
+        goes to a blob only once there is something to write, and unused blobs are removed.
         """
         key = Key(f"call#{seen.record.id}", seen.slot)
         assumed = Item(key, version=seen.version) if seen.version else None
+        # Read before a large first write, so that a repeat of a key uploads nothing.
+        read_first = assumed is None and len(seen.body) > INLINE_BYTES
         latest: StoredDelegation | None = None
+        blobs: set[str | None] = set()
 
         async def edit(item: Item | None) -> Item | None:
             nonlocal latest
             latest = None if item is None else seen if item is assumed else _from_item(item)
             if (new := await decide(latest)) is None:
                 return None
-            latest = StoredDelegation(new.record, new.body, new_token(), new.slot)
+            if len(new.body) > INLINE_BYTES:
+                new = await self._offload_to_blob(new)
+                blobs.add(new.record.body_blob)
+            if latest and latest.work_blob:
+                blobs.add(latest.work_blob)
+            latest = _as_stored(new.record, new.body, new_token(), new.slot)
             return self._to_item(key, latest)
 
         try:
-            written = await update(self._table, key, edit, current=assumed, sync=sync, resend=True)
+            written = await update(
+                self._table,
+                key,
+                edit,
+                current="unread" if read_first else assumed,
+                sync=sync,
+                resend=True,
+            )
         except WriteContention:
             raise still_running() from None
+        if blobs:
+            await self._remove_blobs(blobs - {latest.record.body_blob if latest else None})
         return written.applied, latest
+
+    async def _remove_blobs(self, names: set[str | None]) -> None:
+        with suppress(StoreUnavailable):  # one that is left expires in time
+            for name in filter(None, names):
+                await self._blobs.delete(name)
 
     def _to_item(self, key: Key, stored: StoredDelegation) -> Item:
         record = stored.record
@@ -325,8 +351,6 @@ class Ledger:
 
     async def _offload_to_blob(self, stored: StoredDelegation) -> StoredDelegation:
         """Move a large body to a blob. Its name is new, so no writer can replace another's."""
-        if len(stored.body) <= INLINE_BYTES:
-            return stored
         name = f"results/{stored.record.id}-{new_token()}"
         until = stored.record.expires_at(self.retention_s)
         await self._blobs.put(name, stored.body, expires_at=until)
