@@ -1,8 +1,9 @@
 """Several instances of the real service over one store, with a scheduler that injects faults.
 
-Every write to the ledger, the meters and the queue, and every send, parks until the scheduler
-picks it. The scheduler can then apply it, fail it, or apply it and lose the reply. It also kills
-instances, whose parked writes may still land afterwards, and moves and skews the clocks.
+Every write to the ledger, the event log, the meters and the queue, and every step of a peer, parks
+until the scheduler picks it. The scheduler can then apply it, fail it, or apply it and lose the
+reply. It also kills instances, whose parked writes may still land afterwards, and moves and skews
+the clocks.
 """
 
 import asyncio
@@ -10,23 +11,20 @@ from collections import Counter, defaultdict
 from decimal import Decimal
 from random import Random
 
-from intentmesh.delegation.delegate import RequestContext, delegate
 from intentmesh.delegation.jobs import work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.storage import StoreUnavailable
-from intentmesh.ports.transport import Reply
 from intentmesh.storage.sqlite import open_sqlite
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.delivery.record import record_id
-from intentmesh_core.model.envelope import Envelope
-from intentmesh_core.model.outcomes import OUTCOME_TRAITS
 from intentmesh_core.model.values import to_nanos
+from tests.delivery.simulated_callers import Callers
+from tests.delivery.simulated_peers import SimulatedTransport
 from tests.support.meshes import RecordedTelemetry, caller
 
-COST, BUDGET = Decimal("0.03"), Decimal("0.50")
-KEYS = [(skill, queued, n) for skill in ("once", "again") for queued in (0, 1) for n in range(3)]
-ENDINGS = ["ok"] * 5 + ["refused", "rejected", "error", "lost", "timeout"]
+COST, BUDGET = Decimal("0.03"), Decimal("0.42")
+UNKNOWN = ("unknown", None)  # says that no outcome is known, so one may follow it
 SKILLS = [{"id": "once", "cost_usd": COST}, {"id": "again", "cost_usd": COST, "idempotent": True}]
 CONFIG = {
     "router": {"breaker": {"failures": 20}},
@@ -40,7 +38,7 @@ CONFIG = {
 
 class WorldClock(Clock):
     def __init__(self, world, skew=0.0):
-        self.world, self.skew = world, skew
+        self.world, self.skew, self.stopped = world, skew, False
 
     def now(self):
         return self.world.now + self.skew
@@ -54,17 +52,18 @@ class WorldClock(Clock):
         woken = asyncio.get_running_loop().create_future()
         self.world.sleepers.append((self.world.now + seconds, woken))
         cancelled = []
-        woken.add_done_callback(lambda _: cancelled or callback())
+        woken.add_done_callback(lambda _: cancelled or self.stopped or callback())
         return lambda: cancelled.append(True)
 
 
 class Instance:
-    """One mesh. It stands in for its own table, queue and transport, to park their calls."""
+    """One mesh. It stands in for its own table and queue, to park their calls."""
 
     def __init__(self, world):
         self.world, self.tasks, self.dead = world, set(), False
         self.shards = world.shards
         self.get_many, self.query = world.store.table.get_many, world.store.table.query
+        self.delete = world.store.table.delete
         self.clock = WorldClock(world, world.rng.uniform(-3, 3))
         self.mesh = Mesh(
             world.store._replace(table=self, queue=Outbox(self)),
@@ -73,12 +72,13 @@ class Instance:
             clock=self.clock,
             rng=Random(world.rng.random()),
         )
-        self.mesh.transports.loaded["envelope"] = self
+        self.mesh.transports.loaded["envelope"] = SimulatedTransport(self)
 
     def spawn(self, coroutine):
         task = asyncio.create_task(coroutine)
         self.tasks.add(task)
         self.world.tasks.append(task)
+        return task
 
     async def park(self, action, *, can_fail=True):
         reply = asyncio.get_running_loop().create_future()
@@ -90,7 +90,7 @@ class Instance:
         def action():
             return getattr(self.world.store.table, name)(*args, **options)
 
-        watched = key.pk.startswith(("call#", "spend#"))
+        watched = key.pk.startswith(("call#", "spend#", "events#", "signals#"))
         return await (self.park(action) if watched else action())
 
     async def get(self, key):
@@ -101,17 +101,6 @@ class Instance:
 
     async def add(self, key, counters, **options):
         return await self._table("add", key, key, counters, **options | {"sync": False})
-
-    async def send(self, call):
-        world, outcome = self.world, self.world.rng.choice(ENDINGS)
-        if OUTCOME_TRAITS[outcome].started and not self.dead:
-            world.runs[tuple(call.envelope.payload)] += 1
-        serial = world.runs.total()
-
-        async def reply():
-            return Reply(outcome, serial)
-
-        return await self.park(reply, can_fail=False)
 
 
 class Outbox:
@@ -136,14 +125,25 @@ class World:
         self.accepted, self.seen = set(), Counter()
         self.observer = Mesh(self.store, secrets=None, clock=WorldClock(self))
         self.instances = [Instance(self) for _ in range(3)]
-        self.retired = []
+        self.retired, self.peer_runs, self.unheard_refusals = [], [], 0
 
     async def run(self, steps):
         try:
             await self.observer.registry.apply(MeshFile.model_validate(CONFIG), actor="test")
-            moves = [self.release, self.call, self.deliver, self.tick, self.skew, self.crash]
+            callers = Callers(self)
+            moves = {
+                self.release: 80,
+                callers.call: 12,
+                self.deliver: 10,
+                self.tick: 8,
+                callers.reconnect: 6,
+                callers.cancel: 1.5,
+                callers.post_result: 1,
+                self.skew: 1.5,
+                self.crash: 2 * self.crashes,
+            }
             for _ in range(steps):
-                await self.rng.choices(moves, [60, 16, 10, 6, 2, 2 * self.crashes])[0]()
+                await self.rng.choices(list(moves), list(moves.values()))[0]()
                 await self.check()
             await self.recover()
             await self.check_ending()
@@ -161,31 +161,6 @@ class World:
         result = None if fault == "before" else await action()
         if not reply.done():
             reply.set_exception(StoreUnavailable(fault)) if fault else reply.set_result(result)
-
-    async def call(self):
-        instance, key = self.rng.choice(self.instances), self.rng.choice(KEYS)
-        envelope = Envelope(
-            intent=key[0],
-            respond_async=bool(key[1]),
-            payload=list(key),
-            idempotency_key=str(key),
-            timeout_ms=self.rng.choice([20_000, 100_000, 300_000]),
-        )
-
-        async def ask():
-            [planner] = (await instance.mesh.registry.current()).catalogue.callers
-            answer = await delegate(instance.mesh, planner, envelope, RequestContext())
-            self.seen[answer.status] += 1
-            unsaved = {"event": "outcome_unsaved", "level": "warning"}
-            if answer.status == "accepted":
-                self.accepted.add((key, answer.request_id))
-            # Rule 8: when the store fails after sending, the caller still gets the result.
-            elif unsaved | {"request_id": answer.request_id} in instance.mesh.telemetry.logs:
-                self.seen["unsaved"] += 1
-            elif answer.status in ("ok", "unknown") or (answer.status, key[0]) == ("error", "once"):
-                self.told[key].add((answer.status, answer.result))
-
-        instance.spawn(ask())
 
     async def deliver(self, duplicates=True):
         due = [message for message in self.messages if message[0] <= self.now]
@@ -205,7 +180,7 @@ class World:
         instance.spawn(handle())
 
     async def tick(self, seconds=None):
-        self.now += seconds or self.rng.choice([1, 4, 12, 35])
+        self.now += seconds or self.rng.choice([0.3, 1, 1, 4, 12, 35])
         for at, woken in self.sleepers:
             if at <= self.now and not woken.done():
                 woken.set_result(None)
@@ -222,7 +197,7 @@ class World:
         self.seen["crash"] += 1
 
     def kill(self, instance):
-        instance.dead = True
+        instance.dead = instance.clock.stopped = True
         for task in (
             instance.tasks | instance.mesh.background._tasks | set(instance.mesh.runs.tasks)
         ):
@@ -232,7 +207,7 @@ class World:
         return await self.observer.ledger.load(record_id("planner", str(key)))
 
     async def settle(self):
-        for _ in range(8):
+        for _ in range(12):
             await asyncio.sleep(0)
 
     async def check(self):
@@ -243,7 +218,7 @@ class World:
         for key, runs in self.runs.items():
             assert key[0] == "again" or runs == 1, f"{key} ran twice"
         for key, outcomes in self.told.items():
-            assert len(outcomes) == 1, f"{key} had two outcomes: {outcomes}"
+            assert len(outcomes - {UNKNOWN}) <= 1, f"{key} had two outcomes: {outcomes}"
         assert self.runs.total() * COST <= BUDGET, "the budget was overspent"
 
     async def recover(self):
@@ -268,12 +243,16 @@ class World:
         for key, request_id in self.accepted:
             record = (await self.entry(key)).record
             assert record.final or record.answer.request_id != request_id, f"{key} was lost"
-        for key, [(status, result)] in self.told.items():
-            answer = await self.observer.ledger.answer(await self.entry(key))
-            assert (answer.status, answer.result) == (status, result), f"{key} had two outcomes"
+        for key, told in self.told.items():
+            entry = await self.entry(key)
+            answer = await self.observer.ledger.answer(entry)
+            assert entry.record.state == "done", f"{key} had two outcomes"
+            assert told - {UNKNOWN} <= {(answer.status, answer.result)}, f"{key} had two outcomes"
+            self.seen["healed"] += UNKNOWN in told and answer.status != "unknown"
         self.store.table.shards = self.shards
         charged = await self.observer.budgets.spent_today("planner")
         spent = to_nanos(self.runs.total() * COST)
         assert charged >= spent, "work went uncharged"
         if not self.seen["crash"] and self.shards == 1:
-            assert charged == spent, "a lost reply caused a second charge"
+            unheard = to_nanos(self.unheard_refusals * COST)
+            assert charged <= spent + unheard, "a lost reply caused a second charge"

@@ -9,7 +9,7 @@ from intentmesh.components.ledger.ledger import Ledger
 from tests.delivery.simulation import World
 
 SEEDS = int(os.environ.get("FAULT_SEEDS", "40"))
-STEPS = 400
+STEPS = 500
 
 
 async def simulate(folder):
@@ -29,7 +29,8 @@ async def simulate(folder):
 async def test_work_runs_at_most_once_with_one_outcome_and_within_budget(tmp_path):
     seen = await simulate(tmp_path)
     reached = {"ok", "accepted", "in_progress", "error", "unknown", "timeout", "rejected"}
-    assert reached | {"crash", "unsaved"} <= set(seen)
+    reached |= {"cancelled", "hedged", "healed", "posted", "resumed", "reconnected"}
+    assert reached | {"crash", "unsaved"} <= set(seen), seen
 
 
 async def overwrite(ledger, entry):
