@@ -31,8 +31,7 @@ Parameters:
   WorkerConcurrency:
     Type: Number
     Default: 5
-    MinValue: 2
-    MaxValue: 1000
+    AllowedValues: [2, 5, 10, 25, 50, 100, 250, 500, 1000]
     Description: The most jobs that run at once. Keep it to half of the account's Lambda concurrency, which can be 10 in a new account.
   SemanticLayerArn:
     Type: String
@@ -52,6 +51,19 @@ Parameters:
     Type: Number
     Default: 30
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731]
+
+# A Ref to a number gives a string, which the MiniStack emulator cannot use as a concurrency.
+Mappings:
+  Numbers:
+    "2": {Value: 2}
+    "5": {Value: 5}
+    "10": {Value: 10}
+    "25": {Value: 25}
+    "50": {Value: 50}
+    "100": {Value: 100}
+    "250": {Value: 250}
+    "500": {Value: 500}
+    "1000": {Value: 1000}
 
 Conditions:
   UsesIam: !Equals [!Ref CallerAuth, iam]
@@ -312,7 +324,8 @@ Resources:
             Queue: !GetAtt JobQueue.Arn
             BatchSize: 1 # so that a short job never waits for a long one
             Enabled: !If [HasLambdaWorker, true, false]
-            ScalingConfig: {MaximumConcurrency: !Ref WorkerConcurrency} # leaves room for the API
+            ScalingConfig: # leaves room for the API
+              MaximumConcurrency: !FindInMap [Numbers, !Ref WorkerConcurrency, Value]
             FunctionResponseTypes: [ReportBatchItemFailures]
 
   AdminFunction:

@@ -52,7 +52,7 @@ async def test_doctor_passes_a_sound_stack_and_finds_each_misconfiguration(
     await apply(stack, tmp_path, peers=[peer("sound", agent)])
     code, findings = await doctor(stack, "--probe")
     passed = {row["subject"] for row in findings if row["level"] == "ok"}
-    assert code == 0 and {"quota", "worker", "peer sound", "replay", "job"} <= passed, findings
+    assert code == 0 and {"quota", "worker", "peer sound", "replay", "job"} <= passed, str(findings)
 
     set_trigger(stack, enabled=False)
     cleanup.callback(set_trigger, stack, enabled=True)
@@ -83,7 +83,7 @@ async def test_doctor_passes_a_sound_stack_and_finds_each_misconfiguration(
         "peer variable": "cannot read its `token_env`",
         "peer cardless": "agent card",
     }.items():
-        assert any(line.startswith(subject) and words in line for line in problems), problems
+        assert any(line.startswith(subject) and words in line for line in problems), str(problems)
 
 
 async def test_a_container_shares_keys_and_jobs_with_the_functions(

@@ -69,3 +69,11 @@ async def test_a_mesh_that_is_not_there_is_a_problem(run, start_peer):
     await gone.stop()
     code, found = await findings(run, at=gone)
     assert code == 1 and "Cannot reach the mesh" in found["mesh"][1]
+
+
+async def test_commands_sign_for_a_custom_domain_only_when_asked(run, start_peer):
+    gateway = await start_peer(status(403, '{"message": "Missing Authentication Token"}'))
+    assert "INTENTMESH_SIGV4=1" in (await run("peers", at=gateway)).stderr
+    await run("peers", at=gateway, INTENTMESH_SIGV4="1")
+    unsigned, signed = (call.headers.get("Authorization") for call in gateway.calls)
+    assert unsigned is None and "/execute-api/aws4_request" in signed

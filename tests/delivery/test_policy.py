@@ -212,7 +212,9 @@ async def test_a_token_goes_only_to_a_forward_peer(start_mesh, start_peer):
 @pytest.mark.parametrize("token", [token_of("planner"), f"Bearer {token_of('op')}"])
 async def test_a_credential_for_the_mesh_never_leaves_it(start_mesh, worker, token):
     mesh = await start_mesh(callers=CALLERS, peers=[peer("w", worker, auth={"type": "forward"})])
-    await mesh.delegate("planner", auth={"token": token, "claims": {"copy": token, "sub": "u"}})
+    refused = await mesh.delegate("planner", auth={"token": token})
+    assert (refused.json()["error"]["code"], worker.calls) == ("token_required", [])
+    await mesh.delegate("planner", auth={"token": "u-1", "claims": {"copy": token, "sub": "u"}})
     assert "token-of" not in repr(worker.calls[0])
     assert worker.calls[0].json["auth"]["claims"] == {"sub": "u"}
 

@@ -170,6 +170,8 @@ async def test_an_api_key_names_the_sender_and_stays_in_the_mesh(start_mesh, wor
     assert (reply.status_code, list(reply.json())) == (403, ["error", "reason", "code"])
 
     body = envelope(sender="planner", auth={"auth_type": "apikey", "token": key["X-Api-Key"]})
+    assert (await call(mesh, body, key))["status"] == "rejected"  # no token is left to forward
+    body = envelope(sender="planner", request_id="next", auth={"token": "of-a-user"})
     assert (await call(mesh, body, key))["status"] == "ok"
     [seen] = worker.calls
     assert key["X-Api-Key"] not in f"{seen.raw}{seen.headers}"

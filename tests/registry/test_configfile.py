@@ -8,6 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from intentmesh.admin.configfile import ConfigError, load_config, parse_config
+from intentmesh_core.catalogue.config import SecretRef
+from intentmesh_core.model.errors import MeshError
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "mesh.yaml"
 CLEAN = """\
@@ -92,8 +94,15 @@ def test_a_key_with_a_colon_and_no_value_takes_its_default_inside_braces():
     ],
 )
 def test_a_secret_pasted_in_place_of_its_name_is_not_shown(place, name, shown):
-    auth = parse(f"{PEER}  auth: {{type: bearer, {place}: '{name}'}}").peers[0].auth
-    assert auth.shown_name == (name if shown else f"that `{place}` names")
+    stored = SecretRef(**{place: name})
+    assert stored.shown_name == (name if shown else f"that `{place}` names")
+    written = f"{PEER}  auth: {{type: bearer, {place}: '{name}'}}"
+    if shown:
+        assert parse(written).peers[0].auth.shown_name == name
+        return
+    with pytest.raises(MeshError, match="looks like a secret") as refusal:
+        parse(written)
+    assert name not in refusal.value.message
 
 
 def test_money_is_read_digit_for_digit():

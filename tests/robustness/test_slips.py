@@ -40,6 +40,7 @@ async def test_a_key_in_a_path_or_in_place_of_a_name_never_reaches_a_caller(star
     hook = await start_peer(lambda seen: status(404, f"Cannot POST {seen.path}")(seen))
     pasted = peer("pasted", hook, auth={"type": "bearer", "token_env": key})
     mesh = await start_mesh(peers=[pasted, peer("hook", f"{hook.url}hooks/{key}")])
+    assert key not in (await mesh.get("/v1/peers")).text
     assert "that `token_env` names is empty" in (await mesh.delegate(recipient="pasted")).text
     assert "Cannot POST /hooks/[redacted]" in (await mesh.delegate(recipient="hook")).text
 

@@ -29,7 +29,9 @@ async def test_a_secret_is_fetched_once_for_many_calls(aws, moto):
 @pytest.mark.parametrize("place", list(SecretRef.model_fields))
 async def test_a_missing_secret_is_named(moto, place):
     with pytest.raises(SecretMissing, match="NO_SUCH_TOKEN"):
-        await HostSecrets().read(SecretRef(**{place: "NO_SUCH_TOKEN"}))
+        await HostSecrets().read(
+            SecretRef(**{place: "/" * (place == "token_file") + "NO_SUCH_TOKEN"})
+        )
 
 
 async def test_every_instance_gets_the_same_key_from_a_secret(aws):

@@ -76,6 +76,8 @@ def view(peer: Peer, catalogue: Catalogue, caller: Caller) -> PeerView:
     fields = {name: value for name, value in peer if name in PeerView.model_fields}
     fields["pending"] = []
     fields["command"] = peer.command[:1] or None
+    if peer.auth.is_pasted_secret:  # only a catalogue from before these were refused has one
+        fields["auth"] = peer.auth.model_copy(update=dict.fromkeys(peer.auth.places, "..."))
     if not caller.is_operator:
         fields |= dict.fromkeys(("auth", "headers", "headers_from", "url_from", "command"))
     if caller.is_operator or caller.id == peer.id:

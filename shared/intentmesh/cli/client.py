@@ -1,6 +1,7 @@
 """The commands' HTTP client. It uses urllib, which loads far faster than the SDK's aiohttp."""
 
 import gzip
+import os
 import re
 import urllib.request
 import zlib
@@ -21,6 +22,7 @@ from intentmesh_core.model.errors import MeshError, invalid, unauthenticated
 # API Gateway decodes a large answer only for a request with `Accept`.
 _ACCEPT_JSON = {"Accept": "application/json", "Accept-Encoding": "gzip"}
 _ACCEPT_EVENTS = {"Accept": f"{EVENT_STREAM}, application/json"}
+SIGV4_VARIABLE = "INTENTMESH_SIGV4"  # sign for any address, such as a custom domain
 _API_GATEWAY = re.compile(r"[a-z0-9-]+\.execute-api\.([a-z0-9-]+)\.amazonaws\.com")
 
 
@@ -127,8 +129,9 @@ class CliClient:
         self, method: str, url: str, headers: dict[str, str], raw: bytes | None
     ) -> dict[str, str]:
         headers |= {"Content-Type": "application/json"} if raw is not None else {}
-        if not self._bearer and (gateway := _API_GATEWAY.fullmatch(self._host)):
-            return _signed(method, url, headers, raw, region=gateway[1])
+        gateway = _API_GATEWAY.fullmatch(self._host)
+        if not self._bearer and (gateway or os.environ.get(SIGV4_VARIABLE, "0") not in ("", "0")):
+            return _signed(method, url, headers, raw, region=gateway[1] if gateway else None)
         return headers | self._bearer
 
 
@@ -157,7 +160,7 @@ def _encoded(body: Any) -> bytes:
 
 
 def _signed(
-    method: str, url: str, headers: dict[str, str], raw: bytes | None, *, region: str
+    method: str, url: str, headers: dict[str, str], raw: bytes | None, *, region: str | None
 ) -> dict[str, str]:
     """Sign with the user's AWS credentials. A stack accepts no call without those or a token."""
     import asyncio

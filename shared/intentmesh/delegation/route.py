@@ -34,6 +34,9 @@ async def route(mesh: Mesh, caller: Caller, envelope: Envelope) -> Decision:
     context = RequestContext()
     if envelope.follows:
         envelope, context = await continue_from(mesh, caller.id, envelope, context)
+    if not envelope.auth.token:  # a dry run needs no user's token to show a `forward` peer
+        auth = envelope.auth.model_copy(update={"token": "-"})
+        envelope = envelope.model_copy(update={"auth": auth})
     planned = await plan_or_raise(mesh, snapshot, caller, envelope, assumed=context.intent_assumed)
     ranking = await mesh.health.rank(contenders(planned.offers), catalogue.router, caller.id)
     local = _is_local(catalogue, caller.id, envelope, planned.matched)

@@ -53,7 +53,7 @@ def not_a_mesh(url: str, http: int) -> CallFailure:
     if http == 500:
         message += " API Gateway answers 500 when Lambda is throttled: check its concurrency quota."
     elif http == 403:
-        message += " A stack under IAM needs signed requests: turn on `sigv4`."
+        message += " A stack under IAM needs signing: set INTENTMESH_SIGV4=1, or `sigv4=True`."
     return CallFailure(status, "not_a_mesh", message, http >= 500 or http in (408, 429))
 
 

@@ -21,7 +21,8 @@ _MESH_HEADERS = re.compile(
     re.IGNORECASE,
 )
 _PASTED = re.compile(
-    r"(?<![A-Za-z0-9])(?=(?:[A-Za-z]*[0-9]){2})(?=[0-9]*[A-Za-z])[A-Za-z0-9]{16}|[A-Za-z]{30}"
+    r"(?<![A-Za-z0-9])(?=(?:[A-Za-z]*[0-9]){2})(?=[0-9]*[A-Za-z])[A-Za-z0-9]{16}"
+    r"|[A-Za-z]{30}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 )
 
 

@@ -26,6 +26,8 @@ from intentmesh_core.model.errors import MeshError, wrong_state
 
 CACHE_S = 1.0
 _STALE_AFTER_S = 1.0  # how long a request waits on a slow store before it uses the last snapshot
+# It waits longer after a pause, as when Lambda thaws, since a token may have been revoked.
+_OLD_S, _OLD_STALE_AFTER_S = 60.0, 5.0
 _APPLY_READ_S = 3.0
 _REFRESH_READ_S = 15.0
 _SWEEP_S = 60
@@ -65,7 +67,9 @@ class Registry:
             self._read_task = asyncio.create_task(self._read_or_cached())
         if self._cached is None:
             return (await asyncio.shield(self._read_task)).snapshot
-        done, _ = await asyncio.wait([self._read_task], timeout=_STALE_AFTER_S)
+        is_old = self._clock.now() - self._checked_at > _OLD_S
+        wait_s = _OLD_STALE_AFTER_S if is_old else _STALE_AFTER_S
+        done, _ = await asyncio.wait([self._read_task], timeout=wait_s)
         if not done:
             self._checked_at = self._clock.now()
         return self._cached.snapshot

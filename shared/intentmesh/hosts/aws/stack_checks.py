@@ -55,7 +55,7 @@ class StackChecks:
         workers = int(self._parameters.get("WorkerConcurrency", quota))
         seen = f"The account may run {quota} Lambda instances at once, and jobs may take {workers}."
         if 2 * workers > quota:
-            advice = f"Set WorkerConcurrency to {max(2, quota // 2)}, or raise the quota."
+            advice = f"Set WorkerConcurrency to at most {max(2, quota // 2)}, or raise the quota."
             return problem("quota", f"{seen} Jobs can then block the API. {advice}")
         if quota < _USUAL_QUOTA // 10:
             advice = f"Ask for {_USUAL_QUOTA} concurrent executions in Service Quotas."
