@@ -264,19 +264,22 @@ def notes_on_ids(peer: Peer, catalogue: Catalogue) -> list[str]:
             f"{peer.id}'s skill {_some(renamed)}, because another peer had the id first. To make "
             "them each other's failover, give both the same `pool`."
         )
+    return notes + notes_on_guesses(peer, catalogue)
+
+
+def notes_on_guesses(peer: Peer, catalogue: Catalogue) -> list[str]:
     guessed: dict[str, list[str]] = defaultdict(list)
     for skill in peer.skills:
         # Compare each peer with the first to offer the id, so that each guess is told once.
         first, its_skill = catalogue.offers[skill.id][0]
         if first.id != peer.id and not _declared(catalogue, (peer, skill), (first, its_skill)):
             guessed[first.id].append(repr(skill.id))
-    notes += [
+    return [
         f"{peer.id} and {other} were pooled by guess in an earlier version, and are each other's "
         f"failover for {_some(ids)}. To keep that, give both the same `pool`. To end it, give "
         f"{peer.id} a `pool` of its own."
         for other, ids in guessed.items()
     ]
-    return notes
 
 
 def _declared(catalogue: Catalogue, one: tuple[Peer, Skill], other: tuple[Peer, Skill]) -> bool:

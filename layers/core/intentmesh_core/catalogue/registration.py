@@ -156,8 +156,9 @@ def _check_addresses(current: Peer, peer: Peer, catalogue: Catalogue) -> None:
         current.protocol_spec.invokes_function
         or peer.protocol_spec.invokes_function
         or peer.protocol_spec.discovery != "never"
+        or peer.protocol_spec.reads_words
     ):
-        # Refuse the change: a new protocol brings a new card, and so an unapproved endpoint.
+        # Refuse the change: a new protocol brings an unapproved endpoint, or a laxer effect.
         raise _operator_only(f"change this peer's protocol to {peer.protocol}")
     if peer.url != current.url:
         if current.protocol_spec.invokes_function or current.auth.type == "sigv4":
