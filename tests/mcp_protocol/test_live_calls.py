@@ -68,7 +68,7 @@ class Tools(McpPeer):
 
         @self.server.tool()
         async def greet(context: Context, greeting: str) -> CallToolResult | InputRequiredResult:
-            if options.get("handshake"):
+            if context.session.protocol_version != wire.STATELESS:
                 said = await context.session.elicit_form("Who?", NAME_FORM, context.request_id)
             elif not (said := (context.input_responses or {}).get("who")):
                 form = {"message": "Who?", "requestedSchema": NAME_FORM}
@@ -272,6 +272,9 @@ async def test_a_tools_question_is_put_to_the_user(start_mesh, start_tools, mode
         results = [await client.call_tool("greet", {"greeting": "Hello"}) for _ in range(2)]
     assert [result.content[0].text for result in results] == ["Hello, Ada", "decline"]
     assert answer.asked == ["Who?", "Who?"]
+    # A server that has both kinds of revision is called in the client's, as it would be directly.
+    is_stateless = tools.requests[-1].get("mcp-protocol-version") == wire.STATELESS
+    assert is_stateless == (mode == "auto" and not handshake)
 
 
 @MODES

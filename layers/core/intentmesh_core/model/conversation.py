@@ -33,6 +33,10 @@ class RequestDetails(PeerIds):
     a2a_output_modes: list[str] | None = Field(default=None, alias="output_modes", exclude_if=not_)
     a2a_extensions: str | None = Field(default=None, alias="extensions", exclude_if=not_)
 
+    # The caller is an MCP client that takes questions as the `initialize` revisions ask them. A
+    # server that has both kinds of revision is then called in that kind, which its tools may need.
+    mcp_handshake: bool = Field(default=False, exclude_if=not_)
+
     def with_peer_ids(self, ids: PeerIds) -> Self:
         return self.model_copy(update={"context_id": ids.context_id, "task_id": ids.task_id})
 

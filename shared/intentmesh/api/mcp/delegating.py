@@ -15,6 +15,7 @@ from intentmesh.delegation.lookup import lookup
 from intentmesh.protocols.jsonrpc import INVALID_PARAMS, RpcError
 from intentmesh_core.delivery.events import AttemptStarted
 from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.conversation import RequestDetails
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.policy.users import user_of
@@ -90,11 +91,12 @@ class Delegating:
     async def _send(self, envelope: Envelope) -> Answer:
         exchange, request = self._exchange, self._request
         start = partial(delegate, request.mesh, request.caller, envelope)
+        context = request.context()
+        if exchange.client.elicitation_modes and exchange.mailbox and exchange.can_stream:
+            context = context.with_details(RequestDetails(mcp_handshake=True))
         if not (exchange.can_stream or exchange.mailbox):
-            return await start(request.context())
-        events = await stream(
-            request.mesh, request.context(), start, deltas=self._reporter.wants_progress
-        )
+            return await start(context)
+        events = await stream(request.mesh, context, start, deltas=self._reporter.wants_progress)
         if isinstance(events, Answer):
             return events
         request_id = None

@@ -22,11 +22,16 @@ START_S = 60.0  # for a command to answer. `npx` and `uvx` may first have to dow
 SSE_ENDPOINT_S = 3.0
 
 
-async def open_by_url(http: PeerHttp, context: Context) -> Session:
+async def open_by_url(
+    http: PeerHttp, context: Context, *, handshake_first: bool = False
+) -> Session:
     """Open a session over streamable HTTP, or else over HTTP+SSE. Raises one of `FAILURES`."""
     endpoint = Endpoint(http, await http.credentials.address(context.peer))
     try:
         async with _session_on(HttpLink(context, endpoint)) as session:
+            if handshake_first:
+                with suppress(RpcError, BadStatus):
+                    return await _initialize(session, context, DISCOVERY_TIMEOUT_S)
             return await _agree(session, context, DISCOVERY_TIMEOUT_S)
     except BadStatus as refusal:
         if refusal.status not in (400, 404, 405):

@@ -74,6 +74,14 @@ class McpTransport(SessionTransport):
             tool_call = ToolCall(call, self._questions, self._clock, deadline)
             server = self._server(call.peer)
             slot = server.slot_of(owner)
+            if call.details.mcp_handshake and not server.command:
+                # Open a second session only beside a stateless one, which has no state to split.
+                usual = slot.session or await self._prepare(
+                    server, slot, tool_call.context, deadline
+                )
+                if usual.is_stateless:
+                    slot = server.slot_of(f"{owner} handshake")
+                    slot.handshake_first = True
             try:
                 return await self._call_tool(server, slot, tool_call, deadline)
             except SessionExpired:

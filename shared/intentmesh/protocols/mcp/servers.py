@@ -46,6 +46,7 @@ class Slot:
     # Opens the session or lists its tools. It goes on when those who wait for it give up.
     preparing: asyncio.Task[Session] | None = None
     starting: StdioLink | None = None
+    handshake_first: bool = False  # even if the server has the stateless revision
 
     @property
     def is_busy(self) -> bool:
@@ -140,7 +141,7 @@ class Server:
 
     async def _open(self, slot: Slot, context: Context) -> Session:
         if not (command := self.command):
-            return await open_by_url(self._http, context)
+            return await open_by_url(self._http, context, handshake_first=slot.handshake_first)
         wait_s = self._restart_at - self._clock.now()
         if wait_s > RESTART_PATIENCE_S:
             raise HttpFailure("refused", self.last_exit)
