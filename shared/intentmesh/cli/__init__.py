@@ -21,6 +21,7 @@ COMMANDS = {
     "import": ("import_servers", "import_servers", "Add the MCP servers of a host's file."),
     "check": ("check", "check", "Check a config, and warn of likely mistakes."),
     "serve": ("serve", "serve", "Run the mesh on this machine."),
+    "mcp": ("mcp", "mcp", "Be an MCP server on standard input and output."),
     "apply": ("apply", "apply", "Show a config's diff, and switch a mesh to it."),
     "doctor": ("doctor", "doctor", "Check a mesh or a stack, and say what to fix."),
     "token": ("files", "token", "Make a caller's token and its digest."),

@@ -100,7 +100,7 @@ class CliClient:
         raw = body if body is None or isinstance(body, bytes) else _encoded(body)
         headers = dict(_ACCEPT_EVENTS if on_event else _ACCEPT_JSON)
         headers |= {"Last-Event-ID": last_event_id} if last_event_id else {}
-        headers = self._all_headers(method, url, headers, raw)
+        headers = self.all_headers(method, url, headers, raw)
         request = urllib.request.Request(url, raw, headers, method=method)
         try:
             with self._opener.open(request, timeout=timeout_s) as reply:
@@ -125,7 +125,7 @@ class CliClient:
             return http, _ResponseBody(data, not_a_mesh)
         raise not_a_mesh
 
-    def _all_headers(
+    def all_headers(
         self, method: str, url: str, headers: dict[str, str], raw: bytes | None
     ) -> dict[str, str]:
         headers |= {"Content-Type": "application/json"} if raw is not None else {}

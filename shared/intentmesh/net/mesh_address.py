@@ -26,3 +26,14 @@ def bearer(token: str) -> dict[str, str]:
     if not (token.isascii() and token.isprintable()):
         raise ValueError("The token holds a character that no token has. Copy it again.")
     return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def proxy_for(url: str) -> str | None:
+    """The proxy that the environment names for a mesh's address."""
+    from urllib.request import getproxies, proxy_bypass
+
+    parts = urlsplit(url)
+    if parts.hostname in LOOPBACK_HOSTS or proxy_bypass(parts.netloc):
+        return None
+    proxy = getproxies().get(parts.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy  # as curl reads it

@@ -7,13 +7,12 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
 from intentmesh.net import mesh_failures
 from intentmesh.net.exchange import HttpFailure, media_type, retry_after
-from intentmesh.net.mesh_address import LOOPBACK_HOSTS, base_url, bearer
+from intentmesh.net.mesh_address import base_url, bearer, proxy_for
 from intentmesh.net.sse import ANSWER_BYTES, EVENT_STREAM, ServerEvent, read_events
 from intentmesh.ports.runtime import SecretMissing
 from intentmesh.sdk import loop
@@ -101,7 +100,7 @@ class Connection:
 
         sessions = loop.sessions()
         if self._owner not in sessions:
-            self._proxy = _proxy_for(self.url)
+            self._proxy = proxy_for(self.url)
             sessions[self._owner] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
             )
@@ -162,13 +161,3 @@ async def _read_to_answer(chunks: AsyncIterator[bytes], on_event: OnEvent) -> by
         except ValueError:
             return b""  # which is not what a mesh answers
     raise HttpFailure("lost", "The event stream ended before its answer.")
-
-
-def _proxy_for(url: str) -> str | None:
-    from urllib.request import getproxies, proxy_bypass
-
-    parts = urlsplit(url)
-    if parts.hostname in LOOPBACK_HOSTS or proxy_bypass(parts.netloc):
-        return None
-    proxy = getproxies().get(parts.scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy  # as curl reads it
