@@ -3,7 +3,7 @@ VENV := .venv
 UV := $(VENV)/bin/uv
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-install lint lock bench clean
+.PHONY: demo test test-install test-servers lint lock bench clean
 
 demo: $(VENV)/.runtime ## Start a mesh with example agents, and show what it does
 	$(VENV)/bin/intentmesh demo
@@ -13,6 +13,16 @@ test: $(VENV)/.dev ## Run the tests. Those that need Chromium are skipped withou
 
 test-install: $(UV) ## Install outside the checkout, from a wheel and a git URL, and run the demo
 	.ci/install-test
+
+test-servers: $(VENV)/.dev .tools/mcp-servers/.installed ## Import six published MCP servers, and call each
+	$(VENV)/bin/pytest -q tests/published/check_servers.py
+
+.tools/mcp-servers/.installed: requirements/mcp-servers.txt requirements/mcp-servers/package-lock.json | $(UV)
+	$(UV) venv --quiet --clear --python $(VENV) $(@D)
+	$(UV) pip install --quiet --python $(@D) --compile-bytecode --require-hashes -r $<
+	cp requirements/mcp-servers/package*.json $(@D)
+	cd $(@D) && npm ci --loglevel error --ignore-scripts
+	@touch $@
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .
@@ -26,6 +36,8 @@ lock: $(UV) ## Pin the dependencies in pyproject.toml
 	$(PIN) pyproject.toml --group build -c requirements/dev.txt -o requirements/demo.txt
 	$(PIN) pyproject.toml -c requirements/dev.txt -o requirements/runtime.txt
 	printf 'litellm[proxy]\na2a-sdk\n' | $(PIN) - -o requirements/litellm.txt
+	printf '%s\n' langchain-mcp-adapters mcp-server-git mcp-server-sqlite mcp-server-time | $(PIN) - -o requirements/mcp-servers.txt
+	cd requirements/mcp-servers && npm install --silent --package-lock-only --omit-lockfile-registry-resolved
 	echo uv | $(PIN) - -o requirements/uv.txt
 
 $(UV):

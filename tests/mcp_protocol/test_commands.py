@@ -1,5 +1,6 @@
 """MCP servers that the mesh starts as commands."""
 
+import asyncio
 import json
 import os
 import signal
@@ -249,3 +250,14 @@ async def test_a_question_over_stdio_gets_its_answer(serve):
     assert asked["question"] == "How old?"
     answered = await call(mesh, "ask", follows="first", text="41")
     assert answered == {"action": "accept", "content": {"age": 41}}
+
+
+async def test_a_call_streams_its_progress_and_can_be_cancelled(serve):
+    mesh = await serve(entry(*SERVER, skills=[{"id": "hang"}, {"id": "cancelled"}]))
+    body, events = {"intent": "hang", "request_id": "r"}, {"Accept": "text/event-stream"}
+    async with mesh.stream("POST", "/v1/delegate", json=body, headers=events) as stream:
+        async with asyncio.timeout(30):
+            line = await anext(line async for line in stream.aiter_lines() if "begun" in line)
+        assert json.loads(line.removeprefix("data:")) == {"message": "begun", "fraction": 0.25}
+        assert (await mesh.post("/v1/delegations/r/cancel")).json()["status"] == "cancelled"
+    assert len(await call(mesh, "cancelled")) == 1
