@@ -63,26 +63,9 @@ class Rival:
         return self.ask("answer", skills=task.skills, texts=[case["text"] for case in task.cases])
 
 
-async def no_rates(skills):
-    return {}
-
-
-async def prepared(matcher, skills, encoder):
-    catalogue = sets.catalogue_of(skills, encoder)
-    index = await matcher.prepare(catalogue, None)
-
-    async def match(text):
-        matched = await matcher.match(catalogue, index, text, allowed=None, success_rates=no_rates)
-        if matched.degraded:
-            sys.exit(matched.degraded)
-        return matched
-
-    return match
-
-
 async def ours(matcher, task, encoder):
     """Each case's best skill, and 1 if it would be delivered or 0 if refused."""
-    match = await prepared(matcher, task.skills, encoder)
+    match, _ = await sets.prepared(matcher, task.skills, encoder)
     found = [await match(case["text"]) for case in task.cases]
     return [(m.matches[0].intent if m.matches else None, int(bool(m.intent))) for m in found]
 
@@ -90,7 +73,9 @@ async def ours(matcher, task, encoder):
 def measures(cases, answers, threshold):
     """In-scope accuracy and out-of-scope recall, in percent. No recall without such cases."""
     pairs = list(zip(cases, answers, strict=True))
-    right = [name == c["skill"] and score >= threshold for c, (name, score) in pairs if c["skill"]]
+    right = [
+        name in sets.accepted(c) and score >= threshold for c, (name, score) in pairs if c["skill"]
+    ]
     refused = [score < threshold for c, (_, score) in pairs if not c["skill"]]
     return 100 * sum(right) / len(right), 100 * sum(refused) / len(refused) if refused else None
 
@@ -205,7 +190,8 @@ async def speed(tasks, rival, encoder, clock):
     task = tasks["clinc150"]
     kinds = {"No model": None, "Model": encoder}
     matches = {
-        name: await prepared(sets.new_matcher(), task.skills, e) for name, e in kinds.items()
+        name: (await sets.prepared(sets.new_matcher(), task.skills, e))[0]
+        for name, e in kinds.items()
     }
     await race(task, matches, rival, clock)
 
@@ -228,7 +214,7 @@ async def scale(tasks, rival, encoder, clock):
             megabytes = len(await blobs.get(index)) / 1e6
             rows.append([f"{size:,}, {name}", *(f"{s:.2f}" for s in seconds), f"{megabytes:.0f}"])
             matches[name] = lambda text, m=matcher, c=catalogue, i=index: m.match(
-                c, i, text, allowed=None, success_rates=no_rates
+                c, i, text, allowed=None, success_rates=sets.no_rates
             )
     steps = ["Build, s", "One skill added, s", "Unchanged, s", "Load with any model, s"]
     table(["Skills", *steps, "Index MB"], rows)

@@ -1,16 +1,17 @@
-"""Fits the weights in intentmesh_core/matching/learned/confidence.py, and prints them.
+"""Fits the weights of the learned matcher, and writes them to its weights.py.
 
-    python -m benchmarks.matching_fit DATA [--foreign DATA]
+    python -m benchmarks.matching_fit DATA
 
-Both hold routing sets (see matching_sets.py) whose cases are not among those that are reported.
-Sets under --foreign are not in English, and bear only on the weights for no model. Catalogues of
-every size are sampled from each. A request is a negative if it is another skill's, or unrelated.
+DATA holds routing sets (see matching_sets.py). Catalogues of every size are sampled from each, and
+each set weighs the same. `benchmarks.matching_confidence` and `benchmarks.matching_tools` use this
+module to score each set with weights that were fitted on the others.
 """
 
 import argparse
 from functools import cache
 from pathlib import Path
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,87 +19,224 @@ from benchmarks import matching_sets as sets
 from intentmesh.encoders.onnx import OnnxEncoder
 from intentmesh_core.catalogue.matching_settings import EncoderSettings
 from intentmesh_core.matching.corpus import skill_texts
-from intentmesh_core.matching.learned.embeddings import CALIBRATION_TEXTS, Calibration
+from intentmesh_core.matching.learned import weights as weights_module
+from intentmesh_core.matching.learned.confidence import Weights
+from intentmesh_core.matching.learned.embeddings import CALIBRATION_TEXTS, Calibration, unit
 from intentmesh_core.matching.learned.index import Index, Rows
-from intentmesh_core.matching.learned.matcher import LearnedMatcher
+from intentmesh_core.matching.learned.matcher import Candidates, LearnedMatcher
+from intentmesh_core.matching.learned.ranking import CANDIDATES
+from intentmesh_core.matching.request import REQUEST_CHARS
 
-SKILLS = (1, 2, 5, 15, 50)
-EXAMPLES = ((0,), (1,), (2,), (10,), (0, 1, 2, 5, 10))
-# The odds that a request is in scope are taken as `odds * skills ** growth`: a larger catalogue
-# covers more of what is asked. This sets where 0.5 falls between the two kinds of mistake.
-PRIORS = {"LEXICAL": (1.4, 0.135), "SEMANTIC": (1.0, 0.07)}
+SMALL_SKILLS = (1, 2, 3, 5, 8, 15)
+SMALL_EXAMPLES = ((0,), (1,), (2, 3), (10,), (0, 1, 2, 5))
+SIBLINGS = 2
+# The shares of traffic. The rest is in scope.
+NEAR_MISSES = 0.22
+OFF_TOPIC, SMALL_OFF_TOPIC = 0.05, 0.2  # more is off topic where there are few skills
+SMALL_WEIGHT = 0.5  # of all small catalogues together; the large ones have 1
+RIDGE = 1e-4
 
-encoder = OnnxEncoder(EncoderSettings(), download=True)
-embed = cache(lambda text: encoder.encode_now([text])[0])
-calibration = Calibration.measure(encoder.encode_now(CALIBRATION_TEXTS))
+
+class Observation(NamedTuple):
+    learned: LearnedMatcher
+    candidates: Candidates
+    right: set[int]  # the skills that would be right, by number
+    weight: float
+    near_miss: bool
+    off_topic: bool
 
 
-def observations(task, semantic):
-    """The inputs of each case's best skill, and whether the case is in scope."""
+@cache
+def _encoder():
+    return OnnxEncoder(EncoderSettings(), download=True)
+
+
+@cache
+def embed(text):
+    return _encoder().encode_now([text])[0]
+
+
+def learned_matcher(task, semantic):
+    """The matcher for a task's skills, and their ids in its order."""
     skills = skill_texts(sets.catalogue_of(task.skills))
-    rows = Rows.of(skills)
-    embedded = (
-        (calibration, calibration.quantise(np.array(list(map(embed, rows.texts)))))
-        if semantic
-        else None
-    )
-    learned = LearnedMatcher(skills, Index.build(rows, embedded))
-    for case in task.cases:
-        vector = embed(case["text"]) if semantic else None
-        found, relied = learned.score(learned.query(case["text"], None), vector)
-        if not (found and found[0].grounded and relied == semantic):
-            continue
-        # A wrong skill for a request in scope is the ranking's mistake, not the confidence's.
-        if case["skill"] in (None, skills[found[0].ranked.skill].id):
-            yield found[0].evidence.inputs(), bool(case["skill"])
+    rows, embedded = Rows.of(skills), None
+    if semantic:
+        calibration = Calibration.measure(np.array(list(map(embed, CALIBRATION_TEXTS))))
+        embedded = calibration, calibration.quantise(np.array(list(map(embed, rows.texts))))
+    return LearnedMatcher(skills, Index.build(rows, embedded)), [skill.id for skill in skills]
 
 
-def samples(whole, unrelated, rng, english):
-    """Tasks, each with its weight. Every size and kind of catalogue weighs the same in all."""
-    size = len(whole.skills)
-    if english:
-        inside = sets.some(rng, [case for case in whole.cases if case["skill"]], 1500)
-        yield sets.Task(whole.skills, inside + unrelated), 4
-    for skills in (count for count in SKILLS if count < size):
-        repeats, cases = (20, 12) if skills < 15 else (5, 50)
-        near = round(0.7 * cases * (1 - skills / size)) if english else cases
-        for counts in EXAMPLES if english else EXAMPLES[1:]:
-            for _ in range(repeats if english else 3):
-                task = sets.small(whole, rng, skills, lambda c=counts: rng.choice(c), cases, near)
-                task.cases.extend(sets.some(rng, unrelated, cases - near))
-                yield task, 1 / repeats
+def siblings(whole):
+    """For each skill's id, the ids of the other skills, the most alike first."""
+    ids = [skill["id"] for skill in whole.skills]
+    texts = [[skill["description"] or skill["id"], *skill["examples"]] for skill in whole.skills]
+    means = unit(np.array([unit(np.array(list(map(embed, own)))).mean(axis=0) for own in texts]))
+    orders = (-means @ means.T).argsort(axis=1)
+    return {name: [ids[at] for at in order[1:]] for name, order in zip(ids, orders, strict=True)}
 
 
-def fit(inputs, wanted, weights):
-    """Logistic regression by Newton's method, with a slight pull towards zero."""
-    found = np.zeros(inputs.shape[1])
-    weights = weights / weights.mean()
-    for _ in range(30):
+def small_samples(whole, rng, repeats):
+    """Small catalogues. Their near misses are requests for the skills most like their own.
+
+    Requests for any other skill would teach that one shared word is proof.
+    """
+    alike = siblings(whole)
+    for size in (size for size in SMALL_SKILLS if size < len(whole.skills)):
+        for counts in SMALL_EXAMPLES * repeats:
+            task = sets.small(whole, rng, size, lambda c=counts: rng.choice(c), 12, 0)
+            ids = {skill["id"] for skill in task.skills}
+            near = {name for own in ids for name in alike[own][:SIBLINGS]}
+            _, others = sets.split(
+                whole._replace(cases=[case for case in whole.cases if case["skill"] in near]),
+                task.skills,
+            )
+            yield sets.Task(
+                task.skills, task.cases + sets.some(rng, others, -(-len(task.cases) // 3))
+            )
+
+
+def samples(whole, off_topic, rng):
+    """Tasks made from one set, each with off-topic cases, their share, and its weight."""
+    variants = [whole]
+    if any(skill.get("examples") for skill in whole.skills):
+        variants += [whole, sets.with_examples(whole, lambda own: sets.some(rng, own, 3))]
+    described = sum(len(skill["description"]) > 40 for skill in whole.skills)
+    if len(variants) > 1 and 2 * described > len(whole.skills):
+        variants.append(sets.without_examples(whole))
+    for variant in variants * (6 // len(variants)):
+        task = sets.with_near_misses(variant, rng, 180, 60)
+        yield (
+            task,
+            sets.some(rng, off_topic, 30),
+            OFF_TOPIC,
+            1 / (6 // len(variants) * len(variants)),
+        )
+    small = list(small_samples(whole, rng, 3))
+    for task in small:
+        yield task, sets.some(rng, off_topic, 6), SMALL_OFF_TOPIC, SMALL_WEIGHT / len(small)
+
+
+def observe(task, off_topic, off_share, weight, semantic):
+    learned, ids = learned_matcher(task, semantic)
+    number = {name: at for at, name in enumerate(ids)}
+    inside = [case for case in task.cases if case["skill"]]
+    near = [case for case in task.cases if not case["skill"]]
+    kinds = (inside, 1 - NEAR_MISSES - off_share), (near, NEAR_MISSES), (off_topic, off_share)
+    for cases, share in kinds:
+        for case in cases:
+            text = case["text"].strip()[:REQUEST_CHARS]
+            found = learned.candidates(learned.query(text, None), embed(text) if semantic else None)
+            if found and found.closest.semantic == semantic:
+                right = {number[name] for name in sets.accepted(case) if name in number}
+                each = weight * share / len(cases)
+                yield Observation(learned, found, right, each, cases is near, cases is off_topic)
+
+
+def observations(tasks, semantic):
+    """For each set, what the matcher knows of each sampled request before any weight applies."""
+    off_topic = [case for case in tasks["clinc150"].cases if not case["skill"]]
+    return {
+        name: [
+            seen
+            for sample in samples(whole, off_topic, Random(0))
+            for seen in observe(*sample, semantic)
+        ]
+        for name, whole in tasks.items()
+    }
+
+
+def newton(slope_and_curve, size):
+    """Maximise a concave function, with a slight pull towards zero. The first steps are halved."""
+    found = np.zeros(size)
+    for step in range(16):
+        slope, curve = slope_and_curve(found)
+        change = np.linalg.solve(curve + RIDGE * np.eye(size), slope - RIDGE * found)
+        found += change / 2 if step < 6 else change
+    return tuple(round(float(weight), 3) + 0.0 for weight in found)
+
+
+def fit_logistic(inputs, wanted, weights):
+    weights = weights / weights.sum()
+
+    def derivatives(found):
         chance = 1 / (1 + np.exp(-inputs @ found))
-        slope = inputs.T @ (weights * (wanted - chance)) - 0.01 * found
-        curve = (inputs.T * (weights * chance * (1 - chance))) @ inputs + 0.01 * np.eye(len(found))
-        found += np.linalg.solve(curve, slope)
+        spread = weights * chance * (1 - chance)
+        return inputs.T @ (weights * (wanted - chance)), (inputs.T * spread) @ inputs
+
+    return newton(derivatives, inputs.shape[1])
+
+
+def fit_ranking(seen):
+    """Softmax regression over the candidates of each request that has a right one."""
+    size = len(seen[0].candidates.signals)
+    signals = np.zeros((len(seen), CANDIDATES, size))
+    right, absent = np.zeros(signals.shape[:2]), np.full(signals.shape[:2], -np.inf)
+    for at, one in enumerate(seen):
+        skills = one.candidates.closest.skills.tolist()
+        signals[at, : len(skills)], absent[at, : len(skills)] = one.candidates.signals.T, 0
+        right[at, : len(skills)] = [skill in one.right for skill in skills]
+    kept = right.any(axis=1)
+    signals, right, absent = signals[kept], right[kept], absent[kept]
+    weights = np.array([one.weight for one in seen])[kept, None]
+    weights /= weights.sum()
+
+    def derivatives(found):
+        utilities = signals @ found + absent
+        shares = np.exp(utilities - utilities.max(axis=1, keepdims=True))
+        shares /= shares.sum(axis=1, keepdims=True)
+        wanted = right * shares / (right * shares).sum(axis=1, keepdims=True)
+        centred = (signals - shares[:, None] @ signals).reshape(-1, size)
+        slope = centred.T @ (weights * wanted).ravel()
+        return slope, (centred.T * (weights * shares).ravel()) @ centred
+
+    return newton(derivatives, size)
+
+
+def fit(seen):
+    ranking, rows = Weights(fit_ranking(seen), (), (), ()), []
+    for learned, candidates, right, *more in seen:
+        learned.weights = ranking, ranking
+        skills, _, evidence = learned.judge(candidates)
+        rows.append((evidence.inputs(), skills[0] in right, bool(right & set(skills)), *more))
+    inputs, best, any_right, weights, near, off = map(np.array, zip(*rows, strict=True))
+
+    def logistic(wanted, among):
+        return fit_logistic(inputs[among], wanted[among], weights[among])
+
+    return ranking._replace(
+        on_topic=logistic(~off, ~near),
+        best=logistic(best, ~off),
+        rest=logistic(any_right, ~off & ~best),
+    )
+
+
+def fit_on(by_set, without=None):
+    return fit([one for name, seen in by_set.items() if name != without for one in seen])
+
+
+def held_out_weights(tasks, names):
+    """For each of `names`, the weights without and with the model, fitted on the other sets."""
+    found = {name: [] for name in names}
+    for semantic in (False, True):
+        by_set = observations(tasks, semantic)
+        for name in names:
+            found[name].append(fit_on(by_set, without=name))
     return found
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--foreign", type=Path)
-    given = parser.parse_args()
-    english = list(sets.read_sets(given.data).values())
-    foreign = list(sets.read_sets(given.foreign).values()) if given.foreign else []
-    unrelated = [case for task in english for case in task.cases if not case["skill"]]
-    for name, (odds, growth) in PRIORS.items():
-        semantic, rng, found = name == "SEMANTIC", Random(0), []
-        for whole in english if semantic else english + foreign:
-            for task, weight in samples(whole, unrelated, rng, whole in english):
-                inside = sum(bool(case["skill"]) for case in task.cases)
-                prior = odds * len(task.skills) ** growth
-                each = {True: prior / inside, False: 1 / max(1, len(task.cases) - inside)}
-                found += [(*seen, weight * each[seen[1]]) for seen in observations(task, semantic)]
-        weights = fit(*map(np.array, zip(*found, strict=True)))
-        print(f"{name} = {tuple(round(float(weight), 3) + 0.0 for weight in weights)}")
+    tasks = sets.read_sets(parser.parse_args().data)
+    path = Path(weights_module.__file__)
+    lines = [path.read_text().partition("\n# fmt: off")[0], "# fmt: off"]
+    for name, semantic in {"LEXICAL": False, "SEMANTIC": True}.items():
+        lines.append(f"{name} = Weights(")
+        for field, weights in fit_on(observations(tasks, semantic))._asdict().items():
+            rows = (", ".join(map(str, weights[at : at + 8])) for at in range(0, len(weights), 8))
+            lines += [f"    {field}=(", *(f"        {row}," for row in rows), "    ),"]
+        lines.append(")")
+    path.write_text("\n".join([*lines, "# fmt: on\n"]))
 
 
 if __name__ == "__main__":

@@ -57,14 +57,20 @@ class Bench:
         self.catalogue, self.index = other.catalogue, other.index
         return self
 
-    async def match(self, text, allowed=None):
+    async def match(self, text, allowed=None, among=None):
         async def rates(skills):
             self.ties.append(list(skills))
             return self.rates
 
         return await self.matcher.match(
-            self.catalogue, self.index, text, allowed=allowed, success_rates=rates
+            self.catalogue, self.index, text, allowed=allowed, success_rates=rates, among=among
         )
+
+    async def search(self, text, allowed=None, limit=5):
+        found = await self.matcher.search(
+            self.catalogue, self.index, text, allowed=allowed, limit=limit
+        )
+        return [match.intent for match in found]
 
     async def intent(self, text, allowed=None):
         return (await self.match(text, allowed)).intent

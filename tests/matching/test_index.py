@@ -29,6 +29,22 @@ async def test_an_index_of_the_first_release_is_used_as_it_is(bench, new_bench, 
     assert endpoint.texts == ["joke"] and upgraded.telemetry.logs == []
 
 
+async def test_an_index_of_the_first_release_serves_a_catalogue_whose_texts_now_differ(
+    bench, new_bench, endpoint
+):
+    """An id with its description is a text now, which the first release did not index."""
+    skills = [*SKILLS, {"id": "joke", "description": "Tell a funny story"}]
+    model = (await bench.apply(skills, **endpoint.settings())).split("-")[1]
+    upgraded = new_bench().follow(bench)
+    upgraded.index = name = f"index/{RELEASED_TEXTS}-{model}-0"
+    upgraded.blobs.held[name] = gzip.decompress(RELEASED.read_bytes())
+    endpoint.texts.clear()
+    matched = await upgraded.match("drizzle umbrella")
+    assert (matched.intent, matched.degraded) == ("weather", None)
+    assert endpoint.texts[0] == "Tell a funny story" and "Translate text" not in endpoint.texts
+    assert await upgraded.apply(skills, **endpoint.settings()) != name
+
+
 # Row numbers take one byte, then two; past 2,048 rows common features are added another way.
 @pytest.mark.parametrize("rows", [4, 256, 3_000])
 def test_cosines_are_those_of_the_plain_definition(rows):

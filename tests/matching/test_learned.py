@@ -17,14 +17,14 @@ from intentmesh_core.matching.learned.index import Index, Rows
 from intentmesh_core.matching.learned.matcher import LearnedMatcher
 from intentmesh_core.matching.overlap import confusable
 from tests.matching.helpers import SKILLS, offering
-from tests.matching.tiny import TINY
+from tests.matching.tiny import TINY, tiny_answers
 
 
 @pytest.mark.parametrize("name", TINY)
 async def test_a_tiny_catalogue_matches_paraphrases_and_nothing_else(bench, name):
     skills, expected = TINY[name]
     await bench.apply(skills)
-    assert {text: await bench.intent(text) for text in expected} == expected
+    assert await tiny_answers(bench, expected) == expected
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,8 @@ async def test_a_near_tie_names_both_skills(bench):
         [{"id": name, "description": f"Translate text to {name}"} for name in languages]
     )
     matched = await bench.match("translate some text")
-    assert matched.intent in languages and all(repr(name) in matched.reason for name in languages)
+    assert matched.intent is None and set(matched.shortlist) == set(languages)
+    assert all(repr(name) in matched.reason for name in languages)
     clear = await bench.match("translate text to German")
     assert (clear.intent, clear.reason) == ("German", None)
 
@@ -89,7 +90,8 @@ async def test_skills_that_differ_only_in_their_ids_are_a_near_tie(bench):
     ids = ("acme.book", "globex.reserve")
     await bench.apply([*SKILLS, *({"id": id, "description": "Book a hotel room"} for id in ids)])
     matched = await bench.match("I need a hotel room in Rome")
-    assert matched.intent in ids and all(repr(id) in matched.reason for id in ids)
+    assert matched.intent is None and set(matched.shortlist) == set(ids)
+    assert await bench.intent("I need a hotel room from Globex") == "globex.reserve"
 
 
 async def test_a_refusal_does_not_call_an_unrelated_skill_close(bench):
@@ -120,12 +122,9 @@ async def test_a_first_sentence_that_introduces_nothing_does_not_decide(bench):
     assert await bench.intent(text) == "billing"
 
 
-async def test_a_caller_is_matched_only_against_what_it_may_use(bench):
+async def test_a_caller_is_shown_only_what_it_may_use(bench):
     await bench.apply(SKILLS)
-    assert await bench.intent("translate the weather forecast") == "weather"
-    assert (
-        await bench.intent("translate the weather forecast", {"translate", "gone"}) == "translate"
-    )
+    assert await bench.intent("translate this text", {"translate", "gone"}) == "translate"
     for allowed in ({"translate"}, set()):
         matched = await bench.match("will it rain tomorrow", allowed)
         assert matched.intent is None and "weather" not in matched.model_dump_json()

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.matching.helpers import SKILLS
-from tests.matching.tiny import TINY
+from tests.matching.tiny import TINY, tiny_answers
 
 pytestmark = pytest.mark.model
 
@@ -28,7 +28,7 @@ async def test_the_model_matches_meaning_and_refuses_the_rest(bench):
 async def test_turning_the_model_on_makes_no_tiny_catalogue_worse_in_any_language(bench):
     for skills, expected in TINY.values():
         await bench.apply(skills, semantic=True)
-        assert {text: await bench.intent(text) for text in expected} == expected
+        assert await tiny_answers(bench, expected) == expected
     assert bench.telemetry.counts == []
 
 

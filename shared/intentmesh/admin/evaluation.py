@@ -9,11 +9,13 @@ from pydantic import BaseModel
 from intentmesh.admin.cases import Case
 from intentmesh.components.registry.matcher import Matcher
 from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.matching.calibration import Band, bands, calibration_error
 from intentmesh_core.matching.corpus import distinct, skill_texts
+from intentmesh_core.model.answer import Match
 from intentmesh_core.model.errors import invalid
 
 FOLDS = 5
-THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 PAIRS_SHOWN = 10
 
 Progress = Callable[[int, int], None]  # cases done, and in all
@@ -42,6 +44,7 @@ class Score(BaseModel, defer_build=True):
     accuracy: float | None  # of the cases with a skill; a refusal counts as wrong
     wrong_skill: float | None  # of the same cases, those sent to another skill
     out_of_scope_recall: float | None  # of the cases with no skill, those refused
+    wrong_deliveries: float | None  # of all cases that got a skill, those that got a wrong one
 
 
 class Confusion(BaseModel, defer_build=True):
@@ -56,6 +59,9 @@ class EvaluationReport(Score):
     in_scope: int
     out_of_scope: int
     top1: float | None  # the best match is right, whether or not it was confident enough
+    reached: float | None  # the right skill is chosen, or is among the choices that are offered
+    calibration_error: float | None
+    calibration: list[Band]
     confused: list[Confusion]
     thresholds: list[Score]
     degraded: str | None
@@ -63,8 +69,9 @@ class EvaluationReport(Score):
 
 class _Trial(NamedTuple):
     case: Case
-    best: str | None
+    best: Match | None
     chosen: dict[float, str | None]  # at each threshold
+    shortlist: list[str]
     degraded: str | None
 
 
@@ -123,16 +130,18 @@ def _thresholds(catalogue: Catalogue) -> list[float]:
 
 
 async def _try(
-    matcher: Matcher, catalogue: Catalogue, index: str, case: Case, allowed: set[str] | None
+    matcher: Matcher, catalogue: Catalogue, index: str, case: Case, among: set[str] | None
 ) -> _Trial:
     thresholds = _thresholds(catalogue)
-    verdicts, degraded = await matcher.verdicts(catalogue, index, case.text, allowed, thresholds)
+    verdicts, degraded = await matcher.verdicts(
+        catalogue, index, case.text, None, thresholds, among
+    )
     chosen = {
         threshold: next(iter(one.winners), None)
         for threshold, one in zip(thresholds, verdicts, strict=True)
     }
-    best = chosen[thresholds[0]] or next((match.intent for match in verdicts[0].matches), None)
-    return _Trial(case, best, chosen, degraded)
+    matched = verdicts[thresholds.index(catalogue.matching.threshold)].break_tie({})
+    return _Trial(case, next(iter(matched.matches), None), chosen, matched.shortlist, degraded)
 
 
 def _share(facts: list[bool]) -> float | None:
@@ -152,24 +161,35 @@ def _report(
                 [one.chosen[threshold] not in (None, one.case.skill) for one in inside]
             ),
             out_of_scope_recall=_share([one.chosen[threshold] is None for one in outside]),
+            wrong_deliveries=_share(
+                [one.chosen[threshold] != one.case.skill for one in trials if one.chosen[threshold]]
+            ),
         )
         for threshold in _thresholds(catalogue)
     }
     threshold = catalogue.matching.threshold
     pairs: Counter[tuple[str | None, str | None]] = Counter()
     examples = {}
-    for case, _, chosen, _ in inside if cross_validated else trials:
+    for case, _, chosen, _, _ in inside if cross_validated else trials:
         if chosen[threshold] != case.skill:
             pairs[case.skill, chosen[threshold]] += 1
             examples[case.skill, chosen[threshold]] = case.text[:200]
     # Work sent to the wrong agent is worse than work refused, so it is listed first.
     worst = sorted(pairs, key=lambda pair: (pair[1] is None, -pairs[pair]))[:PAIRS_SHOWN]
+    by_band = bands(
+        (one.best.confidence, one.best.intent == one.case.skill) for one in trials if one.best
+    )
     return EvaluationReport(
         **scores[threshold].model_dump(),
         cross_validated=cross_validated,
         in_scope=len(inside),
         out_of_scope=len(outside),
-        top1=_share([trial.best == trial.case.skill for trial in inside]),
+        top1=_share([bool(one.best and one.best.intent == one.case.skill) for one in inside]),
+        reached=_share(
+            [one.case.skill in (one.chosen[threshold], *one.shortlist) for one in inside]
+        ),
+        calibration_error=calibration_error(by_band),
+        calibration=by_band,
         confused=[
             Confusion(expected=pair[0], matched=pair[1], count=pairs[pair], example=examples[pair])
             for pair in worst

@@ -30,6 +30,7 @@ async def route(mesh: Mesh, caller: Caller, envelope: Envelope) -> Decision:
     """Explain what delegating would do. Nothing is sent, counted or stored."""
     snapshot = await mesh.registry.current()
     catalogue = snapshot.catalogue
+    asked_by_operator = caller.is_operator
     caller = trust.acting_caller(catalogue, caller, envelope.sender)
     context = RequestContext()
     if envelope.follows:
@@ -41,6 +42,11 @@ async def route(mesh: Mesh, caller: Caller, envelope: Envelope) -> Decision:
     ranking = await mesh.health.rank(contenders(planned.offers), catalogue.router, caller.id)
     local = _is_local(catalogue, caller.id, envelope, planned.matched)
     reason = planned.refusal.message if planned.refusal and not local else planned.matched.reason
+    if asked_by_operator and (barred := planned.matched.barred):
+        reason = (
+            f"The text is for {barred!r}, which is barred: `allow` of {caller.id!r}, or "
+            "`recipient`, leaves it out."
+        )
     is_asked = local or (planned.refusal and planned.refusal.status == "confirm")
     asking = planned.confirmation if is_asked else None
     return planned.decision(

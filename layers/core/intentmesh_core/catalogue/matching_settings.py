@@ -96,7 +96,7 @@ class Matching(Section):
         default="on_no_embedding", description="When matching does without the model."
     )
     threshold: float = Field(
-        default=0.5,
+        default=0.35,
         ge=LOWEST_THRESHOLD,
         le=1,
         description="The confidence that a learned match needs. Higher refuses more.",

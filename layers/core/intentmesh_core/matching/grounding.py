@@ -3,12 +3,12 @@
 Character n-grams find "test" inside "latest", so a match by words must also pass this check.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from intentmesh_core.matching.corpus import SkillTexts
 from intentmesh_core.text.filler import GENERAL, is_filler
 from intentmesh_core.text.stems import WordForms
-from intentmesh_core.text.words import spell_out, terms
+from intentmesh_core.text.words import is_unspaced, spell_out, terms
 
 _FULL_WEIGHT_BYTES = 6  # a shorter word counts in proportion to its length
 _WEAK_WEIGHT = 0.5
@@ -22,11 +22,17 @@ def content_words(words: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(kept))
 
 
+def word_weight(word: str) -> float:
+    """What a word counts for: 1, or less if it is short."""
+    return min(1, len(word.encode()) / _FULL_WEIGHT_BYTES)
+
+
 class SkillWords:
     """The content words of one skill's texts, each either strong or weak.
 
     A weak word cannot ground a match alone. Weak are the general words of a description ("Answer
-    questions about"), and one word out of a keyword that is a phrase ("credit card").
+    questions about"), one word out of a keyword that is a phrase ("credit card"), and the names of
+    its arguments and peers.
     """
 
     def __init__(self, skill: SkillTexts) -> None:
@@ -38,7 +44,8 @@ class SkillWords:
             (weak if len(words) > 1 else strong).extend(words)
             weak += [word.strip(".+#") for word in words if word != word.strip(".+#")]
         keyword_parts = WordForms(weak)
-        for text in skill.texts[skill.examples :]:
+        weak += content_words(terms(spell_out(" ".join([*skill.arguments, *skill.peers]))))
+        for text in [*skill.descriptions, name]:
             if text.casefold() not in phrases:
                 words = content_words(terms(text))
                 for word in words:
@@ -47,7 +54,7 @@ class SkillWords:
                     (weak if is_general or is_keyword_part else strong).append(word)
         self._strong, self._weak = WordForms(strong), WordForms(weak)
 
-    def overlap(self, words: Iterable[str]) -> float:
+    def overlap(self, words: Collection[str]) -> float:
         """Count the `words` that the skill has. Short and weak ones count for less than 1.
 
         The result is 0 if all that is shared is one weak word.
@@ -56,7 +63,10 @@ class SkillWords:
         for word in words:
             is_strong = word in self._strong
             if is_strong or word in self._weak:
-                by_length = min(1, len(word.encode()) / _FULL_WEIGHT_BYTES)
-                total += by_length * (1 if is_strong else _WEAK_WEIGHT)
+                # One Han character of a longer request is most likely a part of another word.
+                is_strong = is_strong and (
+                    len(word) > 1 or len(words) == 1 or not is_unspaced(word)
+                )
+                total += word_weight(word) * (1 if is_strong else _WEAK_WEIGHT)
                 found, any_strong = found + 1, any_strong or is_strong
         return total if any_strong or found > 1 else 0.0

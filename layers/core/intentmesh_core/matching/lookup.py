@@ -15,7 +15,7 @@ def resolve_intent(catalogue: Catalogue, name: str) -> str | None:
     wanted = fold(name).split()
     by_id, by_keyword = [], []
     for skill_id, offers in catalogue.offers.items():
-        skills = matchable_offers(catalogue, offers)
+        skills = [skill for _, skill in matchable_offers(catalogue, offers)]
         if skills and fold(skill_id).split() == wanted:
             by_id.append(skill_id)
         if any(fold(word).split() == wanted for skill in skills for word in skill.keywords):

@@ -18,8 +18,8 @@ def confusable(catalogue: Catalogue) -> list[tuple[str, str]]:
         return []
     merged = []
     for skill in skills:
-        name = spell_out(skill.id)
-        merged.append(" ".join(text for text in skill.texts if text != name) or name)
+        texts = [*skill.texts[: skill.examples], *skill.descriptions, *skill.keywords]
+        merged.append(" ".join(texts) or spell_out(skill.id))
     lexicon = Lexicon.build(merged, np.arange(len(merged) + 1))
     pairs = []
     for at, skill in enumerate(skills):

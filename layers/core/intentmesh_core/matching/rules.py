@@ -28,8 +28,10 @@ class Findings(NamedTuple):
     override: str | None
     hits: dict[str, Hit]
     by_tags: set[str]  # the skills whose tags are enough to deliver on
-    override_forbidden: bool = False  # the override names a skill that the request may not use
     accepted: Sequence[str] = ()  # the skills that an operator accepted this very text for
+    # A skill that the request may not use, and that an override or keywords would have chosen.
+    barred_override: str | None = None
+    barred_keyword: str | None = None
 
 
 class _Phrases:
@@ -102,34 +104,47 @@ class Rules:
             ]
         )
 
-    def apply(self, text: str, allowed: Collection[str] | None) -> Findings:
-        """Run every rule on `text`. Only skills in `allowed` count; None allows all."""
+    def apply(
+        self, text: str, allowed: Collection[str] | None, among: Collection[str] | None
+    ) -> Findings:
+        """Run every rule on `text`. Only skills in `allowed`, a part of `among`, can be hit.
+
+        None stands for every skill.
+        """
         words = tokens(text) if self._phrases.known or self._accepted else []
         found = self._phrases.find_in(words)
         accepted = self._accepted.get(tuple(words), ())
         if not found:
             return Findings(None, {}, set(), accepted=accepted)
         override = next((intent for phrase, intent in self._overrides if phrase in found), None)
+        barred_override = None
         if override and allowed is not None and override not in allowed:
-            return Findings(None, {}, set(), override_forbidden=True)
+            override, barred_override = None, override
 
         def count(
-            skills_by_phrase: dict[Phrase, list[str]], phrases: Iterable[Phrase]
+            skills_by_phrase: dict[Phrase, list[str]],
+            phrases: Iterable[Phrase],
+            within: Collection[str] | None = allowed,
         ) -> Counter[str]:
             skills = (skill for phrase in phrases for skill in skills_by_phrase.get(phrase, ()))
-            return Counter(skill for skill in skills if allowed is None or skill in allowed)
+            return Counter(skill for skill in skills if within is None or skill in within)
 
+        keywords = count(self._keywords, found)
+        # A skill with more keywords than any allowed one is what the request is for.
+        outranking = count(self._keywords, sorted(found), among).most_common(1)
+        most = max(keywords.values(), default=0)
+        barred_keyword = next((skill for skill, times in outranking if times > most), None)
         tags = [tag for tag in found if tag in self._known_tags or count(self._tags, [tag])]
         types = {kind for phrase in found for kind in self._type_words.get(phrase, ())}
         tagged = count(self._tags, tags)
         by_tags = {skill for skill, times in tagged.items() if times * _WORDS_PER_TAG >= len(words)}
         hits: dict[str, Hit] = {}
         for method, weight, counts in [
-            ("keyword", self._weights.keyword, count(self._keywords, found)),
+            ("keyword", self._weights.keyword, keywords),
             ("tag", self._weights.tag / (len(tags) or 1), tagged),
             ("type", self._weights.type / (len(types) or 1), count(self._types, types)),
         ]:
             for skill, times in counts.items():
                 score, methods = hits.get(skill, Hit(0, []))
                 hits[skill] = Hit(round(score + weight * times, 9), [*methods, method])
-        return Findings(override, hits, by_tags, accepted=accepted)
+        return Findings(override, hits, by_tags, accepted, barred_override, barred_keyword)

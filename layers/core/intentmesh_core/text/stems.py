@@ -1,11 +1,14 @@
 """Stemming: which words are forms of one word, without knowing their language.
 
 `stem` cuts a word to a key that can be hashed and indexed. It is quick and loose, so it suits
-ranking. `same_word` compares two words letter by letter, for checks that must be strict.
+ranking. `english_stem` also joins the forms of short English words, such as "list" and "lists".
+`same_word` compares two words letter by letter, for checks that must be strict.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 from intentmesh_core.text.words import is_unspaced
 
@@ -14,11 +17,20 @@ _STEM_CHARS = 5
 _MIN_PREFIX = 3  # words that share fewer first letters are different words
 _LONG_MATCH = 6  # this many shared letters, at either end, are unlikely to be chance
 _SUFFIXES = ("s", "es", "ed", "ing", "ment", "ments")
+_ENGLISH_ENDING = re.compile(r"(?<=...)(?:ings?|ed|es|e|(?<!s)s)$")
+_ENGLISH_STEM_CHARS = 7
 
 
 def stem(word: str) -> str:
     """The start of a word, which most of its inflected forms share."""
     return word[:_STEM_CHARS]
+
+
+@lru_cache(maxsize=4096)
+def english_stem(word: str) -> str:
+    """A word without its English ending. A long word of any language is cut short as well."""
+    singular = word.removesuffix("ies") + "y" if word.endswith("ies") else word
+    return _ENGLISH_ENDING.sub("", singular)[:_ENGLISH_STEM_CHARS]
 
 
 def same_word(one: str, other: str) -> bool:

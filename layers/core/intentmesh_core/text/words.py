@@ -106,6 +106,10 @@ def _unaccented(word: str) -> str:
     return unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFD", word)))
 
 
+def split_camel_case(text: str) -> str:
+    return _CAMEL_BOUNDARY.sub(" ", text)
+
+
 def spell_out(name: str) -> str:
     """An id as words: `getWeather` and `get_weather` both give "get weather"."""
-    return " ".join(re.split(r"[\s._:/-]+", _CAMEL_BOUNDARY.sub(" ", name))).strip().lower()
+    return " ".join(re.split(r"[\s._:/-]+", split_camel_case(name))).strip().lower()

@@ -48,6 +48,10 @@ def evaluate(
     cases_file: Annotated[str | None, typer.Option("--cases", help="The same as CASES.")] = None,
     min_accuracy: Annotated[float | None, _minimum_option("accuracy")] = None,
     min_recall: Annotated[float | None, _minimum_option("out-of-scope recall")] = None,
+    max_wrong: Annotated[
+        float | None,
+        typer.Option(min=0, max=100, help="Exit 1 if more deliveries than this are wrong."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Measure matching on a file of cases. With none, cross-validate the config's examples."""
@@ -62,6 +66,7 @@ def evaluate(
     misses = [
         *_below_minimum("accuracy", report.accuracy, min_accuracy),
         *_below_minimum("out-of-scope recall", report.out_of_scope_recall, min_recall),
+        *_above_maximum("wrong deliveries", report.wrong_deliveries, max_wrong),
     ]
     if as_json:
         show_json({"status": "error" if misses else "ok", **report.model_dump()})
@@ -94,8 +99,18 @@ def _below_minimum(what: str, measured: float | None, minimum: float | None) -> 
         return []
     if measured is None:
         raise invalid("bad_cases", f"No case measures {what}. Add some, or drop its minimum.")
-    share = minimum / 100 if minimum > 1 else minimum
+    share = _as_share(minimum)
     return [] if measured >= share - 1e-12 else [f"{what} is {measured:.2%}, below {share:.2%}."]
+
+
+def _above_maximum(what: str, measured: float | None, maximum: float | None) -> list[str]:
+    if maximum is None or measured is None or measured <= _as_share(maximum) + 1e-12:
+        return []
+    return [f"{what} are {measured:.2%}, above {_as_share(maximum):.2%}."]
+
+
+def _as_share(limit: float) -> float:
+    return limit / 100 if limit > 1 else limit
 
 
 @contextmanager
@@ -128,7 +143,7 @@ def _percent(share: float | None) -> str:
 def _show(report: EvaluationReport) -> None:
     if report.cross_validated:
         echo(f"Cross-validated {count(report.in_scope, 'example')}.")
-        echo("Out of scope here is an example with its own skill barred, which is a hard test.")
+        echo("Out of scope here is an example with its own skill left out, which is a hard test.")
     else:
         echo(f"{count(report.in_scope, 'case')} in scope, {report.out_of_scope:,} out of scope.")
     echo()
@@ -137,7 +152,10 @@ def _show(report: EvaluationReport) -> None:
             "Accuracy": _percent(report.accuracy),
             "Wrong skill": _percent(report.wrong_skill),
             "Out-of-scope recall": _percent(report.out_of_scope_recall),
+            "Wrong deliveries": _percent(report.wrong_deliveries),
+            "Right or among choices": _percent(report.reached),
             "Top-1, never refusing": _percent(report.top1),
+            "Calibration error": _percent(report.calibration_error),
         }
     )
     if report.confused:
@@ -151,12 +169,32 @@ def _show(report: EvaluationReport) -> None:
         )
     echo()
     show_table(
-        [">matching.threshold", ">Accuracy", ">Wrong skill", ">Out-of-scope recall"],
+        [
+            ">matching.threshold",
+            ">Accuracy",
+            ">Wrong skill",
+            ">Out-of-scope recall",
+            ">Wrong deliveries",
+        ],
         [
             (
                 f"{'now ' if score.threshold == report.threshold else ''}{score.threshold:g}",
                 *map(_percent, (score.accuracy, score.wrong_skill, score.out_of_scope_recall)),
+                _percent(score.wrong_deliveries),
             )
             for score in report.thresholds
         ],
     )
+    if report.calibration:
+        echo()
+        show_table(
+            [">Confidence", ">Cases", ">Claimed", ">Right"],
+            [
+                (
+                    f"{band.low:.1f} to {band.high:.1f}",
+                    band.cases,
+                    *map(_percent, (band.confidence, band.right)),
+                )
+                for band in report.calibration
+            ],
+        )

@@ -87,12 +87,12 @@ async def _match_by_text(
     mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope
 ) -> Matched:
     catalogue = snapshot.catalogue
-    allowed = None if caller.allow is None else set(caller.allow)
+    allowed, among = None if caller.allow is None else set(caller.allow), None
     if envelope.recipient:
         skills = {skill.id for skill in catalogue.peer_by_id[envelope.recipient].skills}
         if len(skills) == 1:  # naming the peer leaves nothing to match
             return _match_by_name(catalogue, caller, skills.pop())
-        allowed = skills if allowed is None else skills & allowed
+        among = skills
 
     async def success_rates(intents: Sequence[str]) -> Mapping[str, float]:
         rates = {}
@@ -103,7 +103,12 @@ async def _match_by_text(
         return rates
 
     return await mesh.matcher.match(
-        catalogue, snapshot.index, envelope.text or "", allowed=allowed, success_rates=success_rates
+        catalogue,
+        snapshot.index,
+        envelope.text or "",
+        allowed=allowed,
+        among=among,
+        success_rates=success_rates,
     )
 
 

@@ -1,42 +1,100 @@
-"""How likely it is that a request is meant for a skill, on one scale for every catalogue.
+"""From the closest skills to the chance that each is the right one.
 
-A cosine alone does not carry over: it rises with the number of examples, with how alike they are,
-with the number of skills to choose from, and with how narrow the catalogue's subject is. A logistic
-model corrects for each, from figures measured on the catalogue at hand. Its weights come from
-benchmarks/matching_fit.py, and must be fitted again whenever the features or the ranking change.
+A weighted sum of each candidate's signals ranks them. Its softmax is the candidate's share: the
+chance that it is the right one, given that one of them is. But a request may be for a skill that
+nobody offers, so three logistic models look at the best candidate and at the catalogue:
+
+- `on_topic` is the chance that the request is on the catalogue's subject at all.
+- `best` is the chance that the best candidate is right, if so.
+- `rest` is the chance that another candidate is right, if the best is not. They divide that by
+  their shares, so the confidences of one request add up to at most 1.
 """
 
 import math
+from collections.abc import Sequence
+from operator import mul
 from typing import NamedTuple
 
-# Larger counts are capped at these, the largest that the model was fitted on.
-_MAX_TEXTS = 32
-_MAX_SKILLS = 200
+import numpy as np
+
+from intentmesh_core.matching.learned.arrays import Array
+
+# Larger values are capped at these, the largest that the models were fitted on.
+_MAX_TEXTS, _MAX_SKILLS, _MAX_WORDS, _MAX_LEAD = 32, 200, 30, 8.0
 
 
-class ConfidenceInputs(NamedTuple):
-    centroid: float  # the request's cosine with the mean of the skill's texts
-    nearest: float  # and with the closest of them
-    background: float  # its mean cosine with the other skills, the runner-up aside
+class Weights(NamedTuple):
+    ranking: Sequence[float]  # for the rows of `Candidates.signals`
+    # For `Evidence.inputs`.
+    on_topic: Sequence[float]
+    best: Sequence[float]
+    rest: Sequence[float]
+
+
+class Evidence(NamedTuple):
+    """What is known of the best candidate for a request."""
+
+    # How close it is. The first four are the request's cosines.
+    centroid: float  # with the mean of the skill's texts
+    nearest: float  # with the closest of them
+    embedded_centroid: float  # by the model alone
+    lexical_nearest: float  # by words alone
+    separated: float  # the score after the ridge regression
+    overlap: float  # log(1 + the words in common)
+    coverage: float  # the share of the request's words that the skill has
+    # False if all that it shares with the request is filler, a weak word, or parts of words.
+    grounded: bool
+    other_action: bool  # the request says "delete" and the skill "list", for example
+
+    # How close the others are.
+    runner_up_centroid: float
+    runner_up_nearest: float
+    runner_up_overlap: float
+    background: float  # the mean centroid cosine of all other skills
+    crowd: float  # and of the four after the runner-up
+    share: float
+
+    # What the catalogue and the request are like.
     cohesion: float  # the mean cosine between the skill's own texts
-    # With embeddings, the centroid cosine by embeddings alone. Without, log(1 + word overlap).
-    support: float
+    taught: float  # as in `Candidates`
     texts: int
     skills: int
+    words: int
 
     def inputs(self) -> tuple[float, ...]:
-        """The logistic model's inputs, in the order of its weights. The last is the intercept."""
-        similarity = self.centroid, self.nearest, self.background, self.cohesion, self.support
-        texts = math.log(min(self.texts, _MAX_TEXTS))
+        """The logistic models' inputs, in the order of their weights. The last is the intercept."""
+        lead = min(_MAX_LEAD, math.log(self.share / (1 - self.share + 1e-9)))
         skills = math.log(min(self.skills, _MAX_SKILLS))
-        return *similarity, texts, skills, texts * skills, 1.0
+        return (
+            *self[: self._fields.index("crowd")],
+            math.log(self.share),
+            lead,
+            self.cohesion,
+            math.log(min(self.texts, _MAX_TEXTS)),
+            math.log1p(min(self.words, _MAX_WORDS)),
+            # Closeness is likelier by chance among many skills, and says more with examples.
+            *(skills * value for value in (1, skills, self.centroid, self.crowd, lead)),
+            *(self.taught * value for value in (1, lead, self.overlap)),
+            1.0,
+        )
 
 
-LEXICAL = (9.501, 4.023, -7.26, -1.487, 2.025, -0.956, -0.71, 0.176, -0.723)
-SEMANTIC = (5.731, 5.063, -9.112, -2.772, 5.4, -0.455, -0.371, 0.071, -3.045)
+def softmax(utilities: Array) -> Array:
+    odds = np.exp(utilities - utilities.max())
+    shares: Array = odds / odds.sum()
+    return shares
 
 
-def confidence(evidence: ConfidenceInputs, *, semantic: bool) -> float:
-    weights = SEMANTIC if semantic else LEXICAL
-    log_odds = sum(w * value for w, value in zip(weights, evidence.inputs(), strict=True))
-    return 1 / (1 + math.exp(-log_odds))
+def confidences(evidence: Evidence, shares: list[float], weights: Weights) -> list[float]:
+    """The chance of each candidate. `shares` is in order, best first, and so is the result."""
+    inputs = evidence.inputs()
+    on_topic = _logistic(weights.on_topic, inputs)
+    best = min(_logistic(weights.best, inputs), shares[0])
+    rest = (1 - best) * _logistic(weights.rest, inputs) / (sum(shares[1:]) + 1e-12)
+    # No chance is above the candidate's share, nor above the chance of the best.
+    others = (min(best, share * min(1, rest)) for share in shares[1:])
+    return [on_topic * chance for chance in (best, *others)]
+
+
+def _logistic(weights: Sequence[float], inputs: Sequence[float]) -> float:
+    return 0.5 + 0.5 * math.tanh(sum(map(mul, weights, inputs)) / 2)

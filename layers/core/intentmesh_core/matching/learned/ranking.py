@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import chain
-from operator import attrgetter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,14 +16,13 @@ from intentmesh_core.matching.learned.arrays import Array, spans
 from intentmesh_core.matching.learned.embeddings import EmbeddingIndex
 from intentmesh_core.matching.learned.index import BLENDS, Index
 
-_SHORTLIST = 12
-_MAX_RANKED = 6
+CANDIDATES = 12
+_MAX_CLOSE = 6
 _NEAREST_WEIGHT = 0.75  # the centroid's weight is 1
 _CLOSE = 0.75  # skills above this share of the best score go to the ridge regression
 _RIDGE = 0.1
 _RIDGE_ROWS = 24  # of each skill, the closest to the request
-_EXACT = 0.999
-_EXACT_SCORE = 2.0  # no number of loose examples beats an exact one
+EXACT = 0.999  # the lexical cosine of two texts with the same words
 
 
 class Cosines(NamedTuple):
@@ -38,26 +36,18 @@ class Cosines(NamedTuple):
     closeness: Array  # for a skill that is ruled out, 0 by words and -inf with the model
 
 
-class RankedSkill(NamedTuple):
-    """One skill's scores. Cosines are blended if the model is relied on, and otherwise lexical."""
+class Closest(NamedTuple):
+    """The skills closest to a request, with one number for each in every array."""
 
-    skill: int
-    score: float  # comparable only within one request
-    # The score before the ridge regression, which magnifies small differences. It is infinite if
-    # the request is one of the skill's texts.
-    closeness: float
-    centroid: float
-    nearest: float
-    lexical_nearest: float
-    embedded_centroid: float  # by the model alone
-    squared_norm: float
+    skills: Array
+    # These are blended if the model is relied on, and otherwise lexical.
+    centroid: Array
+    nearest: Array
+    squared_norms: Array
+    centroid_sum: float  # over the whole catalogue
 
-
-class SkillRanking(NamedTuple):
-    best: list[RankedSkill]  # in order
-    # The mean centroid of the other skills. The runner-up is left out, so that two skills that
-    # both fit do not count against each other.
-    background: float
+    separated: Array  # the score after the ridge regression
+    embedded_centroid: Array  # by the model alone
     semantic: bool  # whether the model could be relied on
 
 
@@ -71,7 +61,9 @@ class _Norms(NamedTuple):
 
 
 class Ranker:
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, taught: Array) -> None:
+        """`taught` is above 0 for each skill that has examples."""
+        self._taught = taught
         self._index, self._lexicon, self._starts = index, index.lexicon, index.skill_starts
         self._lexical_norms = _Norms.of(index.lexicon.squared_norms)
         self._norms = {
@@ -93,8 +85,10 @@ class Ranker:
         closeness = _closeness(centroid, nearest, excluded)
         return Cosines(rows, centroid, nearest, self._lexical_norms.squared, closeness)
 
-    def rank(self, lexical: Cosines, vector: Array | None, excluded: Array | None) -> SkillRanking:
-        """Rank the closest skills. `vector` is the request's raw embedding, if there is one."""
+    def closest(
+        self, lexical: Cosines, vector: Array | None, excluded: Array | None, count: int
+    ) -> Closest:
+        """Find up to `count` skills. `vector` is the request's raw embedding, if there is one."""
         found, blend, embedded = lexical, 0.0, None
         if (embeddings := self._index.embeddings) and vector is not None:
             vector = embeddings.calibration.normalise(vector)
@@ -102,21 +96,22 @@ class Ranker:
             embedded = dot_products / self._norms[1].length
             blend = min(self._index.blend, BLENDS[embeddings.unsupported.item(embedded.argmax())])
             if blend:
-                found = self._blended(lexical, embeddings, blend, vector, dot_products, excluded)
+                found = self._blended(
+                    lexical, embeddings, blend, vector, dot_products, excluded, count
+                )
+        skills = _largest(found.closeness, count, -math.inf if blend else 0)
         semantic = blend == BLENDS[0]
-        reported, best = found if semantic else lexical, []
-        for skill, score in self._scores(found, lexical, blend).items():
-            centroid, nearest = reported.centroid.item(skill), reported.nearest.item(skill)
-            by_words, squared_norm = lexical.nearest.item(skill), reported.squared_norms.item(skill)
-            by_model = 0.0 if embedded is None else embedded.item(skill)
-            near = math.inf if by_words > _EXACT else centroid + _NEAREST_WEIGHT * nearest
-            best.append(
-                RankedSkill(skill, score, near, centroid, nearest, by_words, by_model, squared_norm)
-            )
-        others = float(reported.centroid.sum()) - sum(one.centroid for one in best[:2])
-        skills = len(reported.centroid)
-        best.sort(key=attrgetter("score"), reverse=True)
-        return SkillRanking(best, others / (skills - 1) if skills > 2 else 0.0, semantic)
+        reported = found if semantic else lexical
+        return Closest(
+            skills,
+            reported.centroid[skills],
+            reported.nearest[skills],
+            reported.squared_norms[skills],
+            float(reported.centroid.sum()),
+            self._separated(skills, found, blend),
+            embedded[skills] if semantic and embedded is not None else np.zeros(len(skills)),
+            semantic,
+        )
 
     def _blended(
         self,
@@ -126,14 +121,14 @@ class Ranker:
         vector: Array,
         dot_products: Array,
         excluded: Array | None,
+        count: int,
     ) -> Cosines:
-        """Blend embedding cosines into the lexical ones, for the rows of a shortlist of skills."""
+        """Blend embedding cosines into the lexical ones, for the rows of `count` close skills."""
         norms = self._norms[blend]
         sums = self._lexical_norms.length * lexical.centroid
         centroid = ((1 - blend) * sums + blend * dot_products) / norms.length
         first = _closeness(centroid, lexical.nearest, excluded)
-        skills = _largest(first)
-        skills = skills[first[skills] > 0]
+        skills = _largest(first, count, 0)
         own, counts = spans(self._starts, skills)
         rows, nearest, closeness = (
             lexical.rows.copy(),
@@ -145,30 +140,22 @@ class Ranker:
         closeness[skills] = _closeness(centroid[skills], own_nearest, None)
         return Cosines(rows, centroid, nearest, norms.squared, closeness)
 
-    def _scores(self, found: Cosines, lexical: Cosines, blend: float) -> dict[int, float]:
-        """Score the closest few skills, the closest first."""
-        skills = _largest(found.closeness)
-        closeness, nearest = found.closeness[skills].tolist(), lexical.nearest[skills].tolist()
-        floor = -math.inf if blend else 0
-        listed = [
-            (-_EXACT_SCORE if by_words > _EXACT else -near / (1 + _NEAREST_WEIGHT), skill)
-            for skill, near, by_words in zip(skills.tolist(), closeness, nearest, strict=True)
-            if near > floor
-        ]
-        listed.sort()
-        scores = {skill: -score for score, skill in listed[:_MAX_RANKED]}
-        if len(listed) < 2 or (top := -listed[0][0]) == _EXACT_SCORE:
+    def _separated(self, skills: Array, found: Cosines, blend: float) -> Array:
+        """Score `skills`, the closest of which is first, moving apart those that are close."""
+        scores: Array = found.closeness[skills] / (1 + _NEAREST_WEIGHT)
+        close = np.count_nonzero(scores[:_MAX_CLOSE] > _CLOSE * scores[:1])
+        # Without examples the regression would only magnify accidents of wording.
+        if close < 2 or not self._taught[skills[:close]].any():
             return scores
-        close = sorted(skill for skill, score in scores.items() if score > _CLOSE * top)
-        if len(close) < 2:
-            return scores
-        rows, ridge = self._ridge(tuple(self._closest(s, found.rows) for s in close), blend)
-        separated = ((ridge @ found.rows[rows] + found.centroid.take(close)) / 2).tolist()
-        ceiling = min(*separated, _CLOSE * max(separated))
-        capped = {skill: min(score, ceiling) for skill, score in scores.items()}
-        return capped | dict(zip(close, separated, strict=True))
+        order = skills[:close].argsort()  # one order, so that the cache finds the regression
+        groups = tuple(self._nearest_rows(skill, found.rows) for skill in skills[order].tolist())
+        rows, ridge = self._ridge(groups, blend)
+        separated = (ridge @ found.rows[rows] + found.centroid[skills[order]]) / 2
+        scores[close:] = scores[close:].clip(max=min(separated.min(), _CLOSE * separated.max()))
+        scores[order] = separated
+        return scores
 
-    def _closest(self, skill: int, cosines: Array) -> Sequence[int]:
+    def _nearest_rows(self, skill: int, cosines: Array) -> Sequence[int]:
         """The skill's rows that are closest to the request."""
         start, end = self._starts.item(skill), self._starts.item(skill + 1)
         if end - start <= _RIDGE_ROWS:
@@ -199,6 +186,10 @@ def _closeness(centroid: Array, nearest: Array, excluded: Array | None) -> Array
     return closeness
 
 
-def _largest(values: Array) -> Array:
-    """The positions of the largest values, in no order."""
-    return (-values).argpartition(min(_SHORTLIST, len(values) - 1))[:_SHORTLIST]
+def _largest(values: Array, count: int, floor: float) -> Array:
+    """The positions of the `count` largest values above `floor`, largest first."""
+    found = (-values).argpartition(min(count, len(values) - 1))[:count]
+    found.sort()  # so that equal values stay in the catalogue's order
+    found = found[(-values[found]).argsort(kind="stable")]
+    above: Array = found[values[found] > floor]
+    return above
