@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -23,25 +24,43 @@ def deltas(*texts):
     return [("delta", {"text": text}) for text in texts]
 
 
-async def test_output_is_printed_as_it_arrives_and_survives_a_lost_connection(start_mesh, cleanup):
-    agent, go_on = Agent("a", verify=False), asyncio.Event()
+@pytest.fixture
+async def writing(start_mesh, cleanup):
+    """A mesh whose skill yields "one ", and "two" once `mesh.go_on` is set."""
+    agent = Agent("a", verify=False)
 
     @agent.skill
     async def work():
         yield "one "
-        await go_on.wait()
+        await mesh.go_on.wait()
         yield "two"
 
     mesh = await start_mesh(peers=[peer("a", await cleanup.enter_async_context(listening(agent)))])
-    proxy = await cleanup.enter_async_context(CuttingProxy(mesh.url))
+    mesh.go_on = asyncio.Event()
+    return mesh
+
+
+def delegate(url, **streams):
     command = Path(sys.executable).with_name("intentmesh"), "delegate", "-i", "work"
-    process = await asyncio.create_subprocess_exec(
-        *command, "--url", proxy.url, stdout=asyncio.subprocess.PIPE
-    )
+    return asyncio.create_subprocess_exec(*command, "--url", url, **streams)
+
+
+async def test_output_is_printed_as_it_arrives_and_survives_a_lost_connection(writing, cleanup):
+    proxy = await cleanup.enter_async_context(CuttingProxy(writing.url))
+    process = await delegate(proxy.url, stdout=asyncio.subprocess.PIPE)
     assert await process.stdout.readexactly(4) == b"one "
     proxy.cut()
-    go_on.set()
+    writing.go_on.set()
     assert (await process.stdout.read(), await process.wait()) == (b"two\n", 0)
+
+
+async def test_a_reader_that_has_left_ends_the_command_quietly(writing):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = await delegate(writing.url, stdout=writer, stderr=asyncio.subprocess.PIPE)
+    os.close(writer)
+    assert (await process.stderr.read(), await process.wait()) == (b"", 1)
+    writing.go_on.set()
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,16 @@
 """Shows a delegation as it runs: its output on stdout, and its progress on stderr."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import typer
+
 from intentmesh.cli.client import CliClient, segment
+from intentmesh.cli.exits import FAILED
 from intentmesh.cli.output import echo_stderr, show_value, spinner
 from intentmesh.cli.text import clean_lines
 from intentmesh.net.sse import ServerEvent
@@ -117,7 +121,11 @@ class LiveView:
         self._pieces.append(text)
         text = self._held_back + text
         self._held_back = "\r" if text.endswith("\r") else ""
-        print(clean_lines(text.removesuffix("\r")), end="", flush=True)
+        try:
+            print(clean_lines(text.removesuffix("\r")), end="", flush=True)
+        except BrokenPipeError:  # as under `head`; the client must not take it for its own failure
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(FAILED) from None
 
     def _show_progress(self, message: object, fraction: object) -> None:
         percent = f"{fraction:.0%}" if isinstance(fraction, int | float) else ""
