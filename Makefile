@@ -3,7 +3,7 @@ VENV := .venv
 UV := $(VENV)/bin/uv
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-install test-servers lint lock bench clean
+.PHONY: demo test test-frameworks test-install test-servers lint lock bench clean
 
 demo: $(VENV)/.runtime ## Start a mesh with example agents, and show what it does
 	$(VENV)/bin/intentmesh demo
@@ -24,6 +24,14 @@ test-servers: $(VENV)/.dev .tools/mcp-servers/.installed ## Import six published
 	cd $(@D) && npm ci --loglevel error --ignore-scripts
 	@touch $@
 
+test-frameworks: $(VENV)/.dev .tools/frameworks/.done ## Stream from real ADK and Strands agents to their own clients
+	OTEL_SDK_DISABLED=true NO_PROXY=127.0.0.1 .tools/frameworks/bin/python tests/frameworks/check.py $(VENV)/bin/intentmesh
+
+.tools/frameworks/.done: requirements/frameworks.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(VENV) .tools/frameworks
+	$(UV) pip install --quiet --python .tools/frameworks --require-hashes -r $<
+	@touch $@
+
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -38,6 +46,7 @@ lock: $(UV) ## Pin the dependencies in pyproject.toml
 	printf 'litellm[proxy]\na2a-sdk\n' | $(PIN) - -o requirements/litellm.txt
 	printf '%s\n' langchain-mcp-adapters mcp-server-git mcp-server-sqlite mcp-server-time | $(PIN) - -o requirements/mcp-servers.txt
 	cd requirements/mcp-servers && npm install --silent --package-lock-only --omit-lockfile-registry-resolved
+	printf 'google-adk[a2a]\nstrands-agents[a2a]\n' | $(PIN) - -o requirements/frameworks.txt
 	echo uv | $(PIN) - -o requirements/uv.txt
 
 $(UV):

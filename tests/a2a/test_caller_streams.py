@@ -73,6 +73,7 @@ async def test_the_official_client_gets_a_chunk_before_the_next_is_written(
     assert (state(first["task"]), state(last["statusUpdate"])) == ("WORKING", "COMPLETED")
     assert thinking["statusUpdate"]["status"]["message"]["parts"] == [{"text": "thinking"}]
     assert (text_in(seen), last_chunk["artifactUpdate"]["lastChunk"]) == ("Hello", True)
+    assert last["statusUpdate"]["status"]["message"]["parts"] == [{"text": "Hello"}]
     assert last["statusUpdate"]["metadata"]["intentmesh"]["peer"] == "a"
 
 

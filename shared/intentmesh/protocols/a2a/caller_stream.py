@@ -18,6 +18,7 @@ class TaskEvents:
         self._version = version
         self._artifact_id = f"{task_id}-0"
         self._sent = io.StringIO(newline="")
+        self._is_appended = False  # whether the output has ended with a chunk that adds to it
 
     def opening(self, now: float) -> Json:
         """The task as it starts, when there is nothing else to say of it."""
@@ -51,6 +52,13 @@ class TaskEvents:
             for place, artifact in enumerate(written.get("artifacts", ()))
         ]
         fields = {"status": written["status"], "metadata": written["metadata"]}
+        is_silent = task.state == "completed" and "message" not in written["status"]
+        # Repeat an appended text in the status. ADK's client keeps only the last thing that is
+        # said, and would otherwise be left with an empty chunk as the answer.
+        if self._is_appended and len(updates) == 1 and is_silent:
+            parts = [{"text": self._sent.getvalue()}]
+            said = {"messageId": f"{task.answer.request_id}-reply", **self._ids, "parts": parts}
+            fields["status"] = write_status(task.state, task.at, self._version, said)
         return [*updates, self._status_update(fields, final=final and task.state not in RUNNING)]
 
     def _rest_of_output(self, artifact: Json) -> Json:
@@ -59,6 +67,8 @@ class TaskEvents:
         match artifact["parts"]:
             case [{"text": str(text)} as part] if text.startswith(sent):
                 rest = artifact | {"parts": [part | {"text": text[len(sent) :]}]}
+                self._sent.write(text[len(sent) :])
+                self._is_appended = True
                 return self._artifact_update(rest, True, last=True)
         return self._artifact_update(artifact, False, last=True)
 

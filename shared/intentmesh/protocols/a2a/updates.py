@@ -6,7 +6,7 @@ from intentmesh.protocols.a2a.parts import Fields, Json, read_artifact, read_mes
 from intentmesh.protocols.a2a.replies import TaskSnapshot, check_ids, read_snapshot, read_status
 from intentmesh.protocols.a2a.wire import Malformed, State
 
-_EVENT = Fields(statusUpdate=dict, artifactUpdate=dict, kind=str)
+_EVENT = Fields(statusUpdate=dict, artifactUpdate=dict)
 _STATUS_UPDATE = Fields(taskId=str, contextId=str, status=dict, final=bool, metadata=dict)
 _ARTIFACT_UPDATE = Fields(taskId=str, contextId=str, artifact=dict, append=bool)
 
@@ -37,7 +37,7 @@ def read_update(result: Any) -> Update:
         fields = _ARTIFACT_UPDATE.read(event.get("artifactUpdate", result), "artifactUpdate")
         artifact = read_artifact(fields.get("artifact"), "artifactUpdate.artifact")
         return ArtifactUpdate(*_ids(fields), artifact, fields.get("append", False))
-    if "statusUpdate" in event or event.get("kind") == "status-update" or "final" in result:
+    if "statusUpdate" in event or ("status" in result and "id" not in result):
         fields = _STATUS_UPDATE.read(event.get("statusUpdate", result), "statusUpdate")
         state, message = read_status(fields.get("status"), "statusUpdate.status")
         return StatusUpdate(
