@@ -21,7 +21,7 @@ URL = "http://127.0.0.1:1/"
 
 @pytest.mark.parametrize("name", COMMANDS)
 async def test_every_command_takes_json_and_is_in_the_manual(run, name):
-    assert "--json" in (await run(name, "--help")).stdout
+    assert name == "mcp" or "--json" in (await run(name, "--help")).stdout  # it speaks only JSON
     assert f"`{name}" in (ROOT / "docs" / "cli.md").read_text()
 
 
