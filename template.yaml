@@ -366,6 +366,10 @@ Resources:
                 Resource: !GetAtt Table.Arn
                 Condition:
                   ForAllValues:StringLike: {dynamodb:LeadingKeys: ["jti#*", "call#*"]}
+              # To read a large request that was answered `confirm`, when `follows` picks for it.
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub ${Bucket.Arn}/results/*
               - &read-catalogue
                 Effect: Allow
                 Action: s3:GetObject
@@ -417,7 +421,7 @@ Resources:
                 Resource: [!GetAtt Table.Arn, !Sub "${Table.Arn}/index/*"]
               - &keep-results
                 Effect: Allow
-                Action: [s3:GetObject, s3:PutObject]
+                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
                 Resource: !Sub ${Bucket.Arn}/results/*
               - &queue-jobs
                 Effect: Allow
@@ -538,8 +542,9 @@ Resources:
               - *read-mesh-key
               - *announce
               - *call-peers
+              # A large request is deleted when an operator refuses it.
               - Effect: Allow
-                Action: s3:GetObject
+                Action: [s3:GetObject, s3:DeleteObject]
                 Resource: !Sub ${Bucket.Arn}/results/*
               - Effect: Allow
                 Action: dynamodb:UpdateItem

@@ -54,6 +54,17 @@ async def deliver(functions, translator, callback):
     translator.behaviour = echo
 
 
+async def confirm_and_refuse(functions):
+    request = {"intent": None, "text": "refund it", "payload": "x" * 20_000}
+    await functions.delegate(**request, request_id="asked")
+    await functions.http("POST", "/v1/route", "planner", {"text": "yes", "follows": "asked"})
+    for request_id in ("cancelled", "refused"):
+        await functions.delegate(**request | {"intent": "refund"}, request_id=request_id)
+    await functions.http("POST", "/v1/delegations/cancelled/cancel", "planner", {})
+    [call] = (await functions.http("GET", "/v1/approvals", "ops")).json()["approvals"]
+    await functions.http("POST", f"/v1/approvals/{call['id']}", "ops", {"approve": False})
+
+
 async def operate(functions, translator):
     await functions.http("POST", "/v1/peers/translator-a/breaker/reset", "ops", {})
     report = {"peer": "translator-a", "state": "up"}
@@ -103,6 +114,8 @@ async def test_each_role_allows_what_its_handler_does_and_no_more(
     config = sample_config(translator, translator)
     config["peers"][0]["auth"] = {"type": "forward"}
     config["peers"].append({"id": "late", "url": card.url, "protocol": "hercules"})
+    refund = {"id": "refund", "keywords": ["refund"], "effect": "destructive", "approval": True}
+    config["peers"].append(peer("bank", translator, skills=[refund]))
     limits = {"budget_usd_per_day": 1, "rate_per_minute": 1000}
     config["callers"][0] |= {"reply_to": [callback.url], **limits}
     config |= {"router": {"breaker": {"failures": 1}}, "history": {"payloads": True}}
@@ -113,6 +126,7 @@ async def test_each_role_allows_what_its_handler_does_and_no_more(
 
     # Each call that a handler makes is checked against its role as it happens.
     await deliver(fresh, translator, callback)
+    await confirm_and_refuse(fresh)
     await operate(fresh, translator)
     await keep_house(fresh, translator)
     fresh.moto.intercept = lambda request, forward: aws_error("InternalServerError", 500)

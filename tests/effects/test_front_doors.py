@@ -10,8 +10,8 @@ import pytest
 
 from intentmesh import AsyncClient, ConfirmationRequired
 from tests.a2a.conftest import start_agent  # noqa: F401
-from tests.a2a.scripted import call, send, state, words
-from tests.effects.shop import ran
+from tests.a2a.scripted import a2a_peer, call, send, state, task, words
+from tests.effects.shop import ran, shop_peer
 from tests.robustness.polyglot import DOORS
 from tests.support.a2a import sdk_client, sdk_send
 
@@ -86,8 +86,39 @@ async def test_an_a2a_context_does_not_repeat_a_destructive_skill(shop, agent):
     assert ran(agent) == ["cancel-order"]
 
 
+async def test_naming_one_skill_does_not_confirm_another_under_the_same_key(shop, agent):
+    context = (await send(shop, CANCEL, intent="cancel-order"))["contextId"]
+    again = {"contextId": context, "options": {"idempotency_key": "k"}}
+    assert state(await send(shop, "thanks", intent=None, **again)) == "INPUT_REQUIRED"
+    await send(shop, "where is it now", intent="order-status", **again)
+    assert ran(agent) == ["cancel-order", "order-status"]
+
+
+async def test_an_a2a_message_without_text_does_not_start_the_only_skill(start_mesh, agent):
+    mesh = await start_mesh(peers=[shop_peer(agent, skills=[{"id": "erase"}])])
+    asked = await say(mesh, "m-1", {"order": 7})
+    assert (state(asked), agent.calls) == ("INPUT_REQUIRED", [])
+    assert state(await say(mesh, "m-2", "yes", taskId=asked["id"])) == "COMPLETED"
+
+
+async def test_a_held_call_is_answered_at_once_over_mcp(shop):
+    path, body = DOORS["mcp"]({"intent": "refund"})
+    result = (await shop.post(path, json=body)).json()["result"]
+    assert json.loads(result["content"][0]["text"])["awaits_approval"] is True
+
+
 async def test_a_held_a2a_task_is_returned_as_submitted(shop):
     assert state(await send(shop, "for Ada", intent="refund")) == "SUBMITTED"
+
+
+async def test_an_a2a_peer_is_told_of_a_skill_only_if_the_caller_named_it(start_mesh, start_agent):  # noqa: F811
+    agent = await start_agent(send=task("COMPLETED", {"text": "done"}))
+    skills = [{"id": "work", "examples": ["do the work"]}]
+    mesh = await start_mesh(peers=[a2a_peer("p", agent) | {"skills": skills}])
+    await mesh.delegate(text="do the work")
+    await mesh.delegate(text="do the work", intent="work")
+    sent = [seen.json["params"]["metadata"] for seen in agent.calls if seen.raw]
+    assert [metadata.get("skillId") for metadata in sent] == [None, "work"]
 
 
 async def test_a_model_gets_the_choices_over_mcp(shop, agent):

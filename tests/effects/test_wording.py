@@ -28,6 +28,10 @@ DOUBTS = {
         "don't forget to open a ticket",
         "go ahead and open a ticket",
         "my laptop is broken",
+        "open a ticket, email is down and order 7 is late",
+        "I was charged twice, open a ticket",
+        "open a ticket: the screen flickered and then it went blank",
+        "open a ticket about a cable and a dock",
     ],
     "negation": [
         "do not open a ticket",
@@ -47,6 +51,8 @@ DOUBTS = {
         "open a ticket, but not yet",
         "I changed my mind about the ticket",
         "hold off on the ticket",
+        "close the ticket",
+        "open a ticket - just kidding",
         "bitte kein Ticket öffnen",
         "no abras un ticket",
         "不要开 ticket",
@@ -63,7 +69,9 @@ DOUBTS = {
         "could you explain tickets?",
         "I wonder whether to open a ticket",
         "I'm thinking about opening a ticket",
-        "I already opened a ticket",
+        "I opened a ticket yesterday",
+        "can you check my open tickets",
+        "would opening a ticket help",
         "thanks for opening the ticket",
         "open a ticket only if it breaks again",
         "Quick one: how do I open a ticket",
@@ -74,6 +82,9 @@ DOUBTS = {
         "open a ticket, then email my manager",
         "open a ticket. Also refund order 7",
         "open a ticket and escalate it",
+        "open a ticket then reboot",
+        "open a ticket, also I need a refund",
+        "open a ticket: printer jammed. Also, where is my order?",
         "refund order 7 and open a ticket",
         "open a ticket: printer jammed. Then please cancel my order",
         "open a ticket; I also want to cancel my order",
@@ -87,6 +98,12 @@ DOUBTS = {
 )
 def test_text_plainly_asks_for_a_skill_or_leaves_a_doubt(text, doubt):
     assert doubt_about(text, TICKET) == doubt
+
+
+def test_a_skills_own_verb_is_no_negation():
+    stop = [Skill(id="stop-timer")]
+    assert doubt_about("stop the timer", stop) is None
+    assert doubt_about("don't stop the timer", stop) == "negation"
 
 
 def choices(*confidences):

@@ -28,7 +28,8 @@ async def worker(start_peer):
 async def mesh(start_mesh, worker):
     hidden = peer("new", worker, trust="unverified", skills=[{"id": "refund-an-order"}])
     callers = [caller("ann"), caller("bob", allow=["order-status"])]
-    mesh = await start_mesh(peers=[peer("shop", worker, skills=SKILLS), hidden], callers=callers)
+    shop = peer("shop", worker, skills=SKILLS, effect=None)
+    mesh = await start_mesh(peers=[shop, hidden], callers=callers)
     mesh.headers.update(as_caller("ann"))
     return mesh
 

@@ -69,7 +69,7 @@ def by_minute(rows: Iterable[Row]) -> Iterable[Bucket]:
             if not row.ended:
                 continue
             labels = row.labels
-            failed = int(labels["status"] != "ok")
+            failed = int(labels["status"] not in ("ok", "confirm"))
             _count(bucket.callers, labels["caller"], [1, failed, int(labels["cost"]), 0])
             for peer, outcome, ms, nanos in row.attempts():
                 good = outcome == "ok" or (outcome == "accepted" and not failed)

@@ -49,7 +49,7 @@ class FollowUp(NamedTuple):
         """Pin a request to the peer and the skill, and add the peer's ids."""
         pinned = envelope.model_copy(update={"recipient": self.peer, "intent": self.intent})
         context = context.with_details(context.origin.details.with_peer_ids(self.peer_ids))
-        if envelope.intent:
+        if envelope.intent and envelope.intent == self.intent:
             return pinned, context
         if self.answers_question:
             return pinned, replace(context, task_guessed=self.task_guessed)

@@ -9,9 +9,9 @@ from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.config import Caller, Skill
 from intentmesh_core.model import limits
-from intentmesh_core.model.answer import Choice, Found
+from intentmesh_core.model.answer import Found
 from intentmesh_core.policy import trust
-from intentmesh_core.policy.effects import effect_of
+from intentmesh_core.policy.confirmation import choice_of
 
 USUAL_LIMIT = 5
 LARGEST_LIMIT = 50
@@ -50,12 +50,6 @@ def usable_skills(mesh: Mesh, catalogue: Catalogue, caller: Caller) -> dict[str,
     return kept[rights]
 
 
-def input_schema_of(catalogue: Catalogue, skill: Skill) -> dict[str, object]:
-    """The skill's own schema, or else one that another peer has for the same id."""
-    others = (offer.skill.input_schema for offer in catalogue.offers[skill.id])
-    return skill.input_schema or next(filter(None, others), {})
-
-
 async def search(mesh: Mesh, caller: Caller, asked: Search) -> Found:
     """Rank the skills that the caller may use. Nothing is sent, counted or stored."""
     snapshot = await mesh.registry.current()
@@ -69,14 +63,5 @@ async def search(mesh: Mesh, caller: Caller, asked: Search) -> Found:
         limit=asked.limit or USUAL_LIMIT,
     )
     return Found(
-        skills=[
-            Choice(
-                intent=match.intent,
-                confidence=match.confidence,
-                description=usable[match.intent].description,
-                effect=effect_of(catalogue.offers[match.intent]),
-                input_schema=input_schema_of(catalogue, usable[match.intent]),
-            )
-            for match in matches
-        ]
+        skills=[choice_of(catalogue, usable[match.intent], match.confidence) for match in matches]
     )

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from intentmesh_core.catalogue.catalogue import Catalogue
-from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.catalogue.config import Caller, Skill
 from intentmesh_core.model.answer import Choice, Matched
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
@@ -66,7 +66,10 @@ def confirmation_for(
         )
 
     names = dict.fromkeys([*([winner] if winner else []), *filter(is_usable, others)])
-    choices = [_choice(catalogue, name, confidences.get(name, 0)) for name in names]
+    choices = [
+        choice_of(catalogue, _approved_entry(catalogue, name), confidences.get(name, 0))
+        for name in names
+    ]
     choices.sort(key=attrgetter("confidence"), reverse=True)
     return Confirmation(choices, cause) if choices else None
 
@@ -85,15 +88,23 @@ def why_not_run(catalogue: Catalogue, intent: str, confidence: float, text: str)
     return doubt and f"{intent!r} changes something, and the text {_DOUBTS[doubt]}"
 
 
-def _choice(catalogue: Catalogue, intent: str, confidence: float) -> Choice:
-    offers = catalogue.offers[intent]
-    # Describe it as a peer that gets work does, since an unapproved peer's words are unchecked.
-    anyone = Envelope(intent=intent, classification="public")
-    _, skill = (trust.screen(catalogue, "", anyone, offers)[0] or offers)[0]
+def _approved_entry(catalogue: Catalogue, intent: str) -> Skill:
+    """The skill as a peer that gets work describes it. An unapproved peer's words are unchecked."""
+    offers, anyone = catalogue.offers[intent], Envelope(intent=intent, classification="public")
+    return (trust.screen(catalogue, "", anyone, offers)[0] or offers)[0].skill
+
+
+def input_schema_of(catalogue: Catalogue, skill: Skill) -> dict[str, object]:
+    """The skill's own schema, or else one that another peer has for the same id."""
+    others = (offer.skill.input_schema for offer in catalogue.offers[skill.id])
+    return skill.input_schema or next(filter(None, others), {})
+
+
+def choice_of(catalogue: Catalogue, skill: Skill, confidence: float) -> Choice:
     return Choice(
-        intent=intent,
+        intent=skill.id,
         confidence=confidence,
         description=skill.description,
-        effect=effect_of(offers),
-        input_schema=skill.input_schema or {},
+        effect=effect_of(catalogue.offers[skill.id]),
+        input_schema=input_schema_of(catalogue, skill),
     )

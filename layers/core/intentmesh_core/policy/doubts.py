@@ -26,9 +26,12 @@ _QUOTED = re.compile(r'"[^"]{0,2000}"|“[^“”]{0,2000}”')
 _MATERIAL = re.compile(r":\s|\n")  # what follows is the thing to work on, as in "Add a note: ..."
 _SENTENCE = re.compile(r"[^.!?;\n。؟]+[.!?;\n。؟]*")
 _CLAUSE_END = re.compile(
-    r"[,:()—–&]| - |\b"
-    + _any_of("and then but also plus so because since afterwards after_that as_well_as")
+    r"([,:()—–]| [-+&] |\b(?:"
+    + _any_of("then also plus afterwards after_that as_well_as but so because since")
+    # Before an article these join two things and not two clauses, as in "a pen and a pad".
+    + r"|(?:and|or|(?:before|after) you) (?!(?:an?|the) )))"
 )
+_ADDS = re.compile(_any_of("then also plus afterwards after_that before_you after_you"))
 _OPENING = re.compile(
     "(?:"
     + _any_of(
@@ -57,8 +60,8 @@ _REFUSAL = re.compile(
         "(?:not|never|no_longer|(?:do|did|would)n'?t)_(?:really_)?"
         "(?:want|need|wish|mean|ask|intend|think)(?:ed)? no_need rather_not better_not not_to "
         "never_?mind forget_(?:it|that|about) (?:scratch|cancel|ignore|disregard)_(?:that|it) "
-        "changed?_(?:my|our)_minds? second_thoughts? hold_(?:off|on) just_kidding unnecessary "
-        "under_no by_no_means no_way on_no_account"
+        "changed?_(?:my|our)_minds? second_thoughts? hold_(?:off|on) kidding unnecessary "
+        "under_no by_no_means no_way on_no_account refuse_to decided_against"
     )
 )
 # What may follow "not" in a clause that takes the request back, as in "but not just yet".
@@ -80,14 +83,15 @@ _ASKS = re.compile(
     "^(?:"
     + _any_of(
         "what'?s? how'?s? why when where'?s? who'?s? whom whose which is are was were am does did "
-        "should shall explain describe wie warum wann welche[rs]? cómo qué cuándo "
-        "pourquoi quand est-ce perché quando hoe waarom как почему"
+        "should shall would could can will explain describe wie warum wann welche[rs]? cómo qué "
+        "cuándo pourquoi quand est-ce perché quando hoe waarom как почему"
     )
-    + f"|(?:can|could|would|will|may|might|must|has) {_PERSON}"
-    + r"|(?:do|have) (?:i|we|you|u|they)\b)"
+    + f"|(?:may|might|must|has) {_PERSON}"
+    + r"|(?:do|have|need) (?:i|we|you|u|they)\b)"
     + r"|\b"
     + _any_of(
-        "tell_(?:me|us) show_(?:me|us) to_know wonder(?:ing|ed)? curious whether how_to "
+        "tell_(?:me|us) show_(?:me|us) to_know wonder(?:ing|ed)? curious whether "
+        "(?:how|ways?|steps)_to "
         "(?:question|information|info|details)s?_(?:about|on) status_of "
         "thinking_(?:of|about) considering maybe perhaps might suppose hypothetically already "
         "thanks_for thank_you_for unless if(?!_(?:possible|you_(?:can|could|would|please)))"
@@ -96,11 +100,13 @@ _ASKS = re.compile(
 )
 _POLITE = re.compile(r"\b(?:can|could|would|will) (?:you|u)\b")
 _COMMAND = re.compile(
-    "^(?:"
+    # A verb that is used as a noun starts no command, as in "email is down" or "order 7 is late".
+    r"^(?!order #?\d|\w+ (?:is|are|was|were|has|have|keeps|never|not|does|\w+n't)\b)(?:"
     + _any_of(
         "add approve archive assign block book buy call cancel change charge check close commit "
         "create delete deploy disable download drop email erase find forward give invite list "
-        "make merge move notify open pay post print publish purge push put refund remind remove "
+        "get log make merge move notify open order pay post print publish purge push put refund "
+        "remind remove search ship sign track "
         "rename reserve reset restart return revoke run save schedule send set share show start "
         "tell transfer translate turn unsubscribe update upload wipe write"
     )
@@ -116,10 +122,22 @@ _COMMAND = re.compile(
 )
 
 
+_SUBJECT = re.compile(_any_of("i we it he she they there this that the my our a an nothing"))
+_WISH = re.compile(r"(?:i|we)(?:'d| would)? (?:want|need|like)\b")
+# A request that opens with one of these is for something else, unless the word is the skill's own.
+_UNDOES = re.compile(_any_of(r"cancel clear close delete drop remove revert withdraw un\w+"))
+_LOOKS = re.compile(_any_of("check find list look read review search see show track view"))
+_REPORTS = re.compile(
+    r"(?:i|we|you|he|she|they|someone)(?:'ve| have| had)?(?: just)? "
+    r"(?:(?!need)\w+ed|was|were|did)\b"
+)
+
+
 class _Clause(NamedTuple):
     words: str  # without an opening such as "please"
     is_question: bool
     is_material: bool
+    is_added: bool  # it follows a word such as "then" or "also"
 
 
 class _Action:
@@ -135,6 +153,11 @@ class _Action:
     def is_in(self, text: str) -> bool:
         return any(word in self._forms for word in terms(text))
 
+    def is_replaced(self, verbs: re.Pattern[str], clause: _Clause) -> bool:
+        """Whether the clause opens with one of `verbs` that is not among these words."""
+        opening = verbs.match(clause.words)
+        return opening is not None and not self.is_in(opening[0])
+
 
 def doubt_about(text: str, skills: Iterable[Skill]) -> Doubt | None:
     """Why `text` may not be a request to run the skill, which `skills` describe. None if it is."""
@@ -144,16 +167,21 @@ def doubt_about(text: str, skills: Iterable[Skill]) -> Doubt | None:
     if action.is_in(text) and not action.is_in(unquoted):
         return "question"  # it only mentions the skill
     clauses = _clauses(unquoted, action)
-    if any(_negates(clause, action) for clause in clauses):
+    if not clauses:
+        return None
+    about = [clause for clause in clauses if action.is_in(clause.words)] or clauses[:1]
+    request = next((clause for clause in about if not _SUBJECT.match(clause.words)), about[0])
+    if action.is_replaced(_UNDOES, request) or any(_negates(each, action) for each in clauses):
         return "negation"
     if any(clause.is_question and not clause.is_material for clause in clauses):
         return "question"
+    is_report = _REPORTS.match(request.words) and action.is_in(request.words)
+    if is_report or action.is_replaced(_LOOKS, request):
+        return "question"
     # The request itself is not a second one, and nor is the start of its material.
-    request = next((clause for clause in clauses if action.is_in(clause.words)), None)
-    request = request or next(iter(clauses), None)
     material = next((clause for clause in clauses if clause.is_material), None)
     others = (clause for clause in clauses if clause is not request and clause is not material)
-    return "second_request" if any(_COMMAND.match(clause.words) for clause in others) else None
+    return "second_request" if any(map(_asks_for_more, others)) else None
 
 
 def _clauses(text: str, action: _Action) -> list[_Clause]:
@@ -168,15 +196,20 @@ def _split(text: str, *, is_material: bool) -> list[_Clause]:
     for sentence in _SENTENCE.findall(text):
         # "Could you open a ticket?" is a request, in spite of its question mark.
         has_mark = ("?" in sentence or "؟" in sentence) and not _POLITE.search(sentence)
-        for part in _CLAUSE_END.split(sentence.rstrip(".!?;\n。؟")):
+        parts, is_added = _CLAUSE_END.split(sentence.rstrip(".!?;\n。؟")), False
+        for link, part in zip(["", *parts[1::2]], parts[::2], strict=True):
+            is_added = is_added or bool(_ADDS.match(link))
             if words := _OPENING.sub("", " ".join(part.split()), count=1):
-                clauses.append(_Clause(words, has_mark or bool(_ASKS.search(words)), is_material))
+                is_question = has_mark or bool(_ASKS.search(words))
+                clauses.append(_Clause(words, is_question, is_material, is_added))
+                is_added = False
     return clauses
 
 
 def _negates(clause: _Clause, action: _Action) -> bool:
     """Whether a clause refuses the action. "The printer does not work" only describes."""
-    words = clause.words
+    first, _, others = clause.words.partition(" ")
+    words = others if action.is_in(first) else clause.words  # the skill's verb may be "stop"
     if _REFUSAL.search(words):
         return True
     if not clause.is_material and (words.startswith("no ") or _NOT_ELSEWHERE.search(words)):
@@ -186,3 +219,9 @@ def _negates(clause: _Clause, action: _Action) -> bool:
         return False
     rest = words[negation.end() :]
     return action.is_in(rest) or all(is_filler(w) or w in _TAKES_BACK for w in terms(rest))
+
+
+def _asks_for_more(clause: _Clause) -> bool:
+    if clause.is_added and (_WISH.match(clause.words) or not _SUBJECT.match(clause.words)):
+        return True
+    return _COMMAND.match(clause.words) is not None

@@ -11,13 +11,14 @@ from intentmesh.api.mcp.arguments import as_meant
 from intentmesh.api.mcp.delegating import Delegating
 from intentmesh.api.mcp.exchange import Exchange
 from intentmesh.api.mcp.questions import Question
-from intentmesh.delegation.search import input_schema_of, usable_skills
+from intentmesh.delegation.search import usable_skills
 from intentmesh.protocols.jsonrpc import INVALID_PARAMS, RpcError
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.digests import short_digest
+from intentmesh_core.policy.confirmation import input_schema_of
 from intentmesh_core.policy.effects import effect_of
 
 INSTRUCTIONS = "Each tool is a skill of another agent. The mesh picks the best agent for each call."

@@ -130,7 +130,9 @@ class MessageSender:
         context_id, turn = self._message.context_id, Turn(self._record_id(task_id))
         if context_id:
             turn = await self._router.add_turn(context_id, turn.record_id)
-        follow_up = FollowUp(turn.peer, turn.intent, turn.peer_ids or PeerIds())
+        # The turn may date from an earlier message under this key, which named no skill.
+        intent = self._as_sent.intent or turn.intent
+        follow_up = FollowUp(turn.peer, intent, turn.peer_ids or PeerIds())
         self.ids = task_id, context_id or CONTEXT_PREFIX + task_id
         answer = await self._delegate(
             task_id, task_id, follow_up, context_id or CONTEXT_PREFIX + task_id

@@ -15,6 +15,7 @@ from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model import limits
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.values import EffectName
+from intentmesh_core.text.words import spell_out
 
 _HEADER_KEY = "x-mcp-header"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -119,6 +120,10 @@ def has_valid_headers(tool: dict[str, Any]) -> bool:
     return True
 
 
+_LOCATION = re.compile(r"(?:.* )?(?:path|dir|directory|folder|file ?name|file|url|uri)")
+_SENTENCE = re.compile(r"\s*[^\s/\\]+\s+\S")
+
+
 @dataclass(frozen=True, slots=True)
 class Tool:
     """How to call a tool, as read from its schemas. The defaults are for an unlisted tool."""
@@ -158,6 +163,10 @@ class Tool:
         payload, text = envelope.payload, envelope.text
         if isinstance(payload, str) and self.text_argument:
             payload, text = None, payload
+        elif _SENTENCE.match(text or "") and _LOCATION.fullmatch(
+            spell_out(self.text_argument or "")
+        ):
+            text = None  # "create a directory" is a request, and not the name of one
         if not isinstance(payload, dict | None):
             if len(self.required) == 1:
                 return {self.required[0]: payload}
