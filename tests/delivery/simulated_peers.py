@@ -62,6 +62,11 @@ class SimulatedTransport:
         self.world.seen["resumed"] += 1
         return await self.follow(call, self.world.peer_runs[int(ids.task_id)])
 
+    async def check(self, call, ids):
+        await self.pause()
+        run = self.world.peer_runs[int(ids.task_id)]
+        return Reply(run.outcome, run.serial) if run.ends_at <= self.world.now else None
+
     async def stop_if_dead(self):
         self.instance.tasks.add(asyncio.current_task())
         if self.instance.dead:

@@ -23,7 +23,7 @@ from tests.delivery.simulated_callers import Callers
 from tests.delivery.simulated_peers import SimulatedTransport
 from tests.support.meshes import RecordedTelemetry, caller
 
-COST, BUDGET = Decimal("0.03"), Decimal("0.42")
+COST, BUDGET = Decimal("0.03"), Decimal("0.35")
 UNKNOWN = ("unknown", None)  # says that no outcome is known, so one may follow it
 SKILLS = [{"id": "once", "cost_usd": COST}, {"id": "again", "cost_usd": COST, "idempotent": True}]
 CONFIG = {

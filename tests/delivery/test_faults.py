@@ -58,5 +58,5 @@ async def test_the_simulation_catches_missing_fencing(tmp_path, monkeypatch):
         return await overwrite(self, entry)
 
     monkeypatch.setattr(Ledger, "save", unfenced)
-    with pytest.raises(AssertionError, match=r"two outcomes|ran twice"):
+    with pytest.raises(AssertionError, match=r"was lost|two outcomes|ran twice"):
         await simulate(tmp_path)

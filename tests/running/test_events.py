@@ -99,9 +99,7 @@ async def test_an_idle_stream_gets_comments(mesh, movable_clock):
     async with mesh.stream("POST", "/v1/delegate", json=KEYED, headers=SSE) as response:
         chunks = response.aiter_bytes()
         await anext(chunks)
-        for _ in range(2):
-            skip_ahead(movable_clock, 11)
-            await mesh.get("/v1/health")
+        skip_ahead(movable_clock, 11)
         assert (await anext(chunks)).startswith(b":")
 
 
@@ -168,3 +166,19 @@ async def test_another_caller_can_neither_follow_nor_cancel(start_mesh, agent):
     for method, path in (("GET", "events"), ("POST", "cancel")):
         reply = await mesh.request(method, f"/v1/delegations/r/{path}", headers=as_caller("two"))
         assert reply.status_code == 404
+
+
+async def test_a_stream_never_ends_with_the_result_of_another_run(
+    start_pair, start_mesh, movable_clock, monkeypatch
+):
+    monkeypatch.setattr("intentmesh.delegation.running.lease.SLOW_S", 60)  # it renews nothing
+    mesh, a, b = await start_pair()
+    async with streamed(mesh, **KEYED) as reader:
+        a.say("first run")
+        await reader.until_text("first run")
+        movable_clock.advance(31)
+        await mesh.patch("/v1/peers/a", json={"drained": True})
+        b.finish("second run")
+        assert (await (await start_mesh()).delegate(**KEYED)).json()["result"] == "second run"
+        a.finish("first run")
+        assert (await reader.answer())["error"]["code"] == "superseded"

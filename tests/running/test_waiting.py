@@ -1,6 +1,7 @@
 """How long a caller waits and how long work may run are different things."""
 
 import asyncio
+import socket
 
 import pytest
 
@@ -197,3 +198,19 @@ async def test_a_hang_counts_against_a_peer_long_before_the_deadline(mesh, agent
     await eventually(has_failed)
     agent.finish()
     assert (await outcome_with(mesh, "ok"))["result"] == "done"
+
+
+async def test_work_past_its_deadline_can_still_be_cancelled(mesh, other, agent, time_out):
+    await time_out(mesh, **KEYED)
+    answer = (await other.post("/v1/delegations/r/cancel")).json()
+    assert (answer["status"], answer["started"]) == ("cancelled", True)
+    await agent.was_hung_up_on()
+
+
+async def test_a_peer_that_takes_no_connection_is_given_up_before_the_deadline(start_mesh):
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as full:
+        host, port = full.getsockname()
+        with socket.create_connection((host, port)):  # fills its queue of connections
+            mesh = await start_mesh(peers=[peer("full", f"http://{host}:{port}/")])
+            answer = (await mesh.delegate(timeout_ms=2000, **KEYED)).json()
+    assert answer["status"] in ("no_route", "timeout")

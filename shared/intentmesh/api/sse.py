@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 from intentmesh_core.model.decimals import write_json
 
 KEEP_ALIVE_S = 10.0  # proxies commonly close a connection that is idle for 30 s or more
+UNREAD_S = 300.0  # a reader that takes nothing for this long is cut off, and may reconnect
 _KEEP_ALIVE = b": keep-alive\n\n"
 
 
@@ -36,7 +37,8 @@ class EventStream(Response):
         self, frames: AsyncGenerator[bytes, None], headers: Mapping[str, str] | None = None
     ) -> None:
         self.status_code, self.background, self._frames = 200, None, frames
-        self._is_idle = True
+        self._time = asyncio.get_running_loop().time
+        self._sent_at = self._time()
         # X-Accel-Buffering makes nginx pass each event on at once.
         self.init_headers(
             {"Cache-Control": "no-store", "X-Accel-Buffering": "no", **(headers or {})}
@@ -48,14 +50,18 @@ class EventStream(Response):
         hung_up = asyncio.create_task(_until_disconnect(receive))
         try:
             while not (writing.done() or hung_up.done()):
-                self._is_idle = True
-                done, _ = await asyncio.wait(
-                    (writing, hung_up), timeout=KEEP_ALIVE_S, return_when=asyncio.FIRST_COMPLETED
-                )
-                if not done and self._is_idle:
+                if (wait_s := self._sent_at + KEEP_ALIVE_S - self._time()) > 0:
+                    await asyncio.wait(
+                        (writing, hung_up), timeout=wait_s, return_when="FIRST_COMPLETED"
+                    )
+                    continue
+                self._sent_at = self._time()
+                async with asyncio.timeout(UNREAD_S):  # this blocks while the reader is not reading
                     await send(
                         {"type": "http.response.body", "body": _KEEP_ALIVE, "more_body": True}
                     )
+        except TimeoutError:
+            return  # the server closes a connection whose response is unfinished
         finally:
             writing.cancel()
             hung_up.cancel()
@@ -66,7 +72,7 @@ class EventStream(Response):
     async def _write(self, send: Send) -> None:
         async with aclosing(self._frames) as frames:
             async for body in frames:
-                self._is_idle = False
+                self._sent_at = self._time()
                 await send({"type": "http.response.body", "body": body, "more_body": True})
 
 

@@ -1,38 +1,25 @@
 """The ways a delegation ends outside its steps: a posted result, a cancel, or a settlement."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
-from intentmesh.components.budgets.charges import charge_for
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.components.registry import audit
-from intentmesh.delegation.queueing import end_queued, schedule
+from intentmesh.delegation.queueing import end_queued
+from intentmesh.delegation.running.late_results import announce_end, store_result
 from intentmesh.delegation.running.waiting import until_final
-from intentmesh.delegation.steps.record import after_late_result, log_outcome, settle_again
-from intentmesh.delegation.steps.send import check_result
+from intentmesh.delegation.steps.record import after_late_result
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
-from intentmesh.ports.transport import STOP_S, Reply
+from intentmesh.ports.transport import STOP_S
 from intentmesh.protocols.envelope_reply import read_envelope_reply
 from intentmesh_core.catalogue.config import Caller
-from intentmesh_core.delivery.failures import Failure, cancelled, still_running
+from intentmesh_core.delivery.failures import cancelled, still_running
 from intentmesh_core.delivery.record import Record
 from intentmesh_core.model.answer import Answer
-from intentmesh_core.model.decimals import write_json
-from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, wrong_state
-from intentmesh_core.model.values import to_usd
 
 CANCEL_WAIT_S = STOP_S + 2  # for the owner of running work to stop it
-
-
-async def _announce_end(mesh: Mesh, stored: StoredDelegation) -> Answer:
-    """Log the outcome, queue its callback, and return its answer."""
-    log_outcome(mesh, stored.record)
-    with suppress(StoreUnavailable):  # the message that watches its deadline will call back
-        await schedule(mesh, stored.record)
-    return await mesh.ledger.answer(stored)
 
 
 async def post_result(mesh: Mesh, caller: Caller, key: str, data: Any) -> bool:
@@ -49,20 +36,11 @@ async def post_result(mesh: Mesh, caller: Caller, key: str, data: Any) -> bool:
     if reply.outcome not in ("ok", "error", "rejected"):
         message = 'Post {"status": "ok", "result": ...} or {"status": "error", "error": ...}.'
         raise invalid("bad_result", message)
-    if not _takes_result(record):
+    if record.state != "awaiting" and not record.can_heal:
         if record.answer.status == "timeout":
             raise wrong_state("too_late", "The deadline has passed. Tell the mesh's operator.")
         return False
-    schema = await mesh.ledger.result_schema(stored)
-    reply = await check_result(
-        mesh, record.caller, ResponseSchema.model_validate_json(schema) if schema else None, reply
-    )
-    # Once a peer has had the work, a rejection no longer proves that nothing ran.
-    reply = replace(reply, outcome="error") if reply.outcome == "rejected" else reply
-    refund = 0  # after a crash the charge is not known, and the reservation stands
-    if record.charge:
-        refund = record.charge[0] - charge_for(mesh.telemetry, known, reply, record.charge[0])
-    return await _store_result(mesh, stored, peer, reply, refund)
+    return (await store_result(mesh, stored, peer, known, reply))[0]
 
 
 async def _posted_to(mesh: Mesh, key: str) -> StoredDelegation:
@@ -79,75 +57,48 @@ async def _posted_to(mesh: Mesh, key: str) -> StoredDelegation:
     raise MeshError("invalid", "no_delegation", message, http=404, retry_after_s=wait_s)
 
 
-def _takes_result(record: Record) -> bool:
-    return record.state == "awaiting" or record.can_heal
-
-
-async def _store_result(
-    mesh: Mesh, stored: StoredDelegation, peer: str | None, reply: Reply, refund: int
-) -> bool:
-    record, now, is_late = stored.record, mesh.clock.now(), False
-    failure = Failure(
-        peer or "The peer", reply.outcome, reply.message, record.repeatable and not record.can_heal
-    )
-    answer = record.answer.model_copy(update={"status": "ok", "error": None, "http": 200})
-    answer = answer if reply.outcome == "ok" else record.answer_for(failure.error())
-    answer = answer.model_copy(update={"peer": peer, "cost_usd": answer.cost_usd - to_usd(refund)})
-
-    def end(current: Record) -> Record | None:
-        nonlocal is_late
-        if not _takes_result(current):
-            return None
-        if is_late := current.can_heal:
-            return current.healed(answer, now)
-        binds_key = reply.outcome == "ok" or failure.binds_key
-        return current.finish("store" if binds_key else "free", answer, now)
-
-    body = write_json(reply.result) if reply.outcome == "ok" else b""
-    applied, stored = await mesh.ledger.update(stored, end, body)
-    if applied and is_late:
-        await after_late_result(mesh, stored.record, record.charge, refund)
-    elif applied:
-        await settle_again(mesh, record.charge, refund)
-        await _announce_end(mesh, stored)
-    return applied
-
-
 async def cancel(mesh: Mesh, stored: StoredDelegation) -> Answer:
     """Stop a delegation, wherever it is. Raises `MeshError` if it ends before it can be stopped."""
     record, now = stored.record, mesh.clock.now()
     if not (record.final or record.state == "running" or record.shows_a_start):
         ended, stored = await end_queued(mesh, stored, cancelled(started=False))
         if ended:
-            return await _announce_end(mesh, stored)
+            return await announce_end(mesh, stored)
     if stored.record.state == "running" and (
         now < stored.record.lease_until or mesh.runs.get(stored.record)
     ):
         # Only its owner can close the connection, and knows whether a peer has started.
         await mesh.runs.signal(stored.record, "cancel")
         stored = await until_final(mesh, stored, now + CANCEL_WAIT_S)
-    if not stored.record.final:
+    if not stored.record.final or stored.record.is_listened_to(now):
         stored = await _cancel_without_owner(mesh, stored)
-    if (status := stored.record.answer.status) != "cancelled" or record.final:
+    if (status := stored.record.answer.status) != "cancelled" or record.answer.status == status:
         raise wrong_state("not_cancellable", f"It has already ended, with the status {status}.")
     return await mesh.ledger.answer(stored)
 
 
 async def _cancel_without_owner(mesh: Mesh, stored: StoredDelegation) -> StoredDelegation:
-    """End work that a peer has accepted, or whose owner is silent. Such an owner is fenced."""
-    now, task = mesh.clock.now(), stored.record.task
+    """End work that is accepted or past its deadline, or whose owner is silent and so is fenced."""
+    now, before, task = mesh.clock.now(), stored.record, stored.record.task
 
     def end(current: Record) -> Record | None:
-        if current.final:
+        if current.final and not current.is_listened_to(now):
             return None
-        started = current.state == "running" or current.shows_a_start
+        started = current.state != "queued" or current.shows_a_start
         answer = current.abandoned().answer_for(cancelled(started=started))
         answer.started = started
+        if current.final:
+            return current.healed(answer, now)
         return current.finish("store" if started else "free", answer, now)
 
     ended, stored = await mesh.ledger.update(stored, end, b"")
     if ended:
-        await _announce_end(mesh, stored)
+        if before.final:
+            await after_late_result(mesh, stored.record, None, 0)
+        else:
+            await announce_end(mesh, stored)
+        with suppress(StoreUnavailable):  # it is cancelled, even if its instance never hears
+            await mesh.runs.signal(before, "cancel")
         catalogue = (await mesh.registry.current()).catalogue
         peer = catalogue.peer_by_id.get(task.peer) if task else None
         if task and peer and peer.protocol_spec.can_cancel and peer.trust != "denied":

@@ -21,6 +21,7 @@ from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
 from yarl import URL
 
 from intentmesh.net.exchange import HttpFailure, reply_too_large
+from intentmesh.ports import send_deadline
 from intentmesh_core.model import limits
 from intentmesh_core.model.addresses import is_public
 
@@ -68,7 +69,9 @@ class Pool:
         """Send once, and give the reply's head. `timeout_s` also covers the caller's block."""
         if timeout_s <= 0:
             raise HttpFailure("unsendable", "No time was left to send the request.")
-        connect_s = min(CONNECT_S, timeout_s / 2)  # the rest is left for another peer
+        connect_s = min(
+            CONNECT_S, send_deadline.share_of(timeout_s)
+        )  # the rest is for another peer
         _connected.set(False)
         response = None
         try:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from intentmesh.net.client import HttpClient, HttpFailure
 from intentmesh.net.exchange import header_text
+from intentmesh.ports import send_deadline
 from intentmesh.ports.runtime import Clock, SecretMissing, Secrets
 from intentmesh.protocols.aws_peers import session_headers
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
@@ -92,7 +93,7 @@ class PeerCredentials:
         """
         auth = peer.auth
         try:
-            async with asyncio.timeout(timeout_s):
+            async with asyncio.timeout(send_deadline.share_of(timeout_s, 0.9)):
                 if auth.type == "sigv4":
                     from intentmesh.aws.sigv4 import sign
 

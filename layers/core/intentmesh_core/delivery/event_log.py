@@ -29,6 +29,10 @@ class EventLog:
         self._count = notices_before
         self.last_id = 0
 
+    @property
+    def has_text(self) -> bool:
+        return bool(self._text)
+
     def add_text(self, utf8: bytes | bytearray) -> None:
         if utf8:
             self._text += utf8

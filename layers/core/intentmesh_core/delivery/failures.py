@@ -76,6 +76,11 @@ def cancelled(*, started: bool) -> MeshError:
     return MeshError("cancelled", "cancelled", message)
 
 
+def superseded() -> MeshError:
+    message = "A later request took over its key. Send the request again to get that outcome."
+    return MeshError("unknown", "superseded", message)
+
+
 def own_fault() -> MeshError:
     message = "The mesh hit a fault of its own. Send it again only under the same key."
     return MeshError("unknown", "internal", message, http=500)

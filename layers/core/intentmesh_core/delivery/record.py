@@ -24,6 +24,7 @@ from intentmesh_core.model.limits import DAY_S
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS
 
 LEASE_S = 30  # how long an owner holds a record without renewing it
+LISTEN_S = 600  # past its deadline, for the result of work that may have run
 LATE_S = 30  # a call that takes longer is filed in history under its end, not its start
 REPLAY_S = DAY_S  # how long a key replays its answer
 PEERS_NAMED = 5  # in the message of an unknown outcome
@@ -127,7 +128,7 @@ class Record(BaseModel):
     created_at: float
     deadline: float
     lease_until: float = 0
-    instance: str | None = None  # where its owner is, while it runs
+    instance: str | None = None  # where its owner is, while it runs or listens for a late result
     task: PeerTask | None = None
     taken_over: bool = Field(default=False, exclude_if=not_)  # from an owner that may have sent it
     # Some of a repeatable job's output has gone out, so a worker must not run it again.
@@ -265,7 +266,7 @@ class Record(BaseModel):
         message = f"It was meant for {named}, and {cause}. {UNKNOWN_ADVICE}"
         answer = ended.answer_with("unknown", "no_outcome", message)
         answer.peer = peers[0] if len(peers) == 1 else None
-        return self.finish("store", answer, now, charge=self.charge)
+        return self.finish("store", answer, now, charge=self.charge, task=self.task)
 
     def lease_lapsed(self, now: float) -> bool:
         """Whether the work may be sent again by a new owner."""
@@ -273,8 +274,12 @@ class Record(BaseModel):
         return self.state == "running" and can_repeat and now >= self.lease_until
 
     def can_be_resumed(self, now: float) -> bool:
-        """Whether a worker may follow the peer's task in place of its owner."""
-        return self.task is not None and self.lease_until <= now < self.deadline
+        """Whether a worker may follow the peer's task for its owner, or read it if `unknown`."""
+        return self.task is not None and now >= self.lease_until
+
+    def is_listened_to(self, now: float) -> bool:
+        """Whether it is `unknown` while the mesh still waits for the peer, which may be working."""
+        return self.can_heal and bool(self.instance or self.task) and now < self.deadline + LISTEN_S
 
     def can_be_taken(self, now: float) -> bool:
         """Whether a worker may start on this job."""
@@ -286,7 +291,8 @@ class Record(BaseModel):
         """When a worker should next look at it. None: it needs nothing more."""
         if self.final:
             callback = self.callback
-            return callback.due_at if callback and callback.state == "pending" else None
+            times = [callback.due_at] if callback and callback.state == "pending" else []
+            return min([*times, self.lease_until] if self.task else times, default=None)
         if self.job and self.state == "queued":
             return min(self.job.due_at, self.deadline)
         if self.state == "running":

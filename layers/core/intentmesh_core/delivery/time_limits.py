@@ -8,7 +8,6 @@ from intentmesh_core.model import limits
 from intentmesh_core.model.envelope import Envelope
 
 JOB_TIMEOUT_S = 3600
-LISTEN_S = 600  # past its deadline, for the result of work that may have run
 
 
 class TimeLimits(NamedTuple):

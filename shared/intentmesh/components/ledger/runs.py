@@ -50,6 +50,10 @@ class Run:
             self.is_followed_remotely = True
             self.lease_alarm.ring()
 
+    def end(self) -> None:
+        self.has_ended = True
+        self.wake_readers()
+
     def wake_readers(self) -> None:
         for reader in self.readers:
             reader.ring()
@@ -66,27 +70,28 @@ class Runs:
         self._polling: asyncio.Task[None] | None = None
 
     def get(self, record: Record) -> Run | None:
-        return self._runs.get(record.owner)
+        run = self._runs.get(record.owner)
+        return run if run and not run.has_ended else None
 
     def add(self, run: Run, task: asyncio.Task[None]) -> None:
         self._runs[run.owner] = run
         self._working.add(task)
 
     def remove(self, run: Run, task: asyncio.Task[None]) -> None:
-        """End a run whose outcome has been recorded, or whose task has been cancelled."""
         self._runs.pop(run.owner, None)
         self._working.discard(task)
+        self._listening.pop(task, None)
         self._slow.discard(run.owner)
         if self._polling and not self._slow:
             self._polling.cancel()
             self._polling = None
-        run.has_ended = True
-        run.wake_readers()
+        run.end()
 
-    def add_listener(self, task: asyncio.Task[None]) -> None:
-        """Keep a task that waits for a late result. Shutting down does not wait for it."""
+    def keep_listening(self, run: Run, task: asyncio.Task[None]) -> None:
+        """Let a run that has ended wait for a late result. Shutting down does not wait for it."""
+        self._working.discard(task)
         self._listening[task] = None
-        task.add_done_callback(lambda _: self._listening.pop(task, None))
+        self.take_signals(run)
         if len(self._listening) > MAX_LISTENING:
             oldest = next(iter(self._listening))
             del self._listening[oldest]
@@ -99,7 +104,7 @@ class Runs:
 
     async def signal(self, record: Record, signal: Signal) -> None:
         """Tell the record's owner, wherever it is. If it is dead, the signal expires unread."""
-        if run := self.get(record):
+        if run := self._runs.get(record.owner):
             _apply(run, signal)
         elif record.instance:
             key = Key(f"signals#{record.instance}", f"{record.owner}#{signal}")
@@ -110,11 +115,14 @@ class Runs:
         alarm = Alarm(self._clock)
         while True:
             with suppress(StoreUnavailable):
+                taken = []
                 for item in await self._table.query(f"signals#{self.instance}"):
                     owner, _, signal = item.key.sk.partition("#")
                     if run := self._runs.get(owner):
                         _apply(run, signal)
-                        await self._table.delete(item.key)
+                        taken.append(item.key)
+                for key in taken:
+                    await self._table.delete(key)
             await alarm.wait(self._clock.now() + SIGNAL_POLL_S)
 
     @property
@@ -125,7 +133,8 @@ class Runs:
         """Wait for the work that is running, then stop listening for late results."""
         while working := [task for task in self._working if not task.done()]:
             await asyncio.wait(working)
-        for task in (listening := list(self._listening)):
+        listening = list(self._listening)
+        for task in listening:
             task.cancel()
         await asyncio.gather(*listening, return_exceptions=True)
 

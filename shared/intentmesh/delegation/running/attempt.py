@@ -9,10 +9,11 @@ from intentmesh.delegation.running.lease import Lease
 from intentmesh.delegation.steps.send import check_result, send
 from intentmesh.delegation.steps.work import Work
 from intentmesh.mesh import Mesh
+from intentmesh.ports import send_deadline
 from intentmesh.ports.transport import Observer, Reply
 from intentmesh_core.catalogue.catalogue import Offer
 from intentmesh_core.delivery.events import AttemptStarted, Progress
-from intentmesh_core.delivery.time_limits import LISTEN_S
+from intentmesh_core.delivery.record import LISTEN_S
 from intentmesh_core.model import limits
 from intentmesh_core.model.conversation import PeerIds
 
@@ -55,7 +56,9 @@ class RunningAttempt(Observer):
         mesh, work = self._mesh, self._work
         until = work.until + (LISTEN_S if self.listens_late else 0)
         try:
-            reply = await send(mesh, work, self.offer, until - self.began, self, resumed)
+            if self.listens_late:
+                send_deadline.start(work.until - mesh.clock.now())
+            reply = await send(mesh, work, self.offer, until - mesh.clock.now(), self, resumed)
             self.ended = now = mesh.clock.now()
             schema = work.envelope.response_schema
             return await check_result(mesh, work.caller.id, schema, reply, until - now)

@@ -16,7 +16,7 @@ from intentmesh.delegation.running.attempt import RunningAttempt
 from intentmesh.delegation.running.failover import Failover
 from intentmesh.delegation.running.lease import Lease
 from intentmesh.delegation.running.tally import Tally
-from intentmesh.delegation.steps.work import Execution, LateResult, Work
+from intentmesh.delegation.steps.work import Execution, Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.transport import STOP_S, Reply
 from intentmesh_core.delivery.record import PeerTask
@@ -195,7 +195,19 @@ class Attempts:
             )
         self._end(attempt, Reply("timeout", message=message))
         execution = self._tally.failed(self._failover.error())
-        return replace(execution, late=LateResult(attempt.task, partial(self._take_late, attempt)))
+        return replace(execution, late=partial(self._listen, attempt))
+
+    async def _listen(self, attempt: RunningAttempt) -> Execution | None:
+        try:
+            while not (attempt.task.done() or self._run.cancel_requested):
+                await self._run.attempts_alarm.wait()
+            if attempt.task.done():
+                return self._take_late(attempt, attempt.task.result())
+            attempt.stop()  # whoever cancelled it has recorded that
+            await asyncio.wait([attempt.task], timeout=2 * STOP_S)
+            return None
+        finally:
+            attempt.task.cancel()
 
     def _take_late(self, attempt: RunningAttempt, reply: Reply) -> Execution | None:
         """The outcome that a late reply gives, if the peer itself said how the work ended."""

@@ -1,20 +1,27 @@
-"""Taking over from an owner that died, when its peer has named a task that can be followed."""
+"""Taking over from an owner that died, when its peer has named a task that can be followed.
+
+Past the deadline the record is `unknown`, and its task is read now and then for `LISTEN_S` more.
+"""
 
 from pydantic_core import from_json
 
 from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.delegation.running.late_results import store_result
 from intentmesh.delegation.steps.plan import Plan
 from intentmesh.delegation.steps.record import log_outcome
 from intentmesh.delegation.steps.work import Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import SecretMissing
 from intentmesh.ports.storage import new_token
+from intentmesh.ports.transport import Call
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.record import LEASE_S, PeerTask, Record
 from intentmesh_core.model.answer import Matched
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
+
+CHECK_S = 10.0  # for one read of the task of an `unknown`, and between two such reads
 
 
 async def take_over_task(
@@ -31,9 +38,17 @@ async def take_over_task(
         return await _drop_task(mesh, stored)
     if offer is None:
         return await _drop_task(mesh, stored)
+    if record.final:
+        call = Call(*offer, envelope, {}, CHECK_S, catalogue, task.details)
+        return await _check_task(mesh, stored, task, call)
 
     def take(current: Record) -> Record | None:
-        if current.task != task or not current.can_be_resumed(now):
+        if (
+            current.task != task
+            or not current.can_be_resumed(now)
+            or current.is_overdue(now)
+            or current.final
+        ):
             return None
         return current.after(
             "take", owner=new_token(), instance=mesh.runs.instance, lease_until=now + LEASE_S
@@ -54,6 +69,23 @@ async def take_over_task(
         short_deadline=False,
         can_listen_late=until is None,
     )
+
+
+async def _check_task(
+    mesh: Mesh, stored: StoredDelegation, task: PeerTask, call: Call
+) -> StoredDelegation:
+    """Read the task of an `unknown` once, and store its outcome or when to read it again."""
+    reply = await mesh.transports.get(call.peer.protocol).check(call, task.ids)
+    if reply and reply.outcome in ("ok", "error"):
+        return (await store_result(mesh, stored, task.peer, call.peer, reply))[1]
+    now = mesh.clock.now()
+    if not stored.record.is_listened_to(now):
+        return await _drop_task(mesh, stored)
+
+    def put_off(current: Record) -> Record | None:
+        return current.model_copy(update={"lease_until": now + CHECK_S}) if current.task else None
+
+    return (await mesh.ledger.update(stored, put_off))[1]
 
 
 def _offer_of(catalogue: Catalogue, record: Record, task: PeerTask) -> Offer | None:
@@ -86,8 +118,9 @@ async def _drop_task(mesh: Mesh, stored: StoredDelegation) -> StoredDelegation:
     def drop(current: Record) -> Record | None:
         return current.model_copy(update={"task": None}) if current.can_be_resumed(now) else None
 
+    was_final = stored.record.final
     dropped, stored = await mesh.ledger.update(stored, drop)
     stored = await mesh.ledger.expire_if_overdue(stored)
-    if dropped and stored.record.final:
+    if dropped and stored.record.final and not was_final:
         log_outcome(mesh, stored.record)
     return stored

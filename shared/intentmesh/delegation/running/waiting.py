@@ -13,6 +13,7 @@ from intentmesh.delegation.steps.work import LateResult, Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.alarm import Alarm
 from intentmesh.ports.storage import StoreUnavailable
+from intentmesh_core.delivery.failures import superseded
 from intentmesh_core.delivery.record import record_id
 from intentmesh_core.model.answer import Answer
 
@@ -39,9 +40,13 @@ class StartedWork:
 
     def answer(self, recorded: RecordedOutcome, late: LateResult | None) -> None:
         """Hand the outcome to whoever still waits. With `late`, the task goes on listening."""
-        self._mesh.runs.remove(self.lease.run, self._task)
+        run, ours = self.lease.run, self.lease.stored.record
+        run.end()
         if late:
-            self._mesh.runs.add_listener(self._task)
+            self._mesh.runs.keep_listening(run, self._task)
+        if run.log.has_text and recorded.stored.record.created_at != ours.created_at:
+            # The key's outcome is now that of another run, whose output the caller did not get.
+            recorded = recorded._replace(answer=ours.answer_for(superseded()))
         if not self.outcome.done():
             self.outcome.set_result(recorded)
 
@@ -83,7 +88,11 @@ async def wait_if_asked(mesh: Mesh, request: AdmittedRequest, answer: Answer) ->
     key = request.envelope.idempotency_key or request.arrival.request_id
     with suppress(StoreUnavailable):
         stored = await mesh.ledger.load(record_id(request.caller.id, key))
-        if not stored or stored.record.answer.request_id != answer.request_id:
+        if (
+            not stored
+            or stored.record.answer.request_id != answer.request_id
+            or stored.record.is_held
+        ):
             return answer
         stored = await until_final(mesh, stored, until)
         if stored.record.final:

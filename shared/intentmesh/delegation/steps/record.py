@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
@@ -40,7 +40,7 @@ async def record(mesh: Mesh, execution: Execution) -> RecordedOutcome:
 
 async def record_late(mesh: Mesh, late: LateResult) -> None:
     """Wait for the reply to work whose outcome is `unknown`, and store it in place of that."""
-    execution = late.outcome_of(await late.reply)
+    execution = await late()
     if execution is None:
         return
     stored = _next_state(execution, mesh.clock.now())
@@ -82,7 +82,7 @@ def _next_state(execution: Execution, now: float) -> StoredDelegation:
     record = stored.record
     if execution.postponed:
         return replace(stored, record=record.after("wait"))
-    found = {
+    found: dict[str, Any] = {
         "decision": execution.decision or record.decision,
         "reply_details": answer.reply_details,
     }
@@ -107,6 +107,8 @@ def _next_state(execution: Execution, now: float) -> StoredDelegation:
         waiting = answer.model_copy(update={"status": "accepted", "error": None})
         return replace(stored, record=record.after("wait", answer=waiting))
     if answer.status == "unknown":  # keep what a late result will be checked and charged against
+        if execution.late:
+            found |= {"instance": record.instance, "task": record.task}
         record = record.finish(
             "store", answer, now, charge=charge and _stored_charge(charge), **found
         )

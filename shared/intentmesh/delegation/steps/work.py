@@ -1,14 +1,11 @@
 """What goes into `execute`, and what comes out of it."""
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from intentmesh.components.budgets.budgets import Reservation
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation.steps.plan import Plan
-from intentmesh.ports.transport import Reply
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.record import RequestOrigin
@@ -34,11 +31,8 @@ class Work:
         return self.envelope.retry_safe or offer.skill.idempotent
 
 
-class LateResult(NamedTuple):
-    """An attempt that runs on past its deadline."""
-
-    reply: asyncio.Task[Reply]
-    outcome_of: Callable[[Reply], "Execution | None"]  # None: it is still unknown
+# Waits for an attempt that runs on past its deadline. Gives None if the outcome stays unknown.
+LateResult = Callable[[], Awaitable["Execution | None"]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from intentmesh.ports import send_deadline
 from intentmesh.ports.transport import Call, Discovery, Reply, Transport
 from intentmesh.protocols.a2a import peer_card
 from intentmesh.protocols.a2a.attempt import Attempt
@@ -86,7 +87,7 @@ class A2aTransport(Transport):
     async def _read_card(self, call: Call) -> Mapping[str, str]:
         """Read the card of a peer that was down when the registry last tried."""
         try:
-            async with asyncio.timeout(call.timeout_s / 2):
+            async with asyncio.timeout(send_deadline.share_of(call.timeout_s)):
                 return (await self.discover(call.peer, call.catalogue)).discovered
         except TimeoutError:
             raise invalid("discovery_failed", "Its agent card did not arrive in time.") from None

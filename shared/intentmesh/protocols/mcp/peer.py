@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from intentmesh.net.client import HttpFailure
+from intentmesh.ports import send_deadline
 from intentmesh.ports.session_transport import SessionTransport
 from intentmesh.ports.transport import Call, Discovery, Reply
 from intentmesh.protocols.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
@@ -120,7 +121,7 @@ class McpTransport(SessionTransport):
         self, server: Server, slot: Slot, context: Context, deadline: float
     ) -> Session:
         """Open a session or raise `_NotStarted`, leaving half of the time for another peer."""
-        allowed_s = (deadline - self._clock.now()) / 2
+        allowed_s = send_deadline.share_of(deadline - self._clock.now())
         if not server.command:
             allowed_s = min(allowed_s, DISCOVERY_TIMEOUT_S)
         preparing = server.prepare(slot, _without_work(context))
