@@ -92,6 +92,7 @@ Globals:
         INTENTMESH_EVENT_BUS: !Ref EventBus
         INTENTMESH_KEY_SECRET: !Ref MeshKey
         INTENTMESH_SHARDS: !Ref Shards
+        INTENTMESH_WORKERS: !Ref WorkerConcurrency
         INTENTMESH_MODEL_DIR: /opt/models
 
 Resources:
@@ -419,6 +420,12 @@ Resources:
                 Effect: Allow
                 Action: dynamodb:Query
                 Resource: [!GetAtt Table.Arn, !Sub "${Table.Arn}/index/*"]
+              - &leave-backlogs
+                Effect: Allow
+                Action: dynamodb:DeleteItem
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringLike: {dynamodb:LeadingKeys: [backlog*]}
               - &keep-results
                 Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
@@ -464,6 +471,10 @@ Resources:
               - *read-secrets
               - *write-items
               - *leave-the-catalogue
+              - *leave-backlogs
+              - Effect: Allow
+                Action: dynamodb:Query
+                Resource: !GetAtt Table.Arn
               - *keep-results
               - *queue-jobs
               - *read-mesh-key
@@ -660,6 +671,7 @@ Resources:
                 httpMethod: POST
                 uri: !Sub arn:${AWS::Partition}:apigateway:${AWS::Region}:lambda:path/2015-03-31/functions/${AdminFunction.Arn}/invocations
             head: *to-public
+          /readyz: *public
           /.well-known/jwks.json: *public
           /healthz/nonce: {post: *to-public}
 

@@ -89,8 +89,8 @@ def trusted(id, url, skills=({"id": "echo"},), **fields):
 class Connection:
     """HTTP/1.1 with keep-alive and next to no cost of its own, which would hide small gaps."""
 
-    def __init__(self, port):
-        self.port, self._streams = port, None
+    def __init__(self, port, token=TOKEN):
+        self.port, self._token, self._streams = port, token, None
 
     async def send(self, path, body=None, headers=""):
         self._streams = self._streams or await asyncio.open_connection("127.0.0.1", self.port)
@@ -98,7 +98,7 @@ class Connection:
         raw = b"" if body is None else body if isinstance(body, bytes) else to_json(body)
         head = (
             f"{'GET' if body is None else 'POST'} {path} HTTP/1.1\r\n"
-            f"Host: 127.0.0.1:{self.port}\r\nAuthorization: Bearer {TOKEN}\r\n{headers}"
+            f"Host: 127.0.0.1:{self.port}\r\nAuthorization: Bearer {self._token}\r\n{headers}"
             f"Content-Type: application/json\r\nContent-Length: {len(raw)}\r\n\r\n"
         )
         writer.write(head.encode() + raw)

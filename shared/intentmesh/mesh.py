@@ -5,6 +5,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from intentmesh.components.auth.token_replay import ReplayGuard
+from intentmesh.components.backlog.dispatcher import Dispatcher
 from intentmesh.components.budgets.budgets import Budgets
 from intentmesh.components.health.health import HealthTracker
 from intentmesh.components.ledger.ledger import Ledger
@@ -51,6 +52,9 @@ class Mesh:
         )
         self.health = HealthTracker(
             store.table, self.clock, self.rng, self.background, self.telemetry
+        )
+        self.dispatcher = Dispatcher(
+            store, self.registry, self.health, self.clock, self.background, self.telemetry
         )
         self.ledger = Ledger(store, self.clock)
         self.runs = Runs(store.table, self.clock)

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from intentmesh.admin.backlogs import measure_backlogs
 from intentmesh.admin.probes import probe_peers
 from intentmesh.admin.rollup import roll_up
 from intentmesh.mesh import Mesh
@@ -12,6 +13,8 @@ async def upkeep(mesh: Mesh, *, within_s: float | None = None) -> None:
     tasks = {
         "probes": probe_peers(mesh),
         "refresh": mesh.registry.refresh(),
+        "backlogs": mesh.dispatcher.tick(),  # in case their own chain of messages was lost
+        "backlog_metrics": measure_backlogs(mesh),
         "usage": roll_up(mesh, share=0.15),
     }
     limited = (asyncio.wait_for(task, within_s) for task in tasks.values())

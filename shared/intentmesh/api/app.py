@@ -33,6 +33,7 @@ AREAS = (
     "native.approvals",
     "native.history",
     "native.usage",
+    "native.backlogs",
     "native.audit",
     "native.diagnosis",
     "native.console",

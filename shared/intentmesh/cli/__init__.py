@@ -33,6 +33,7 @@ COMMANDS = {
     "feedback": ("requests", "feedback", "Score an answer, or correct its intent."),
     "peers": ("peers", "app", "List, add, drain and trust peers."),
     "health": ("health", "health", "Show each peer's health and breaker."),
+    "backlogs": ("backlogs", "backlogs", "Show how many jobs wait, and for how long."),
     "history": ("history", "app", "List, show and settle delegations."),
     "spend": ("reports", "spend", "Show spend and share of traffic."),
     "audit": ("reports", "audit", "Show who changed what."),

@@ -1,27 +1,41 @@
 """The worker's side of the queue: run a job, end an overdue record, or post a callback.
 
-A message holds only a record's id. The record decides what happens, so a message may arrive twice,
+A message only names a record. The record decides what happens, so a message may arrive twice,
 late or out of order. Until a record needs nothing more, handling its message queues the next one.
+
+A job that cannot start waits in a backlog, and holds no worker. The dispatcher sends a further
+message when it is that job's turn.
 """
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+from intentmesh.components.backlog.backlog import TURN, Backlog, Place
+from intentmesh.components.backlog.dispatcher import TICK
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.components.registry.registry import Snapshot
 from intentmesh.delegation.callbacks import call_back
 from intentmesh.delegation.delegate import start_work
-from intentmesh.delegation.queueing import schedule
 from intentmesh.delegation.running.resume import take_over_task
 from intentmesh.delegation.steps.plan import plan
 from intentmesh.delegation.steps.record import log_outcome
 from intentmesh.delegation.steps.work import Work
+from intentmesh.delegation.waiting import (
+    has_clear_run,
+    join_backlog,
+    leave_backlog,
+    rejoin_backlog,
+    watch,
+    worker_for,
+)
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable, new_token
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.record import LEASE_S, UNKNOWN_ADVICE, Job, Record
 from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import Envelope
-from intentmesh_core.model.errors import forbidden
+from intentmesh_core.model.errors import MeshError
 
 
 async def work(mesh: Mesh, body: str, *, until: float | None = None) -> None:
@@ -29,28 +43,125 @@ async def work(mesh: Mesh, body: str, *, until: float | None = None) -> None:
 
     `until` is when the host will stop this worker.
     """
+    if body.startswith(TICK):
+        await mesh.dispatcher.tick(body.removeprefix(TICK))
+        return
+    turn = Place.in_message(body) if body.startswith(TURN) else None
     await mesh.ledger.save_pending()
-    stored = await mesh.ledger.load(body[:64])
+    stored = await mesh.ledger.load(turn.record_id if turn else body[:64])
     if stored is None:
+        await leave_backlog(mesh, turn)
         return
     snapshot = await mesh.registry.current()  # this also gives the ledger its retention period
     was_final = stored.record.final
     stored = await mesh.ledger.expire_if_overdue(stored)
     if stored.record.final and not was_final:
         log_outcome(mesh, stored.record)
-    taken: Work | StoredDelegation = stored
-    if stored.record.can_be_resumed(mesh.clock.now()):
-        taken = await take_over_task(mesh, snapshot.catalogue, stored, until)
-    elif stored.record.job and stored.record.can_be_taken(mesh.clock.now()):
-        taken = await _take(mesh, snapshot, stored, stored.record.job, until)
-    stored = (await start_work(mesh, taken).outcome).stored if isinstance(taken, Work) else taken
+    job, now = stored.record.job, mesh.clock.now()
+    if job and _needs_worker(stored.record, now):
+        stored = await _start_or_wait(mesh, snapshot, stored, job, turn, until)
+    else:
+        await leave_backlog(mesh, turn)
+        if stored.record.can_be_resumed(now):
+            taken = await take_over_task(mesh, snapshot.catalogue, stored, until)
+            stored = (
+                (await start_work(mesh, taken).outcome).stored if isinstance(taken, Work) else taken
+            )
     if stored.record.final:
         stored = await call_back(mesh, stored)
-    await schedule(mesh, stored.record)
+    if turn is None or stored.record.state != "queued":  # else its own message is still queued
+        await watch(mesh, stored.record)
+    await mesh.dispatcher.settled()
+
+
+def _needs_worker(job: Record, now: float) -> bool:
+    """Whether it waits to start, whether or not it is due, or has lost its worker."""
+    is_waiting = job.state == "queued" and not (job.is_held or job.is_overdue(now))
+    return is_waiting or job.can_be_taken(now)
+
+
+async def _start_or_wait(
+    mesh: Mesh,
+    snapshot: Snapshot,
+    stored: StoredDelegation,
+    job: Job,
+    turn: Place | None,
+    until: float | None,
+) -> StoredDelegation:
+    """Run the job if it may start now, and otherwise leave it in its backlog."""
+    try:
+        envelope = await _load_envelope(mesh, stored, job)
+    except MeshError as error:
+        return await _end_unsent(mesh, stored, error, turn)
+    queued = stored.record
+    backlog = Backlog.of(queued, envelope)
+    offers, hold = backlog.screen(snapshot.catalogue)
+    run = partial(_run, mesh, snapshot, stored, job, envelope, turn, until)
+    if queued.state == "running":  # its worker died, and it has had its turn
+        return stored if hold or mesh.stopping else await run()
+    if not (hold or mesh.stopping):
+        if not offers:  # policy now refuses it, so it needs no room
+            return await run()
+        is_due = job.due_at <= mesh.clock.now()
+        if turn or (is_due and await has_clear_run(mesh, snapshot.catalogue, backlog, offers)):
+            async with worker_for(mesh, queued, offers) as has_worker:
+                if has_worker:
+                    return await run()
+    if turn:
+        await mesh.dispatcher.backlogs.hand_back(turn)
+    else:
+        await join_backlog(mesh, queued, envelope)
+        mesh.dispatcher.wake()
+    return stored
+
+
+async def _run(
+    mesh: Mesh,
+    snapshot: Snapshot,
+    stored: StoredDelegation,
+    job: Job,
+    envelope: Envelope,
+    turn: Place | None,
+    until: float | None,
+) -> StoredDelegation:
+    taken = await _take(mesh, snapshot, stored, job, envelope, until)
+    if not isinstance(taken, Work):
+        await leave_backlog(mesh, turn)
+        return taken
+    # The job leaves its backlog while it is being sent, so that its peer does not wait for that.
+    leaving = mesh.background.spawn(leave_backlog(mesh, turn))
+    after = (await start_work(mesh, taken).outcome).stored
+    with suppress(StoreUnavailable):  # it is then handed out again, and leaves at that time
+        await leaving
+    if after.record.state == "queued":
+        await rejoin_backlog(mesh, stored.record, after.record, envelope)
+    return after
+
+
+async def _end_unsent(
+    mesh: Mesh, stored: StoredDelegation, error: MeshError, turn: Place | None
+) -> StoredDelegation:
+    now = mesh.clock.now()
+
+    def end(current: Record) -> Record | None:
+        if current.state != "queued" and not current.lease_lapsed(now):
+            return None
+        return current.finish("free", current.answer_for(error), now)
+
+    ended, stored = await mesh.ledger.update(stored, end, b"")
+    if ended:
+        log_outcome(mesh, stored.record)
+    await leave_backlog(mesh, turn)
+    return stored
 
 
 async def _take(
-    mesh: Mesh, snapshot: Snapshot, stored: StoredDelegation, job: Job, until: float | None
+    mesh: Mesh,
+    snapshot: Snapshot,
+    stored: StoredDelegation,
+    job: Job,
+    envelope: Envelope,
+    until: float | None,
 ) -> Work | StoredDelegation:
     """Become the job's owner. If that is not possible, return the record as it stands.
 
@@ -58,13 +169,8 @@ async def _take(
     may have changed while it waited.
     """
     catalogue, queued = snapshot.catalogue, stored.record
-    envelope = await _load_envelope(mesh, stored, job)
-    caller, refusal = catalogue.caller_by_id.get(queued.caller), None
-    if caller is None:
-        caller = Caller.model_construct(id=queued.caller)
-        if job.listed_caller:
-            refusal = forbidden("caller_removed", f"{queued.caller!r} is no longer a caller.")
-    planned = await plan(mesh, snapshot, caller, envelope, refusal, job.details)
+    caller = catalogue.caller_by_id.get(queued.caller) or Caller.model_construct(id=queued.caller)
+    planned = await plan(mesh, snapshot, caller, envelope, None, job.details)
     repeatable = planned.is_repeatable(envelope)
     if queued.state == "running" and not repeatable:
         return await _end_as_unknown(mesh, stored)
@@ -100,7 +206,7 @@ async def _become_owner(
     owner = new_token()
 
     def take(current: Record) -> Record | None:
-        if current.owner != stored.record.owner or not current.can_be_taken(now):
+        if current.owner != stored.record.owner or not _needs_worker(current, now):
             return None
         return current.after(
             "take",

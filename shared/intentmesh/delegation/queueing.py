@@ -1,7 +1,11 @@
 """Putting a record on the queue, and taking a waiting job off it."""
 
+from contextlib import suppress
+
+from intentmesh.components.backlog.backlog import Place
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.mesh import Mesh
+from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.delivery.record import Record
 from intentmesh_core.model.errors import MeshError
 
@@ -26,4 +30,8 @@ async def end_queued(
             answer.started = False
         return current.finish("free", answer, now)
 
-    return await mesh.ledger.update(stored, end, b"")
+    ended, stored = await mesh.ledger.update(stored, end, b"")
+    if ended:
+        with suppress(StoreUnavailable):  # it then leaves its backlog when its turn comes
+            await mesh.dispatcher.backlogs.remove(Place.of(stored.record))
+    return ended, stored

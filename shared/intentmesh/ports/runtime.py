@@ -3,7 +3,7 @@
 import asyncio
 import time
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 from intentmesh_core.catalogue.config import SecretRef
@@ -73,6 +73,11 @@ class Telemetry:
 
     def observe(self, metric: str, value: float, **labels: str) -> None:
         """Record one sample of a distribution, such as a latency."""
+
+    def gauge(
+        self, metric: str, labels: Sequence[str], values: Mapping[tuple[str, ...], float]
+    ) -> None:
+        """Replace every series of a gauge. Each key of `values` gives the values of `labels`."""
 
     async def announce(self, event: str, **detail: object) -> None:
         """Tell other systems of a change, such as a breaker opening. It never raises."""

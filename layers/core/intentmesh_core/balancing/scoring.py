@@ -1,9 +1,11 @@
 """The plain weighted score by which peers are ranked."""
 
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from intentmesh_core.catalogue.catalogue import Offer
 from intentmesh_core.catalogue.config import ScoreWeights
+from intentmesh_core.model.values import TRUST_SCORE
 
 # The latency part falls from 1 to 0 between these. The range is wide because agents take seconds.
 FAST_MS, SLOW_MS = 10, 10_000
@@ -18,6 +20,12 @@ class Contender(NamedTuple):
     quality: float | None  # as declared
     cost_usd: Decimal
     max_concurrency: int | None
+
+    @classmethod
+    def of(cls, offer: Offer) -> Self:
+        peer, skill = offer
+        trust = TRUST_SCORE[peer.trust]
+        return cls(peer.id, skill.id, trust, skill.quality, skill.cost_usd, peer.max_concurrency)
 
 
 class ScoreParts(NamedTuple):

@@ -144,7 +144,13 @@ class PeerSelector:
         return PeerRanking(candidates, excluded, min(waits, default=None))
 
     def room(self) -> dict[str, float]:
-        """How many more calls each candidate can take now. One with no limit has infinite room."""
+        """How many more calls each candidate can take now. One with no limit has infinite room.
+
+        If no peer can take a call and no wait would change that, all have room: the call will be
+        refused at once.
+        """
+        if not self._candidates and all(each.wait_s is None for each in self.exclusions.values()):
+            return {peer.id: math.inf for peer in self._pool}
         room: dict[str, float] = {}
         for peer in self._candidates:
             limit = peer.contender.max_concurrency

@@ -7,9 +7,12 @@ import os
 from typing import Any
 
 import jwt
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from jwt.algorithms import OKPAlgorithm
+
+from intentmesh_core.model.errors import MeshError
 
 SIGNATURE_LIFE_S = 300
 _NONCE_BYTES = 12
@@ -31,7 +34,14 @@ class Keys:
     def unseal(self, sealed: str, record_id: str) -> str:
         raw = base64.b64decode(sealed)
         nonce, rest = raw[:_NONCE_BYTES], raw[_NONCE_BYTES:]
-        return self._cipher.decrypt(nonce, rest, record_id.encode()).decode()
+        try:
+            return self._cipher.decrypt(nonce, rest, record_id.encode()).decode()
+        except InvalidTag:
+            message = (
+                "The job's token was encrypted with another key than the mesh has now. Have an "
+                "operator restore the mesh's key, or send the job again."
+            )
+            raise MeshError("error", "wrong_mesh_key", message) from None
 
     def sign(self, body: bytes, *, url: str, caller: str, now: float) -> str:
         """A JWT that ties one body to one address, for a few minutes."""

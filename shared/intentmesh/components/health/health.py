@@ -5,7 +5,8 @@ while the store is down, they work from this instance's cache.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from random import Random
 from typing import Literal, NamedTuple
@@ -75,6 +76,7 @@ class HealthTracker:
         self._background, self._telemetry = background, telemetry
         self._store = HealthStore(table, clock, background, telemetry)
         self._in_flight = InFlightTracker(self._store, clock, rng, background)
+        self.on_slot_freed: Callable[[], None] = lambda: None  # a job may be waiting for it
 
     def prefetch(self, contenders: Sequence[Contender]) -> None:
         """Start the reads that `draw` will need, so that they overlap other work."""
@@ -87,6 +89,35 @@ class HealthTracker:
         await self._store.refresh(_read_keys(contenders))
         observed = self._observe(contenders, router, caller)
         return PeerSelector(observed, router, self._clock.now()).ranking()
+
+    async def room(
+        self, contenders: Sequence[Contender], router: Router, caller: str
+    ) -> dict[str, float]:
+        """How many more calls each peer can take from the caller now, if it can take any."""
+        await self._store.refresh(_read_keys(contenders))
+        observed = self._observe(contenders, router, caller)
+        return PeerSelector(observed, router, self._clock.now()).room()
+
+    async def read_load(self, names: Sequence[str]) -> None:
+        """Read these peers or pools now, to see the slots that other instances have freed."""
+        await self._store.read([(name, None) for name in names])
+
+    def in_flight(self, name: str) -> int:
+        """The calls at a peer, or the slots held in a pool, as last read."""
+        return self._store.snapshot(name).in_flight(self._clock.now())
+
+    @asynccontextmanager
+    async def slot_in(self, pool: str, limit: int, *, until: float) -> AsyncIterator[bool]:
+        """Hold one of a pool's slots, which all instances share. False if the pool is full."""
+        slot = await self._in_flight.acquire_within(
+            pool, limit, max(0, until - self._clock.now()), 0
+        )
+        try:
+            yield slot is not None
+        finally:
+            if slot:
+                await self._in_flight.release(slot, None)
+                self.on_slot_freed()
 
     async def draw(
         self,
@@ -181,6 +212,8 @@ class HealthTracker:
                 # Read the other shards, whose samples may end or extend the run of failures.
                 await self._store.read([(peer, None)])
             await self._trip_if_due(peer, pick.breaker, caller)
+        if contender.max_concurrency is not None or pick.probe_token:
+            self.on_slot_freed()
         if assessment.kind == SampleKind.MISMATCH:
             await self._vote_on_mismatch(contender, caller)
 
@@ -209,6 +242,8 @@ class HealthTracker:
         pick.ended = True
         await self._in_flight.release(pick.slot, None)
         await self._release_probe(pick.peer, pick.probe_token, pick.caller)
+        if pick.choice.peer.contender.max_concurrency is not None or pick.probe_token:
+            self.on_slot_freed()
 
     async def status(self, peer_ids: Sequence[str], router: Router) -> list[PeerStatus]:
         await self._store.refresh([(peer, None) for peer in peer_ids])

@@ -60,7 +60,8 @@ class InFlightTracker:
         """Count a call as in flight, or return None if the peer is at its limit."""
         limit, now = choice.peer.contender.max_concurrency, self._clock.now()
         if limit is not None:
-            return await self._acquire_within_limit(choice, limit)
+            expected_s = choice.expected.duration_s(choice.timeout_s)
+            return await self.acquire_within(choice.peer.id, limit, choice.timeout_s, expected_s)
         slot = Slot(choice.peer.id, self._rng.randrange(self._store.shards))
         self._in_memory[slot.peer] += 1
         write = partial(self._start_write, slot, choice, now)
@@ -105,13 +106,17 @@ class InFlightTracker:
 
     def _start_write(self, slot: Slot, choice: PeerChoice, started_at: float) -> None:
         self._stop_counting_in_memory(slot)
-        call = self._new_call(slot, choice, started_at, choice.expected.tracked_s(choice.timeout_s))
+        expected, timeout_s = choice.expected, choice.timeout_s
+        call = self._new_call(
+            slot, started_at, expected.tracked_s(timeout_s), expected.duration_s(timeout_s)
+        )
         slot.write_task = self._background.spawn(self._write(slot, call))
 
-    async def _acquire_within_limit(self, choice: PeerChoice, limit: int) -> Slot | None:
-        peer = choice.peer.id
+    async def acquire_within(
+        self, peer: str, limit: int, timeout_s: float, expected_s: float
+    ) -> Slot | None:
         quotas = load.shard_quotas(limit, self._store.shards)
-        needs_lease = choice.timeout_s > RENEW_ABOVE_S
+        needs_lease = timeout_s > RENEW_ABOVE_S
         # Allow two tries for each shard. A lost race updates the cache, so tries seldom repeat.
         for _ in range(2 * len(quotas)):
             now = self._clock.now()
@@ -125,7 +130,7 @@ class InFlightTracker:
                 return None
             [shard] = self._rng.choices(list(free_by_shard), list(free_by_shard.values()))
             slot = Slot(peer, shard)
-            call = self._new_call(slot, choice, now, LEASE_S if needs_lease else choice.timeout_s)
+            call = self._new_call(slot, now, LEASE_S if needs_lease else timeout_s, expected_s)
             in_batch = self._store.counters(peer, shard).get(call.calls_counter, 0)
             ceilings = {call.calls_counter: in_batch + free_by_shard[shard]}
             try:
@@ -142,7 +147,7 @@ class InFlightTracker:
                 await self.release(slot, None)
                 continue
             if needs_lease:
-                slot.renew_task = asyncio.create_task(self._renew(slot, now + choice.timeout_s))
+                slot.renew_task = asyncio.create_task(self._renew(slot, now + timeout_s))
             return slot
         return None
 
@@ -172,7 +177,7 @@ class InFlightTracker:
         return {}
 
     def _new_call(
-        self, slot: Slot, choice: PeerChoice, now: float, lifetime_s: float
+        self, slot: Slot, now: float, lifetime_s: float, expected_s: float
     ) -> InFlightCall:
         expires_at = load.batch_expiry(now, lifetime_s, self._store.counters(slot.peer, slot.shard))
-        return InFlightCall(expires_at, now, choice.expected.duration_s(choice.timeout_s))
+        return InFlightCall(expires_at, now, expected_s)

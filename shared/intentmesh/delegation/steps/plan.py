@@ -19,7 +19,6 @@ from intentmesh_core.model.answer import Decision, Exclusion, Match, Matched
 from intentmesh_core.model.conversation import RequestDetails
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError, invalid
-from intentmesh_core.model.values import TRUST_SCORE
 from intentmesh_core.policy import trust
 from intentmesh_core.policy.confirmation import Confirmation, confirmation_for
 from intentmesh_core.policy.effects import effect_of, needs_approval
@@ -53,17 +52,7 @@ class Plan:
 
 
 def contenders(offers: Iterable[Offer]) -> list[Contender]:
-    return [
-        Contender(
-            peer.id,
-            skill.id,
-            TRUST_SCORE[peer.trust],
-            skill.quality,
-            skill.cost_usd,
-            peer.max_concurrency,
-        )
-        for peer, skill in offers
-    ]
+    return [Contender.of(offer) for offer in offers]
 
 
 def _no_route(code: str, message: str) -> MeshError:
@@ -216,6 +205,9 @@ async def _match_and_screen(
         message = "router.fallback_to_peer is false, so the request must name a `recipient`."
         return exclude_all(_no_route("no_fallback", message))
     permitted, excluded = trust.screen(catalogue, caller.id, envelope, offers)
+    if envelope.respond_async and not permitted:  # a job waits in its backlog for a drain to end
+        drained = {exclusion.peer for exclusion in excluded if exclusion.code == "drained"}
+        permitted = [offer for offer in offers if offer.peer.id in drained]
     if permitted:
         return Plan(matched, permitted, excluded, needs_approval=needs_approval(offers))
     if recipient and all(peer.id != recipient for peer, _ in offers):

@@ -1,11 +1,13 @@
 """What every function shares: one mesh and one event loop that live as long as the instance."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from intentmesh.aws import clients
+from intentmesh.components.backlog.share import WorkerShare
 from intentmesh.hosts.aws.settings import StackSettings
 from intentmesh.hosts.aws.telemetry import CloudTelemetry
 from intentmesh.ports.storage import StoreUnavailable
@@ -30,6 +32,8 @@ class Host:
         self.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)
         self.mesh = settings.open_mesh(self.telemetry)
+        if workers := os.environ.get("INTENTMESH_WORKERS"):
+            self.mesh.dispatcher.share = WorkerShare(int(workers))
         # Create the clients now: every event needs them, and Lambda gives start-up more CPU.
         clients.client("dynamodb")
         clients.client("s3")

@@ -1,6 +1,7 @@
 """Structured logs and embedded metrics through Powertools, and events through EventBridge."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aws_lambda_powertools import Logger
@@ -34,6 +35,13 @@ class CloudTelemetry(Telemetry):
     def observe(self, metric: str, value: float, **labels: str) -> None:
         unit = MetricUnit.Milliseconds if metric.endswith("_ms") else MetricUnit.NoUnit
         self._add(metric, unit, value, labels)
+
+    def gauge(
+        self, metric: str, labels: Sequence[str], values: Mapping[tuple[str, ...], float]
+    ) -> None:
+        unit = MetricUnit.Seconds if metric.endswith("_seconds") else MetricUnit.Count
+        for key, value in values.items():
+            self._add(metric, unit, value, dict(zip(labels, key, strict=True)))
 
     async def announce(self, event: str, **detail: object) -> None:
         self.log(event, level="warning", **detail)

@@ -9,16 +9,13 @@ from pathlib import Path
 from intentmesh.admin.configfile import load_config
 from intentmesh.admin.upkeep import upkeep
 from intentmesh.components.registry.versions import file_json
-from intentmesh.hosts.messages import handle_message
 from intentmesh.hosts.serve.mcp_servers import ToolListWatch, allow_commands
+from intentmesh.hosts.serve.workers import POLL_S, Workers
 from intentmesh.mesh import Mesh
-from intentmesh.ports.storage import Inbox, Item, Key, Message
+from intentmesh.ports.storage import Item, Key
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.model.errors import MeshError
 
-POLL_S = 0.05
-VISIBILITY_TIMEOUT_S = 5  # a message may reappear while its job runs; the lease stops a second send
-MAX_JOBS = 500
 _SERVED = Key("served")  # its version is the digest of the file that was last applied
 
 Work = Callable[[], Awaitable[object]]
@@ -48,7 +45,7 @@ class BackgroundWorker:
     def __init__(self, mesh: Mesh, config: Path | None, *, needs_callers: bool) -> None:
         self._mesh, self._config, self._needs_callers = mesh, config, needs_callers
         self._loops: list[asyncio.Task[None]] = []
-        self._jobs: set[asyncio.Task[bool]] = set()
+        self._workers = Workers(mesh, mesh.store.inbox)
         self._tool_lists = ToolListWatch(mesh)
         self._applied = self._seen = self._config_mtime_and_size()
 
@@ -60,7 +57,7 @@ class BackgroundWorker:
             (1, "catch_up", self._catch_up),
             (1, "refresh", mesh.registry.refresh),
             (60, "upkeep", partial(upkeep, mesh)),
-            (POLL_S, "take_jobs", partial(self._take_jobs, store.inbox)),
+            (POLL_S, "take_jobs", self._workers.poll),
         ]
         if store.sweep:
             schedule.append((5, "sweep", store.sweep))
@@ -71,7 +68,8 @@ class BackgroundWorker:
         for loop in self._loops:
             loop.cancel()
         await self._tool_lists.stop()
-        await asyncio.gather(*self._loops, *self._jobs, return_exceptions=True)
+        await asyncio.gather(*self._loops, return_exceptions=True)
+        await self._workers.finish()
         await self._attempt("catch_up", self._catch_up)
 
     async def _attempt(self, name: str, action: Work) -> bool:
@@ -94,19 +92,6 @@ class BackgroundWorker:
         """Retry the writes that failed while the store was unavailable."""
         await self._mesh.budgets.meters.catch_up()
         await self._mesh.ledger.save_pending()
-
-    async def _take_jobs(self, inbox: Inbox) -> None:
-        room = MAX_JOBS - len(self._jobs)
-        if not room or self._mesh.stopping:
-            return
-        for message in await inbox.receive(limit=room, hide_s=VISIBILITY_TIMEOUT_S):
-            task = asyncio.create_task(self._attempt("job", partial(self._run_job, inbox, message)))
-            self._jobs.add(task)
-            task.add_done_callback(self._jobs.discard)
-
-    async def _run_job(self, inbox: Inbox, message: Message) -> None:
-        await handle_message(self._mesh, message.body)
-        await inbox.acknowledge(message)
 
     def _config_mtime_and_size(self) -> tuple[int, int] | None:
         if not (self._config and self._config.is_file()):

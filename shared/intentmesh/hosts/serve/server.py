@@ -17,6 +17,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 import intentmesh.net.pool  # noqa: F401  (so that importing it is not timed as a peer's latency)
+from intentmesh.admin.backlogs import measure_backlogs
 from intentmesh.admin.configfile import load_config
 from intentmesh.admin.readiness import check_ready
 from intentmesh.api.access import is_loopback
@@ -109,6 +110,8 @@ def _metrics(telemetry: ServerTelemetry) -> Endpoint:
     async def metrics(request: ApiRequest) -> Response:
         from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+        with suppress(StoreUnavailable):  # the other metrics matter most at such a time
+            await measure_backlogs(request.mesh)
         return Response(generate_latest(telemetry), media_type=CONTENT_TYPE_LATEST)
 
     return Endpoint("GET", "/metrics", metrics, access="operator")

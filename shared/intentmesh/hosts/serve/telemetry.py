@@ -3,7 +3,7 @@
 import logging
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import accumulate
 from typing import Any
@@ -27,6 +27,7 @@ class ServerTelemetry(Telemetry):
         self._levels = LEVELS[LEVELS.index(log_level) :]
         self._totals: dict[Series, float] = defaultdict(float)
         self._samples: dict[Series, list[int]] = defaultdict(lambda: [0] * (len(_BUCKETS_MS) + 1))
+        self._gauges: dict[str, tuple[Sequence[str], Mapping[tuple[str, ...], float]]] = {}
         self._writer = LogWriter(lambda lines: self.count("logs_dropped", lines))
 
     def close(self) -> None:
@@ -44,6 +45,11 @@ class ServerTelemetry(Telemetry):
         self.count(metric, value, **labels)
         self._samples[metric, tuple(labels.items())][bisect_left(_BUCKETS_MS, value)] += 1
 
+    def gauge(
+        self, metric: str, labels: Sequence[str], values: Mapping[tuple[str, ...], float]
+    ) -> None:
+        self._gauges[metric] = labels, values
+
     async def announce(self, event: str, **detail: object) -> None:
         self.log(event, level="warning", **detail)
         if self._event_bus:
@@ -52,7 +58,11 @@ class ServerTelemetry(Telemetry):
             await put_event(self._event_bus, event, detail, self)
 
     def collect(self) -> Iterator[Any]:
-        from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+        from prometheus_client.core import (
+            CounterMetricFamily,
+            GaugeMetricFamily,
+            HistogramMetricFamily,
+        )
 
         families: dict[str, Any] = {}
         for (metric, labels), total in self._totals.copy().items():
@@ -67,6 +77,10 @@ class ServerTelemetry(Telemetry):
                 )
             else:
                 families[metric].add_metric(values, total)
+        for metric, (names, series) in self._gauges.items():
+            families[metric] = GaugeMetricFamily(f"intentmesh_{metric}", metric, labels=names)
+            for key, value in series.items():
+                families[metric].add_metric(key, value)
         return iter(families.values())
 
 

@@ -1,0 +1,113 @@
+"""Starts waiting jobs whenever there may be room for them.
+
+Any instance that frees a slot runs a `Round` at once. While any job waits, one chain of queue
+messages also runs a round every second, for the changes that free no slot: a drain or a pause that
+ends, a breaker that permits a probe, or an instance that died.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextvars import Context
+
+from intentmesh.components.backlog.backlog import Backlog, Place
+from intentmesh.components.backlog.round import JOBS_PER_ROUND, Round, Turn
+from intentmesh.components.backlog.share import WorkerShare
+from intentmesh.components.backlog.store import BacklogStore
+from intentmesh.components.health.health import HealthTracker
+from intentmesh.components.registry.registry import Registry
+from intentmesh.ports.runtime import Background, Clock, Telemetry
+from intentmesh.ports.storage import Item, Key, Store, StoreUnavailable, new_token
+
+TICK = "tick "  # starts the message of the next timed round: "tick VERSION"
+TICK_S = 1.0
+_NEXT_TICK = Key("backlogs#tick")  # exists until the next timed round is due
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        store: Store,
+        registry: Registry,
+        health: HealthTracker,
+        clock: Clock,
+        background: Background,
+        telemetry: Telemetry,
+    ) -> None:
+        self.backlogs = BacklogStore(store.table, clock)
+        self.share = WorkerShare()  # a host with a limited number of workers replaces this
+        # How a message reaches a worker. A host that has its own workers replaces this.
+        self.deliver: Callable[[str], Awaitable[None]] = store.queue.send
+        self._table, self._queue = store.table, store.queue
+        self._registry, self._health, self._clock = registry, health, clock
+        self._background, self._telemetry = background, telemetry
+        self._rounds: asyncio.Task[None] | None = None
+        self._round_due = False
+        health.on_slot_freed = self.wake
+
+    def wake(self) -> None:
+        """Run a round in the background. Any number of wakes during one lead to one more."""
+        self._round_due = True
+        if self._rounds is None or self._rounds.done():
+            # A new context, so that the round does not inherit the time limit of a call.
+            self._rounds = Context().run(self._background.spawn, self._run_rounds())
+
+    async def settled(self) -> None:
+        """Wait for the rounds that are due."""
+        if self._rounds and not self._rounds.done():
+            await asyncio.wait([self._rounds])
+
+    async def is_contended(self, backlog: Backlog) -> bool:
+        """Whether other jobs already wait for one of this backlog's peers."""
+        listed = (await self.backlogs.overview()).listed
+        return any(backlog.competes_with(other.backlog) for other in listed)
+
+    async def add(self, backlog: Backlog, place: Place, *, deadline: float) -> None:
+        await self.backlogs.add(backlog, place, deadline=deadline)
+        await self._queue_tick()
+
+    async def tick(self, version: str = "") -> None:
+        """Run a timed round, and queue the next while any job waits."""
+        listed = (await self.backlogs.overview()).listed
+        for backlog, _, _ in listed:
+            if not await self.backlogs.oldest(backlog, 1):  # a round skips those that have no room
+                await self.backlogs.unlist(backlog)
+        if listed:
+            await self._queue_tick(version)
+            self.wake()
+            await self.settled()
+
+    async def _queue_tick(self, version: str = "") -> None:
+        """Queue the next timed round, unless another message than `version` will bring one."""
+        queued = await self._table.get(_NEXT_TICK)
+        if queued and queued.version != version:
+            return
+        tick = Item(_NEXT_TICK, version=new_token(), expires_at=self._clock.now() + TICK_S)
+        applied, _ = await self._table.put(tick, if_version=version if queued else None, sync=False)
+        if applied:
+            await self._queue.send(TICK + tick.version, delay_s=TICK_S)
+
+    async def _run_rounds(self) -> None:
+        while self._round_due:
+            self._round_due = False
+            try:
+                await self._run_round()
+            except StoreUnavailable as error:  # the next timed round tries again
+                self._telemetry.log("backlog_store_unavailable", level="warning", cause=str(error))
+                return
+            await asyncio.sleep(0)
+
+    async def _run_round(self) -> None:
+        overview = await self.backlogs.overview()
+        if not overview.listed:
+            return
+        catalogue = (await self._registry.current()).catalogue
+        turns = await Round(self.backlogs, self._health, self.share, catalogue, overview).choose(
+            self._clock.now()
+        )
+        for turn in turns:
+            await self._hand_out(turn)
+        self._round_due |= len(turns) == JOBS_PER_ROUND
+
+    async def _hand_out(self, turn: Turn) -> None:
+        if await self.backlogs.hand_out(turn.place, turn.limits):
+            await self.deliver(turn.place.message)
