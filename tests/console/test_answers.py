@@ -8,6 +8,7 @@ from playwright.async_api import expect
 from intentmesh.demo.tour import demo_mesh
 from tests.a2a.scripted import a2a_peer, agent, task
 from tests.console.test_views import button, row
+from tests.effects.shop import ran, shop_peer
 
 pytestmark = pytest.mark.browser
 
@@ -31,6 +32,19 @@ async def test_the_demo_has_an_answer_to_each_question(page, cleanup):
     await page.goto(f"{demo.url}/mesh#/spend")
     for caller in ("planner", "support-bot", "reporter"):
         await expect(row(page, caller)).to_be_visible()
+
+
+async def test_a_confirm_offers_its_choices_and_runs_the_one_picked(page, start_mesh, start_peer):
+    shop = await start_peer()
+    mesh = await start_mesh(peers=[shop_peer(shop)])
+    await page.goto(f"{mesh.url}/mesh#/route?intent=cancel+my+order")
+    await expect(page.locator(".verdict")).to_contain_text("asked to confirm")
+    await button(page, "Send it").click()
+    await expect(page.locator(".answer .notice")).to_contain_text("Nothing ran")
+    assert shop.calls == []
+    await button(page, "Run cancel-order (destructive)").click()
+    await expect(page.locator(".answer .badge").first).to_have_text("OK")
+    assert ran(shop) == ["cancel-order"]
 
 
 async def test_a_question_is_not_shown_as_a_success(page, start_mesh, start_peer):

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.effects.shop import ran, shop_peer
-from tests.support.meshes import as_caller, caller, eventually, run_jobs
+from tests.support.meshes import as_caller, caller, eventually, peer, run_jobs
 
 DAY = 86_400
 CALLERS = [caller("app"), caller("ada", role="operator"), caller("bob", role="operator")]
@@ -109,6 +109,40 @@ async def test_text_is_confirmed_before_it_is_held(shop):
     assert (asked["status"], await held(shop)) == ("confirm", [])
     assert (await shop.delegate(text="yes", follows=asked["request_id"])).status_code == 202
     assert [call["text"] for call in await held(shop)] == ["refund my order"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "stricter", "code"),
+    [
+        ({"intent": "work"}, {"approval": True}, "approval_required"),
+        ({"text": "do the work"}, {"effect": "destructive"}, "effect_changed"),
+        ({"intent": "work"}, {"effect": "destructive"}, None),
+    ],
+)
+async def test_a_waiting_job_obeys_a_stricter_skill(start_mesh, agent, request_, stricter, code):
+    skill = {"id": "work", "examples": ["do the work"]}
+    before = await start_mesh(peers=[peer("p", agent, skills=[skill])])
+    await before.delegate(**request_, request_id="r", respond_async=True)
+    after = await start_mesh(peers=[peer("p", agent, skills=[skill | stricter])])
+    await run_jobs(after.mesh)
+    error = (await after.outcome("r"))["error"]
+    assert (error and error["code"], len(agent.calls)) == (code, 0 if code else 1)
+
+
+async def test_an_approved_call_waits_for_its_peer_like_any_job(mesh, agent, movable_clock):
+    await mesh.delegate("app", **REFUND)
+    await agent.stop()
+    await decide(mesh, (await held(mesh))[0])
+    await run_jobs(mesh.mesh)
+    await agent.start()
+
+    async def has_run():
+        movable_clock.advance(30)
+        await run_jobs(mesh.mesh)
+        return (await mesh.outcome("r", "app"))["status"] == "ok"
+
+    await eventually(has_run)
+    assert (ran(agent), await held(mesh)) == (["refund"], [])
 
 
 async def test_the_list_is_paged_oldest_first(shop, movable_clock):

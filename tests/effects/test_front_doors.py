@@ -13,7 +13,7 @@ from tests.a2a.conftest import start_agent  # noqa: F401
 from tests.a2a.scripted import a2a_peer, call, send, state, task, words
 from tests.effects.shop import ran, shop_peer
 from tests.robustness.polyglot import DOORS
-from tests.support.a2a import sdk_client, sdk_send
+from tests.support.a2a import rpc, sdk_client, sdk_send
 
 CANCEL = "cancel my order"
 
@@ -32,6 +32,24 @@ async def test_an_a2a_task_asks_for_input_and_then_runs_its_first_message(shop, 
         ("cancel-order", CANCEL)
     ]
     assert state(await call(shop, "GetTask", {"id": asked["id"]})) == "COMPLETED"
+
+
+async def test_a_streaming_caller_is_asked_too(shop, agent):
+    events = {"Accept": "text/event-stream"}
+    assert (await shop.delegate(text=CANCEL, headers=events)).status_code == 428
+    held = await shop.delegate(intent="refund", headers=events, timeout_ms=5000)
+    assert (held.status_code, held.json()["awaits_approval"]) == (202, True)
+
+    async def stream(id, text, **address):
+        message = {"messageId": id, "role": "ROLE_USER", "parts": [{"text": text}], **address}
+        reply = await rpc(shop, "SendStreamingMessage", {"message": message}, events)
+        return reply.text
+
+    asked = await stream("m-1", CANCEL)
+    assert ("TASK_STATE_INPUT_REQUIRED" in asked, agent.calls) == (True, [])
+    task_id = json.loads(asked.partition("data:")[2].splitlines()[0])["result"]["task"]["id"]
+    assert "TASK_STATE_COMPLETED" in await stream("m-2", "yes", taskId=task_id)
+    assert ran(agent) == ["cancel-order"]
 
 
 async def say(mesh, id, *parts, **address):

@@ -33,8 +33,9 @@ async def stream(
 ) -> Events | Answer:
     """Run `start`, which calls `delegate` with the context that it is given, and follow it.
 
-    Returns the answer itself if the request is refused before any work. An endpoint that cannot
-    pass on output turns `deltas` off, which leaves failover possible, and ignores any that come.
+    Returns the answer itself if the request is refused or held before any work. An endpoint that
+    cannot pass on output turns `deltas` off, which leaves failover possible, and ignores any
+    that come.
     """
     alarm = Alarm(mesh.clock)
     run: Run | None = None
@@ -52,7 +53,7 @@ async def stream(
         await alarm.wait()
     if answering.done() and not (run and run.log.last_id):
         answer = answering.result()
-        if answer.error and not answer.replayed:
+        if (answer.error and not answer.replayed) or answer.awaits_approval:
             return answer
     return _live(mesh, run, alarm, answering)
 

@@ -36,6 +36,7 @@ from intentmesh_core.delivery.record import LEASE_S, UNKNOWN_ADVICE, Job, Record
 from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
+from intentmesh_core.policy.confirmation import job_refusal
 
 
 async def work(mesh: Mesh, body: str, *, until: float | None = None) -> None:
@@ -170,7 +171,9 @@ async def _take(
     """
     catalogue, queued = snapshot.catalogue, stored.record
     caller = catalogue.caller_by_id.get(queued.caller) or Caller.model_construct(id=queued.caller)
-    planned = await plan(mesh, snapshot, caller, envelope, None, job.details)
+    planned = await plan(
+        mesh, snapshot, caller, envelope, job_refusal(catalogue, queued), job.details
+    )
     repeatable = planned.is_repeatable(envelope)
     if queued.state == "running" and not repeatable:
         return await _end_as_unknown(mesh, stored)

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.config import Caller, Skill
+from intentmesh_core.delivery.record import Record
 from intentmesh_core.model.answer import Choice, Matched
 from intentmesh_core.model.envelope import Envelope
-from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.errors import MeshError, forbidden
 from intentmesh_core.policy import trust
 from intentmesh_core.policy.doubts import Doubt, doubt_about
-from intentmesh_core.policy.effects import effect_of
+from intentmesh_core.policy.effects import effect_of, needs_approval
 
 WORTH_OFFERING = 0.05  # the confidence at which another skill is offered beside the best
 
@@ -35,8 +36,11 @@ class Confirmation(NamedTuple):
     def error(self) -> MeshError:
         asked = f"Run {meant!r}?" if (meant := meant_by_yes(self.choices)) else "Which should run?"
         if len(self.choices) > 1:
-            listed = (f"({place}) {one.intent!r}" for place, one in enumerate(self.choices, 1))
-            asked += f" The choices are {', '.join(listed)}."
+            listed = (
+                f"{place}. {one.intent!r} ({one.effect})"
+                for place, one in enumerate(self.choices, 1)
+            )
+            asked += f" The choices are: {'; '.join(listed)}."
         advice = "To go ahead, send the request again with `intent`."
         return MeshError("confirm", "confirm", f"Nothing ran: {self.cause}. {asked} {advice}")
 
@@ -80,12 +84,30 @@ def why_not_run(catalogue: Catalogue, intent: str, confidence: float, text: str)
     effect = effect_of(offers)
     if effect == "read":
         return None
+    doubt = doubt_about(text, [skill for _, skill in offers])
+    if doubt:
+        kind = "counts as destructive" if effect == "destructive" else "changes something"
+        return f"{intent!r} {kind}, and the text {_DOUBTS[doubt]}"
     if effect == "destructive":
         return f"{intent!r} counts as destructive, so text alone never starts it"
     if confidence < catalogue.matching.write_threshold:
         return f"{intent!r} changes something, and the match is not sure enough ({confidence:.2f})"
-    doubt = doubt_about(text, [skill for _, skill in offers])
-    return doubt and f"{intent!r} changes something, and the text {_DOUBTS[doubt]}"
+    return None
+
+
+def job_refusal(catalogue: Catalogue, job: Record) -> MeshError | None:
+    """Why a job may not start, if its skill became stricter while it waited."""
+    intent = job.answer.intent or ""
+    offers = catalogue.offers.get(intent)
+    if not offers or job.state != "queued" or job.approval:
+        return None
+    if needs_approval(offers):
+        message = f"{intent!r} now needs an operator's approval, so nothing ran. Send it again."
+        return forbidden("approval_required", message)
+    if job.guessed and effect_of(offers) == "destructive":
+        message = f"{intent!r} is now destructive, so nothing ran. Send it again with `intent`."
+        return forbidden("effect_changed", message)
+    return None
 
 
 def _approved_entry(catalogue: Catalogue, intent: str) -> Skill:
