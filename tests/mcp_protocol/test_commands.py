@@ -12,7 +12,7 @@ import pytest
 
 from intentmesh.cli.commands.apply import on_a_stack
 from intentmesh.hosts.serve.mcp_servers import ToolListWatch, allow_commands
-from intentmesh.protocols.mcp import servers
+from intentmesh.protocols.mcp import handshake, servers
 from intentmesh_core.catalogue.catalogue import MeshFile
 from tests.support.deadlines import skip_ahead
 from tests.support.meshes import as_caller, caller, eventually
@@ -97,6 +97,13 @@ async def test_a_changed_file_restarts_the_command_with_its_new_environment(star
     await ends(old["pid"])
 
 
+async def test_a_command_that_lacked_a_variable_works_at_once_on_the_next_start(start_process):
+    first = await start_process(peers=[entry(*SERVER, env_from=["NOT_SET_HERE"])])
+    assert "needs NOT_SET_HERE" in (await first.client.get("/v1/peers/child")).json()["notes"][0]
+    await first.kill()
+    await call((await start_process(env={"NOT_SET_HERE": "now"})).client, "about")
+
+
 async def test_a_child_gets_only_what_it_was_given(serve, monkeypatch, tmp_path):
     monkeypatch.setenv("GIVEN", "sk-given")
     monkeypatch.setenv("WITHHELD", "sk-withheld")
@@ -121,6 +128,25 @@ async def test_each_caller_keeps_a_process_of_its_own(serve, monkeypatch):
     await call(mesh, "about", "z")
     await ends(y["pid"])
     assert is_running(x["pid"])
+
+
+async def test_users_of_one_caller_share_a_process_only_if_the_operator_says_so(serve):
+    shared = entry(*SERVER, id="shared", skills=ABOUT, shared_session=True)
+    mesh = await serve(entry(*SERVER, skills=ABOUT), shared)
+    calls = [
+        (await call(mesh, "about", recipient=peer, auth={"token": user}))["calls"]
+        for peer in ("child", "shared")
+        for user in ("ann", "bob", "ann")
+    ]
+    assert calls == [1, 1, 2, 1, 2, 3]
+
+
+async def test_a_shared_id_goes_to_the_first_listed_and_not_the_quickest(serve, monkeypatch):
+    monkeypatch.setattr("intentmesh.protocols.mcp.peer.START_WAIT_S", 0.05)
+    mesh = await serve(
+        entry("sh", "-c", 'sleep 0.3; exec "$@"', "-", *SERVER, id="slow"), entry(*SERVER)
+    )
+    assert (await mesh.delegate(intent="about")).json()["peer"] == "slow"
 
 
 async def test_a_crash_in_a_call_is_unknown_and_the_next_call_gets_a_new_process(serve):
@@ -185,22 +211,31 @@ async def test_a_failed_start_names_its_cause_and_fails_over(serve, monkeypatch,
     await call(mesh, "about")
 
 
-async def test_a_command_that_hangs_is_named_and_then_stopped(serve, movable_clock, tmp_path):
+async def test_a_command_that_hangs_is_named_and_then_stopped(
+    serve, movable_clock, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("intentmesh.protocols.mcp.peer.START_WAIT_S", 0.05)
+    monkeypatch.setattr(handshake, "PROBE_S", 0)
+    monkeypatch.setattr("intentmesh.components.registry.card_reader.FIRST_START_S", 0)
     code = "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(600)"
     mesh = await serve(entry(*python(code)))
     watch = ToolListWatch(mesh.mesh)
 
     async def notes():
-        await watch.poll()
         return " ".join((await mesh.get("/v1/peers/child")).json()["notes"])
 
     assert f"`{Path(sys.executable).name}` has not answered" in await notes()
+
+    async def its_pid():
+        return (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()
+
+    first = int(await eventually(its_pid))
     skip_ahead(movable_clock, 61)
 
     async def gives_up():
+        await watch.poll()
         return "within 60 s" in await notes()
 
-    first = int((tmp_path / "pid").read_text())
     await eventually(gives_up)
     await watch.stop()
     await ends(first)

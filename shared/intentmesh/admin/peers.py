@@ -42,6 +42,7 @@ class PeerView(BaseModel, defer_build=True):
     drained: bool
     max_concurrency: int | None
     pool: str | None
+    shared_session: bool
     effect: EffectName | None
     skills: list[Skill]
     skills_from: str = Field(description="`operator`, `registration` or `card`.")

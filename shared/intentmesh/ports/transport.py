@@ -51,6 +51,8 @@ class Call:
     details: RequestDetails = field(default_factory=RequestDetails)
     # The mesh chose the skill. A peer that reads the words must not be told that the caller did.
     skill_guessed: bool = field(default=False, kw_only=True)
+    # A digest that names the user whose token the caller sent, even if the peer does not get it.
+    user: str | None = field(default=None, kw_only=True)
     observer: Observer = field(default_factory=Observer)
 
 

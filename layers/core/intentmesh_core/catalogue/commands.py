@@ -11,6 +11,7 @@ from intentmesh_core.catalogue.config import PeerSpec
 from intentmesh_core.model.errors import MeshError, forbidden
 
 COMMAND_FIELDS = ("command", "env", "env_from", "cwd")
+STILL_STARTING = "starting"  # the code of a failure to read a command's tools so far
 ONLY_FROM_THE_FILE = (
     "A `command` runs only from the config file that `intentmesh serve` was started with."
 )

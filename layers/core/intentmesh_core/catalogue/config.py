@@ -256,6 +256,9 @@ class PeerSpec(Section):
     url_from: SecretRef | None = Field(
         default=None, description="For `mcp`: where the whole address is kept, if it has a secret."
     )
+    shared_session: bool = Field(
+        default=False, description="For `mcp`: all callers use one session, or one process."
+    )
     command: Annotated[list[Argument], FailFast()] = Field(
         default=[], description="In place of `url`: an MCP server that `serve` starts."
     )
@@ -294,9 +297,11 @@ class PeerSpec(Section):
             if getattr(self, name):
                 advice = "cannot be used with" if self.command else "is used only with"
                 raise fault(f"{advice} `command`. Remove it", name)
-        for name in ("command", "url_from"):
+        for name in ("command", "url_from", "shared_session"):
             if getattr(self, name) and self.protocol != "mcp":
                 raise fault("is for MCP servers. Add `protocol: mcp`", name)
+        if self.shared_session and self.auth.type == "forward":
+            raise fault("cannot be used with forwarded tokens. Remove it", "shared_session")
         if self.command:
             if not self.command[0].strip():
                 raise fault("must start with a program, as in [uvx, mcp-server-git]", "command")

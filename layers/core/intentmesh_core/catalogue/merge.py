@@ -113,4 +113,6 @@ def _merge_peer(base: PeerSpec | None, new: PeerSpec, current: Peer | None) -> P
         fresh = awaiting_card(PeerSpec(**fields))
         kept = {name: getattr(current, name) for name in ("skills_from", "written", "withdrawn")}
         return fresh.model_copy(update=kept)
+    if any(fields[name] != getattr(current, name) for name in COMMAND_FIELDS):
+        fields["problem"] = None  # it may be mended, or have another cause now
     return current.model_copy(update=fields)

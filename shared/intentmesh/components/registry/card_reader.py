@@ -10,6 +10,7 @@ from intentmesh.ports.storage import Item, Key, Table, new_token
 from intentmesh.ports.transport import Discovery
 from intentmesh_core.catalogue.cards import has_card, with_card
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.catalogue.commands import STILL_STARTING
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.limits import DAY_S
 from intentmesh_core.policy.peer_changes import after_card
@@ -18,6 +19,7 @@ Discover = Callable[[Peer, Catalogue], Awaitable[Discovery]]
 
 REFRESH_S = 300
 RETRY_S = (1, 2, 2, 2, 5, 5, 5, 10, 10, 30)  # while a card has never been read
+FIRST_START_S = 9.0
 _MAX_CONCURRENT = 128
 _SCHEDULE_TTL_S = DAY_S
 
@@ -44,9 +46,15 @@ def with_card_results(catalogue: Catalogue, card_results: Mapping[str, CardResul
             if not isinstance(result.card, MeshError):
                 return after_card(peer, with_card(peer, result.card), catalogue)
             # A peer that is down keeps its last card. Health tracks whether it is up.
-            if not peer.unread or peer.problem:
+            if not peer.unread:
                 return peer
+            # Keep the first cause, unless that was only a slow start.
+            starting = f"{peer.id} is starting."
             problem = f"{peer.id} could not be read, and will be tried again: {result.card}"
+            if result.card.code == STILL_STARTING:
+                problem = peer.problem or f"{starting} {result.card}"
+            elif peer.problem and not peer.problem.startswith(starting):
+                return peer
         except MeshError as refusal:
             problem = refusal.message
         return peer.model_copy(update={"problem": problem})
@@ -62,13 +70,18 @@ class CardReader:
     async def read(
         self, peers: Sequence[Peer], catalogue: Catalogue, *, within_s: float
     ) -> dict[str, CardResult]:
-        slots = asyncio.Semaphore(_MAX_CONCURRENT)
+        slots, loop = asyncio.Semaphore(_MAX_CONCURRENT), asyncio.get_running_loop()
+        wait_until = loop.time() + FIRST_START_S
 
         async def read_one(peer: Peer) -> CardResult:
             try:
                 async with asyncio.timeout(within_s), slots:
                     return CardResult(peer, await self._discover(peer, catalogue))
             except MeshError as error:
+                # Wait for a new command, because a client may list the tools once only, and
+                # because a shared id goes to the peer that is listed first, not the quickest.
+                if error.code == STILL_STARTING and not peer.problem and loop.time() < wait_until:
+                    return await read_one(peer)
                 return CardResult(peer, error)
             except TimeoutError:
                 message = f"It did not answer within {within_s:g} s. Check its address."

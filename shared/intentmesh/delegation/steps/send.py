@@ -104,4 +104,5 @@ def _build_call(work: Work, offer: Offer, timeout_s: float, observer: Observer) 
         origin.details,
         observer=observer,
         skill_guessed=record.guessed,
+        user=record.user,
     )

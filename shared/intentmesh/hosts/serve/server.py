@@ -27,7 +27,7 @@ from intentmesh.hosts.aws.settings import StackSettings
 from intentmesh.hosts.secrets import HostSecrets
 from intentmesh.hosts.serve.background import BackgroundWorker, apply_if_changed
 from intentmesh.hosts.serve.inbound import BoundedHttp
-from intentmesh.hosts.serve.mcp_servers import allow_commands, await_first_starts
+from intentmesh.hosts.serve.mcp_servers import allow_commands, retry_failed_commands
 from intentmesh.hosts.serve.telemetry import LibraryLogs, ServerTelemetry
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import Clock, Telemetry
@@ -164,8 +164,8 @@ async def running(
         with bound(host, port) as sock:  # bind first, so that a failed start changes nothing
             if file and config:
                 allow_commands(mesh, file, config)
+                await retry_failed_commands(mesh)
                 await apply_if_changed(mesh, file, "serve")
-                await await_first_starts(mesh)
             snapshot = await mesh.registry.current()
             if snapshot.catalogue.matching.semantic:  # loading a model is too slow for a request
                 await mesh.matcher.warm(snapshot.catalogue, snapshot.index)

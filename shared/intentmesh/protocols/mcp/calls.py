@@ -15,7 +15,7 @@ from intentmesh.net.client import HttpFailure
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.transport import STOP_S, Call, Observer, Reply
 from intentmesh.protocols.mcp import wire
-from intentmesh.protocols.mcp.link import FAILURES, BadStatus, Context
+from intentmesh.protocols.mcp.link import FAILURES, BadStatus, Context, SessionExpired
 from intentmesh.protocols.mcp.questions import InputRequests, question, responses_in
 from intentmesh.protocols.mcp.results import reply_to
 from intentmesh.protocols.mcp.session import ELICIT, Request, Session
@@ -42,6 +42,11 @@ class Asked:
     requests: InputRequests
     params: dict[str, Any] | None = None  # to send again, or else:
     open_call: tuple[Session, Request] | None = None
+
+
+def owner_of(call: Call) -> str:
+    """Whom a call is for: its caller, and the user whose token that caller sent."""
+    return f"{call.envelope.sender} {call.user}"
 
 
 class Questions:
@@ -152,7 +157,9 @@ class ToolCall:
             timeout_s = self._deadline - self._clock.now()
         params = params | {"_meta": trace}
         observer = self._call.observer
-        return session.send(self.context, "tools/call", params, timeout_s, headers, observer)
+        request = session.send(self.context, "tools/call", params, timeout_s, headers, observer)
+        request.owner = owner_of(self._call)
+        return request
 
     async def _wait(
         self, session: Session, request: Request, responses: dict[str, Any]
@@ -215,8 +222,8 @@ class ToolCall:
 def _after_an_earlier_round(error: Exception) -> Exception:
     """Turn a failure to send into a loss, since the tool has begun and must not begin again."""
     failure = error.reply if isinstance(error, BadStatus) else error
-    if isinstance(failure, Reply | HttpFailure) and not OUTCOME_TRAITS[failure.outcome].started:
+    if isinstance(failure, Reply | HttpFailure) and (
+        isinstance(error, SessionExpired) or not OUTCOME_TRAITS[failure.outcome].started
+    ):
         return HttpFailure("lost", failure.message)
-    if isinstance(error, BadStatus):
-        return HttpFailure(error.reply.outcome, error.reply.message)
     return error

@@ -8,27 +8,26 @@ from intentmesh.ports import send_deadline
 from intentmesh.ports.session_transport import SessionTransport
 from intentmesh.ports.transport import Call, Discovery, Reply
 from intentmesh.protocols.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
-from intentmesh.protocols.mcp.calls import Questions, ToolCall
+from intentmesh.protocols.mcp.calls import Questions, ToolCall, owner_of
 from intentmesh.protocols.mcp.handshake import cause_of
 from intentmesh.protocols.mcp.link import FAILURES, BadStatus, Context, Failure, SessionExpired
-from intentmesh.protocols.mcp.servers import MESH, Server, Slot
+from intentmesh.protocols.mcp.servers import EVERYONE, MESH, Server, Slot
 from intentmesh.protocols.mcp.session import Session
 from intentmesh.protocols.mcp.tools import Tool, skills_of
 from intentmesh.protocols.peer_http import DISCOVERY_TIMEOUT_S, PeerHttp
 from intentmesh.protocols.peer_response import scrub
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
-from intentmesh_core.catalogue.commands import NOT_ON_LAMBDA, ONLY_FROM_THE_FILE
+from intentmesh_core.catalogue.commands import NOT_ON_LAMBDA, ONLY_FROM_THE_FILE, STILL_STARTING
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import invalid
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS, Outcome
-from intentmesh_core.policy.users import user_of
 
 # A handshake that times out sooner than this is not counted against the peer.
 MIN_HANDSHAKE_S = 1.0
 # How long the registry waits for a command to start. It is told when a slower one has started.
 START_WAIT_S = 2.5
-# How long a server that is not in the catalogue is kept, since it may be about to enter it.
-UNLISTED_S = 3.0
+# How long a server that has never been in the catalogue is kept, since it may be about to enter.
+UNLISTED_S = 60.0
 
 _ERROR_OUTCOMES: dict[int, Outcome] = {
     INVALID_PARAMS: "declined",
@@ -50,11 +49,6 @@ def _as_reply(error: Failure, session: Session | None = None) -> Reply:
     return Reply(_ERROR_OUTCOMES.get(error.code, "error"), message=message)
 
 
-def _owner(envelope: Envelope) -> str:
-    """Whose session a call uses: its caller's, for the user whose token it forwards."""
-    return f"{envelope.sender} {user_of(envelope.auth.token)}"
-
-
 class _NotStarted(Exception):
     """The handshake failed, so no tool ran."""
 
@@ -70,7 +64,8 @@ class McpTransport(SessionTransport):
         self._questions = Questions(self._clock)
 
     async def send(self, call: Call) -> Reply:
-        deadline, owner = self._clock.now() + call.timeout_s, _owner(call.envelope)
+        deadline = self._clock.now() + call.timeout_s
+        owner = EVERYONE if call.peer.shared_session else owner_of(call)
         try:
             tool_call = ToolCall(call, self._questions, self._clock, deadline)
             server = self._server(call.peer)
@@ -153,7 +148,7 @@ class McpTransport(SessionTransport):
             if not preparing.done():
                 preparing.add_done_callback(lambda _: self.host.changed_peers.add(peer.id))
                 if slot.starting and not server.last_exit:
-                    raise invalid("starting", _silence(slot, START_WAIT_S))
+                    raise invalid(STILL_STARTING, _silence(slot, START_WAIT_S))
                 raise HttpFailure("refused", server.last_exit or _silence(slot, START_WAIT_S))
             if preparing.cancelled():
                 raise HttpFailure("lost", "The mesh closed the session.")
@@ -169,7 +164,7 @@ class McpTransport(SessionTransport):
     def _key(self, peer: Peer) -> tuple[object, ...]:
         """Everything that a session depends on. A change to any of it needs new sessions."""
         if peer.command:
-            return peer.id, self.host.commands.get(peer.id)
+            return peer.id, self.host.commands.get(peer.id), peer.shared_session
         headers = *peer.headers.items(), *peer.headers_from.items()
         return peer.id, peer.url, peer.url_from, peer.auth, peer.self_registered, headers
 
@@ -193,8 +188,11 @@ class McpTransport(SessionTransport):
                 and peer.trust != "denied"
                 and self._key(peer) == key
             ):
+                server.was_listed = True
                 server.end_idle_sessions()
-            elif not server.is_busy and self._clock.now() - server.used_at > UNLISTED_S:
+            elif not server.is_busy and (
+                server.was_listed or self._clock.now() - server.used_at > UNLISTED_S
+            ):
                 task = asyncio.create_task(self._servers.pop(key).close())
                 self._closing.add(task)
                 task.add_done_callback(self._closing.discard)

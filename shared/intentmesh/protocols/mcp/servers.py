@@ -1,6 +1,7 @@
 """The sessions that this instance has with one MCP server: one for each caller and user.
 
-A session can hold state, so none is shared. With a command, a session is a process.
+A session can hold state, so none is shared unless the operator says so. With a command, a session
+is a process.
 """
 
 import asyncio
@@ -31,6 +32,7 @@ RESTART_PATIENCE_S = 2  # a call waits this long for a restart, and is otherwise
 STABLE_S = 60  # a process that has lasted this long ends a row of exits
 
 MESH = ""  # the owner of the session in which the mesh itself reads the list of tools
+EVERYONE = "everyone"  # the owner under `shared_session`
 
 
 @dataclass(slots=True, eq=False)
@@ -67,9 +69,11 @@ class Server:
         self._discarded: set[Session] = set()
         self._closing: set[asyncio.Task[None]] = set()
         self._listing: list[Message] | None = None  # the last that any session gave
+        self._tools: dict[str, Tool] = {}
         self._exits, self._restart_at = 0, 0.0
         self.last_exit = ""  # the cause, until a process has started again
         self.used_at = self._clock.now()
+        self.was_listed = False  # in the catalogue
 
     @property
     def is_busy(self) -> bool:
@@ -136,7 +140,10 @@ class Server:
         slot.opened_at = self._clock.now()
         session.on_tools_changed = self._tools_changed
         await session.listen()
-        await self._list_tools(slot, session, context, is_new=True)
+        try:
+            await self._list_tools(slot, session, context, is_new=True)
+        except HttpFailure as failure:
+            raise HttpFailure(failure.outcome, session.link.explained(failure.message)) from None
         return session
 
     async def _open(self, slot: Slot, context: Context) -> Session:
@@ -176,10 +183,12 @@ class Server:
         else:
             if session.is_stateless and session.link.is_streamable_http:
                 listing = list(filter(has_valid_headers, listing))
-            if self._listing not in (None, listing):
-                self._host.changed_peers.add(self.peer_id)
-            slot.listing = self._listing = listing
-            slot.tools = {tool["name"]: Tool.listed(tool) for tool in listing}
+            if listing != self._listing:
+                if self._listing is not None:
+                    self._host.changed_peers.add(self.peer_id)
+                self._listing = listing
+                self._tools = {tool["name"]: Tool.listed(tool) for tool in listing}
+            slot.listing, slot.tools = self._listing, self._tools
         slot.listed_at = self._clock.now()
 
     def _tools_changed(self) -> None:

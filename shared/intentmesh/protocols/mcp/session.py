@@ -44,6 +44,7 @@ class Request:
 
     def __init__(self, observer: Observer | None) -> None:
         self.id = next(_ids)
+        self.owner = ""
         self.observer = observer  # only a tool's call has one
         self.questions: dict[str, Message] = {}  # by id, as text
         self.changed = asyncio.Event()  # it has ended, or has a new question
@@ -225,7 +226,7 @@ class Session:
             call.changed.set()
             return
         else:
-            error = RpcError(jsonrpc.INVALID_REQUEST, "No caller can be asked this now.")
+            error = RpcError(jsonrpc.INVALID_REQUEST, "No one caller can be asked this now.")
             reply = jsonrpc.error_response(id, error)
         if self._replies < MAX_REPLIES:
             self._replies += 1
@@ -240,14 +241,16 @@ class Session:
         """Find the call that a question belongs to.
 
         Outside a call's own HTTP stream, a question does not name its call. It then goes to the
-        newest one that has no question yet. All of a session's calls have the same caller.
+        newest one that has no question yet. It goes to none if the calls have several owners.
         """
         calls = list(self.calls.values())
         if sum(len(call.questions) for call in calls) >= MAX_QUESTIONS:
             return None
         if during:
             return during
-        return min(reversed(calls), key=lambda call: len(call.questions), default=None)
+        if len({call.owner for call in calls}) != 1:
+            return None
+        return min(reversed(calls), key=lambda call: len(call.questions))
 
     async def close(self) -> None:
         await self.link.close(self.headers)
