@@ -1,6 +1,7 @@
 """What the A2A transport makes of a peer's stream."""
 
 import asyncio
+import json
 from dataclasses import replace
 
 import pytest
@@ -8,13 +9,14 @@ import pytest
 from intentmesh.hosts.secrets import HostSecrets
 from intentmesh.net.client import HttpClient
 from intentmesh.ports.runtime import Clock
+from intentmesh.protocols.a2a import attempt
 from intentmesh.protocols.a2a.peer import A2aTransport
 from intentmesh.protocols.a2a.peer_card import read_card
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh_core.model import limits
 from intentmesh_core.model.conversation import PeerIds, RequestDetails
 from tests.a2a.scripted import calls, card, chunk, error, events, result, task, update
-from tests.net.wire import Heard, call_to
+from tests.net.wire import Heard, WireServer, call_to, reply
 from tests.support.a2a import ask_then_book, write
 
 VERSIONS = pytest.mark.parametrize("version", ["1.0", "0.3"])
@@ -153,8 +155,8 @@ def text_parts(state, *texts):
 async def test_the_text_has_no_gap_and_no_repeat(transport, start_agent, script, deltas, whole):
     agent = await start_agent(**script)
     call = call_for(agent)
-    reply = await transport.send(call)
-    assert (reply.outcome, reply.result, call.observer.deltas) == ("ok", whole, deltas)
+    got = await transport.send(call)
+    assert (got.outcome, got.result, call.observer.deltas) == ("ok", whole, deltas)
     assert len(calls(agent, "SendStreamingMessage")) == 1
 
 
@@ -183,9 +185,28 @@ async def test_more_chunks_than_a_task_may_have_parts_are_one_text(transport, st
 )
 async def test_half_a_stream_never_looks_whole(transport, start_agent, after, outcome, cause):
     agent = await start_agent(stream=events(*OPENS, *after), get=error(-32001))
-    reply = await transport.send(call_for(agent))
-    assert (reply.outcome, reply.result, calls(agent)) == (outcome, None, [])
-    assert cause in reply.message
+    got = await transport.send(call_for(agent))
+    assert (got.outcome, got.result, calls(agent)) == (outcome, None, [])
+    assert cause in got.message
+
+
+async def test_a_stalled_stream_gives_way_once_its_task_is_over(transport, cleanup, monkeypatch):
+    monkeypatch.setattr(attempt, "QUIET_S", 0.01)
+    server, states = await WireServer().start(), ["WORKING", "COMPLETED", "COMPLETED"]
+    cleanup.push_async_callback(server.stop)
+
+    async def answer(writer):
+        if not server.seen[-1].body:
+            writer.write(reply(card(server.url, capabilities={"streaming": True})))
+        elif server.seen[-1].json()["method"] == "GetTask":
+            writer.write(reply(text_parts(states.pop(0), "a", "b")))
+        else:
+            start = "".join(f"data: {json.dumps(each)}\n\n" for each in OPENS).encode()
+            writer.write(reply(start, content_type="text/event-stream", content_length=10_000))
+
+    server.answer = answer
+    call = call_for(server)
+    assert ((await transport.send(call)).result, call.observer.deltas) == ("ab", ["a", "b"])
 
 
 async def test_an_error_from_the_agents_own_code_is_not_sent_again(transport, start_agent):

@@ -26,6 +26,7 @@ from intentmesh_core.model.outcomes import OUTCOME_TRAITS
 CANCEL_RESERVE_S = 0.25
 MAX_POLL_INTERVAL_S = 2.0
 POLL_TIMEOUT_S = 10.0
+QUIET_S = 10.0  # a task is also polled when its stream has had no event for this long
 MAX_UNREADABLE_POLLS = 6  # after this many in a row, the task counts as lost
 
 _NOT_OVER = (*RUNNING, "unknown")
@@ -43,6 +44,7 @@ class Attempt:
         self._may_have_begun = ids.task_id is not None
         self._is_reported = False  # whether the peer has shown that it has this request's work
         self._has_snapshot = False
+        self._is_quiet = False  # whether the stream has had no event since it was last checked
         self.streams = streams
         self.cannot_be_polled = False
 
@@ -119,8 +121,33 @@ class Attempt:
 
     async def _take_all(self, updates: AsyncIterator[Update]) -> bool:
         """Take in a stream. Returns whether the task has ended, or has stopped to ask."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as limit:
+                watching = asyncio.create_task(self._end_if_stalled(limit))
+                try:
+                    return await self._take_until_over(updates)
+                finally:
+                    watching.cancel()
+        return False
+
+    async def _end_if_stalled(self, limit: asyncio.Timeout) -> None:
+        """End a quiet stream whose task is over. A gateway may drop an idle one without a word."""
+        while True:
+            self._is_quiet = True
+            await self._clock.sleep(QUIET_S)
+            if self._is_quiet and self._is_reported and self._task:
+                with suppress(RequestFailed):
+                    state = (await self._get(self._give_up_at)).state
+                    # Until a follow-up is seen working, its task may still show the old question.
+                    may_be_old = self._call.details.task_id and self._draft.state != "working"
+                    if state not in _NOT_OVER and not (may_be_old and state in INTERRUPTED):
+                        limit.reschedule(0)
+                        return
+
+    async def _take_until_over(self, updates: AsyncIterator[Update]) -> bool:
         is_over = False
         async for update in updates:
+            self._is_quiet = False
             # A follow-up's stream may open with the task as it was, still waiting for input.
             is_old = (
                 isinstance(update, TaskSnapshot)
