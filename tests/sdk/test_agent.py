@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 import intentmesh
 from intentmesh import Accepted, Agent, Client, Context, NotStarted, PeerError, SkillError
 from intentmesh.hosts.serve.server import listening
-from intentmesh.sdk.hosting import SkillFailed
+from intentmesh.sdk.serving.hosting import SkillFailed
 from tests.aws.functions import api_event
 from tests.sdk.conftest import SECRET
 from tests.support.meshes import caller, eventually, token_of

@@ -20,7 +20,7 @@ from intentmesh.sdk.results import (
     Timeout,
     Unknown,
 )
-from intentmesh.sdk.skills import Accepted, NotStarted, SkillError
+from intentmesh.sdk.serving.skills import Accepted, NotStarted, SkillError
 from intentmesh.sdk.streams import Stream
 from intentmesh_core.delivery.events import AttemptStarted, Delta, Progress
 from intentmesh_core.model.answer import Answer, Choice, Decision

@@ -14,8 +14,6 @@ from urllib.parse import quote
 from intentmesh.sdk.client import AsyncClient
 from intentmesh.sdk.connection import Token
 from intentmesh.sdk.context import Context
-from intentmesh.sdk.exchange import Message, Receive, Send
-from intentmesh.sdk.hosting import NO_SECRET, SECRET_ENV, AgentServer
 from intentmesh.sdk.request import Options, PreparedRequest
 from intentmesh.sdk.results import (
     ConfirmationRequired,
@@ -29,8 +27,10 @@ from intentmesh.sdk.results import (
     failed,
     result_of,
 )
-from intentmesh.sdk.runner import Runner, log
-from intentmesh.sdk.skills import SkillFunction
+from intentmesh.sdk.serving.exchange import Message, Receive, Send
+from intentmesh.sdk.serving.hosting import NO_SECRET, SECRET_ENV, AgentServer
+from intentmesh.sdk.serving.runner import Runner, log
+from intentmesh.sdk.serving.skills import SkillFunction
 from intentmesh_core.balancing.reports import ReportedState
 from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model.answer import Answer, Problem

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from intentmesh.sdk.context import CURRENT, Context
 from intentmesh.sdk.results import DelegationError, describe_errors
-from intentmesh.sdk.skills import Accepted, NotStarted, SkillError, SkillFunction
+from intentmesh.sdk.serving.skills import Accepted, NotStarted, SkillError, SkillFunction
 from intentmesh_core.model.decimals import write_json
 
 log = logging.getLogger("intentmesh.agent")

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from intentmesh.sdk.context import Context
-from intentmesh.sdk.exchange import Exchange, Message, Receive, Send, send_json
-from intentmesh.sdk.runner import AgentResponse, Runner, error_response
+from intentmesh.sdk.serving.exchange import Exchange, Message, Receive, Send, send_json
+from intentmesh.sdk.serving.runner import AgentResponse, Runner, error_response
 from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import parse_envelope

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from intentmesh.sdk.context import Context
-from intentmesh.sdk.runner import AgentResponse, Runner, error_response
+from intentmesh.sdk.serving.runner import AgentResponse, Runner, error_response
 from intentmesh_core.model.decimals import write_json
 
 Message = MutableMapping[str, Any]
@@ -63,7 +63,7 @@ class Exchange:
             else:
                 await self._stream(running, send, interruptible=interruptible)
         except OSError:  # some servers raise it after a hang-up, which must not end the skill
-            self._context.cancelled = True
+            self._context.cancelled, self._context.send_event = True, None
             await asyncio.wait([running])
         finally:
             self._context.send_event = None

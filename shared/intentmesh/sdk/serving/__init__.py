@@ -1,0 +1,1 @@
+"""How an agent takes a request from the mesh, and runs its skill."""
