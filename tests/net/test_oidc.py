@@ -53,7 +53,11 @@ def subject(http, server, clock):
     server.answer = published(*KEYS)
     settings = Oidc(issuer="https://issuer.example", audience="mesh", jwks_url=server.url)
     verifier = oidc.OidcVerifier(http, clock)
-    return lambda token: verifier.subject(token, settings)
+
+    async def subject(token):
+        return (await verifier.claims(token, settings, ["mesh"]))["sub"]
+
+    return subject
 
 
 async def status(verdict):

@@ -105,7 +105,8 @@ async def _callers(
     budgets = {
         caller.id: caller.budget_usd_per_day
         for caller in catalogue.callers
-        if caller.budget_usd_per_day is not None
+        # A rule's budget is not its own: each of its users has one.
+        if caller.budget_usd_per_day is not None and not caller.oidc_claims
     }
     spent = await asyncio.gather(*map(mesh.budgets.spent_today, budgets))
     today = dict(zip(budgets, map(to_usd, spent), strict=True))

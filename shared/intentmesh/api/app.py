@@ -18,6 +18,7 @@ from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.delivery.failures import own_fault, store_down
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, not_found
+from intentmesh_core.policy.sign_in import scopes_to_ask_for
 
 # Modules of this package, each with its `ENDPOINTS`.
 AREAS = (
@@ -67,7 +68,8 @@ class _PathHandler:
             request = ApiRequest(http, headers, self._mesh, self._empty_catalogue, None, credential)
             response = await self._handle_catching_errors(endpoint, request)
             if response.status_code == 401:
-                response.headers["WWW-Authenticate"] = challenge(request)
+                problem = "invalid_token" if credential else None
+                response.headers["WWW-Authenticate"] = challenge(request, problem)
         else:
             allowed = ", ".join(self._methods)
             error = MeshError("invalid", "wrong_method", f"Use {allowed} here.", http=405)
@@ -81,7 +83,10 @@ class _PathHandler:
             return await self._handle(endpoint, request)
         except MeshError as error:
             telemetry.count("refusals", code=error.code)
-            return endpoint.on_error(error)
+            response = endpoint.on_error(error)
+            if error.code == "not_admitted" and scopes_to_ask_for(request.catalogue):
+                response.headers["WWW-Authenticate"] = challenge(request, "insufficient_scope")
+            return response
         except StoreUnavailable as error:
             telemetry.log("store_unavailable", level="error", cause=str(error))
             return endpoint.on_error(store_down())

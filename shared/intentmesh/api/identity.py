@@ -8,6 +8,7 @@ from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.model.digests import token_digest
 from intentmesh_core.model.errors import unauthenticated
+from intentmesh_core.policy.sign_in import audiences, caller_of_token
 
 if TYPE_CHECKING:
     from intentmesh.protocols.hercules_token import Claims
@@ -27,11 +28,8 @@ async def by_token(mesh: Mesh, catalogue: Catalogue, token: str) -> Principal:
         return Principal(caller)
     identity = catalogue.identity
     if identity.oidc and token.count(".") == 2:
-        subject = await mesh.oidc.subject(token, identity.oidc)
-        for caller in catalogue.callers:
-            if caller.oidc_subject == subject:
-                return Principal(caller)
-        raise unauthenticated("The token is valid, but no caller has its `oidc_subject`.")
+        signed = await mesh.oidc.claims(token, identity.oidc, audiences(identity))
+        return Principal(caller_of_token(catalogue, signed))
     if identity.hercules_secret and token.count(".") == 1:
         from intentmesh.protocols.hercules_token import verify
 
@@ -43,7 +41,7 @@ async def by_token(mesh: Mesh, catalogue: Catalogue, token: str) -> Principal:
         claims = verify(token, secret=secret, audience=identity.agent_id, now=mesh.clock.now())
         caller = catalogue.caller_by_id.get(claims.subject)
         # Never accept an operator here: every Hercules agent can sign a token for any subject.
-        if caller and not caller.is_operator:
+        if caller and not (caller.is_operator or caller.oidc_claims):
             return Principal(caller, claims)
         raise unauthenticated("The token is valid, but no caller of role `agent` is its subject.")
     raise unauthenticated("The token is not known. Check it against the callers in mesh.yaml.")

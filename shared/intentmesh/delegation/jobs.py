@@ -31,12 +31,12 @@ from intentmesh.delegation.waiting import (
 )
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable, new_token
-from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.record import LEASE_S, UNKNOWN_ADVICE, Job, Record
 from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.policy.confirmation import job_refusal
+from intentmesh_core.policy.sign_in import recorded_caller
 
 
 async def work(mesh: Mesh, body: str, *, until: float | None = None) -> None:
@@ -170,7 +170,7 @@ async def _take(
     may have changed while it waited.
     """
     catalogue, queued = snapshot.catalogue, stored.record
-    caller = catalogue.caller_by_id.get(queued.caller) or Caller.model_construct(id=queued.caller)
+    caller = recorded_caller(catalogue, queued.caller, queued.rule)
     planned = await plan(
         mesh, snapshot, caller, envelope, job_refusal(catalogue, queued), job.details
     )

@@ -19,7 +19,7 @@ from intentmesh_core.catalogue.config import (
 )
 from intentmesh_core.catalogue.matching_settings import Matching
 from intentmesh_core.model import limits
-from intentmesh_core.model.config_values import fault, unique
+from intentmesh_core.model.config_values import fault, listed, unique
 from intentmesh_core.model.validation import read_body
 from intentmesh_core.model.values import TRUST_SCORE
 
@@ -132,7 +132,7 @@ class Catalogue(MeshSettings):
 
     @cached_property
     def caller_by_digest(self) -> dict[str, Caller]:
-        return {caller.token_sha256: caller for caller in self.callers if caller.token_sha256}
+        return {digest: caller for caller in self.callers for digest in listed(caller.token_sha256)}
 
     @cached_property
     def offers(self) -> dict[str, list[Offer]]:

@@ -19,7 +19,8 @@ from intentmesh_core.model.config_values import (
     AgentId,
     Argument,
     Certificates,
-    Digest,
+    ClaimText,
+    Digests,
     EnvName,
     ExtraHeaderName,
     FilePath,
@@ -27,6 +28,7 @@ from intentmesh_core.model.config_values import (
     HeaderText,
     Origin,
     RoleArn,
+    Scope,
     SkillId,
     Text,
     Texts,
@@ -326,9 +328,16 @@ class Caller(Section):
     """Someone who may use the mesh."""
 
     id: AgentId = Field(description="The `sender` of its requests.")
-    token_sha256: Digest | None = Field(default=None, description="From `intentmesh token`.")
+    token_sha256: Digests | None = Field(
+        default=None, description="From `intentmesh token`; a list while it is rotated."
+    )
     iam_role_arn: RoleArn | None = Field(default=None, description="Its role, under IAM auth.")
     oidc_subject: str | None = Field(default=None, description="The `sub` of its OIDC tokens.")
+    oidc_claims: dict[ClaimText, ClaimText] | None = Field(
+        default=None,
+        min_length=1,
+        description="Admits each user whose OIDC token has these claims, as a caller of their own.",
+    )
     role: Annotated[Role, BeforeValidator(any_spelling(Role))] = Field(
         default="agent", description="An operator can see and change everything."
     )
@@ -340,6 +349,12 @@ class Caller(Section):
     reply_to: Annotated[list[Url], FailFast()] = Field(
         default=[], description="Where results may go: an exact origin and a path prefix."
     )
+
+    @model_validator(mode="after")
+    def _rule_or_one_caller(self) -> Self:
+        if self.oidc_claims and (self.token_sha256 or self.iam_role_arn or self.oidc_subject):
+            raise fault("admits many users, so it needs an entry of its own", "oidc_claims")
+        return self
 
     @property
     def is_operator(self) -> bool:
@@ -355,6 +370,9 @@ class Oidc(Section):
     issuer: str = Field(min_length=1, description="The tokens' `iss`.")
     audience: str = Field(min_length=1, description="The tokens' `aud`.")
     jwks_url: Url = Field(description="Where the issuer's public keys are.")
+    scopes: Annotated[list[Scope], Field(fail_fast=True)] | None = Field(
+        default=None, description="What MCP clients ask for. Left out: those in `oidc_claims`."
+    )
 
 
 class Identity(Section):

@@ -115,6 +115,7 @@ class Record(BaseModel):
 
     id: str  # made from the caller and the key
     caller: str
+    rule: str | None = None  # the entry of `callers` that admitted it by its claims, if one did
     state: State
     owner: str  # the fencing token
     fingerprint: str

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, FailFast, Field
+from pydantic import AfterValidator, BeforeValidator, FailFast, Field
 from pydantic_core import PydanticCustomError
 
 from intentmesh_core.model import limits
@@ -50,6 +50,11 @@ def _shaped(pattern: str, message: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def listed(value: str | list[str] | None) -> list[str]:
+    """The values of a field that takes one, or a list."""
+    return [value] if isinstance(value, str) else value or []
+
+
 def unique(*fields: str) -> AfterValidator:
     """No two entries of a list may share a value of any of these fields."""
 
@@ -57,11 +62,11 @@ def unique(*fields: str) -> AfterValidator:
         for field in fields:
             first: dict[str, int] = {}
             for place, entry in enumerate(entries):
-                value = getattr(entry, field)
-                if value is not None and first.setdefault(value, place) != place:
-                    owner = entries[first[value]].id
-                    message = f"is already used by {owner!r}. Give each entry its own {field}"
-                    raise fault(message, place, field)
+                for value in listed(getattr(entry, field)):
+                    if first.setdefault(value, place) != place:
+                        owner = entries[first[value]].id
+                        message = f"is already used by {owner!r}. Give each entry its own {field}"
+                        raise fault(message, place, field)
         return entries
 
     return AfterValidator(check)
@@ -105,6 +110,15 @@ def _digest(value: str) -> str:
     return value
 
 
+def _digests(value: Any) -> str | list[str]:
+    """Check each form by hand, since a union would report the faults of both."""
+    if isinstance(value, str):
+        return _digest(value)
+    if not (isinstance(value, list) and value and all(isinstance(each, str) for each in value)):
+        raise fault("must be a digest from `intentmesh token`, or a list of them")
+    return list(map(_digest, value))
+
+
 def _skill_id(value: str) -> str:
     if not value.isprintable() or value != value.strip():
         raise fault("must not hold line breaks or control characters, or start or end in a space")
@@ -132,7 +146,9 @@ Text = Annotated[str, Field(max_length=limits.TEXT_CHARS)]
 Texts = Annotated[list[Text], FailFast()]
 Url = Annotated[str, Field(max_length=2048), AfterValidator(_url)]
 Origin = Annotated[Url, AfterValidator(_origin)]
-Digest = Annotated[str, AfterValidator(_digest)]
+Digests = Annotated[str | list[str], BeforeValidator(_digests)]
+Scope = Annotated[str, _shaped(r"[!#-\[\]-~]+", "must be one OAuth scope, with no space or quote")]
+ClaimText = Annotated[str, Field(max_length=1024), _shaped(r".*\S.*", "must not be blank")]
 EnvName = Annotated[
     str,
     _shaped(

@@ -86,13 +86,14 @@ def _caller_warnings(catalogue: Catalogue) -> Iterator[ConfigWarning]:
         message = "No caller has `role: operator`, so no one can use the console or steer peers."
         yield ConfigWarning(("callers",), "no_operator", message)
     for index, caller in enumerate(catalogue.callers):
-        credential = caller.token_sha256 or caller.iam_role_arn or caller.oidc_subject
+        by_oidc = "oidc_claims" if caller.oidc_claims else caller.oidc_subject and "oidc_subject"
+        credential = caller.token_sha256 or caller.iam_role_arn or by_oidc
         if not (credential or catalogue.identity.hercules_secret):
             message = f"{caller.id} has no way to sign in. Add a digest from `intentmesh token`."
             yield ConfigWarning(("callers", index), "no_credential", message)
-        if caller.oidc_subject and not catalogue.identity.oidc:
-            message = f"{caller.id} has an oidc_subject, but identity.oidc is not set."
-            yield ConfigWarning(("callers", index, "oidc_subject"), "no_credential", message)
+        if by_oidc and not catalogue.identity.oidc:
+            message = f"{caller.id} has {by_oidc}, but identity.oidc is not set."
+            yield ConfigWarning(("callers", index, by_oidc), "no_credential", message)
 
 
 def _missing_effects(catalogue: Catalogue) -> Iterator[ConfigWarning]:

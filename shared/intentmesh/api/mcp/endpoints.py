@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from starlette.responses import Response
 
+from intentmesh.api import challenge
 from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
 from intentmesh.api.mcp import mesh_tools, results, skill_tools
 from intentmesh.api.mcp.client import REVISIONS, Client, client_of, new_session, session_in
@@ -155,4 +156,4 @@ ENDPOINTS = [
     Endpoint("POST", path + end, partial(_post, server), on_error=_refuse)
     for path, server in _SERVERS.items()
     for end in ("", "/")
-]
+] + challenge.ENDPOINTS

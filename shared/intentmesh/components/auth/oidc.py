@@ -1,6 +1,7 @@
 """Callers that prove who they are with a JWT from the configured OpenID Connect issuer."""
 
 import asyncio
+from typing import Any
 
 from jwt import PyJWK
 
@@ -22,15 +23,15 @@ class OidcVerifier:
         self._clock = clock
         self._issuer = _IssuerKeys("", http, clock)
 
-    async def subject(self, token: str, settings: Oidc) -> str:
-        """The `sub` of a valid token, or `MeshError`."""
+    async def claims(self, token: str, settings: Oidc, audiences: list[str]) -> dict[str, Any]:
+        """The claims of a valid token for one of `audiences`, or `MeshError`."""
         algorithm, key_id = oidc_tokens.read_header(token)
         if self._issuer.url != settings.jwks_url:
             self._issuer = _IssuerKeys(settings.jwks_url, self._http, self._clock)
         for key in await self._issuer.find(algorithm, key_id):
-            if claims := oidc_tokens.signed_claims(token, key, settings):
+            if claims := oidc_tokens.signed_claims(token, key, settings.issuer, audiences):
                 oidc_tokens.check_times(claims, self._clock.now())
-                return str(claims["sub"])
+                return claims
         raise unauthenticated("The JWT is not signed by a key of the configured issuer.")
 
 

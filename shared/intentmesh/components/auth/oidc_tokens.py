@@ -5,7 +5,6 @@ from typing import Any
 
 import jwt
 
-from intentmesh_core.catalogue.config import Oidc
 from intentmesh_core.model.errors import invalid, unauthenticated
 
 CLOCK_SKEW_S = 60  # allowed for `nbf`, and not for `exp`
@@ -70,15 +69,17 @@ def _algorithms_of(entry: dict[str, Any]) -> list[str]:
     return fitting if entry["kty"] == "OKP" else [entry["alg"]]  # both of EdDSA's names
 
 
-def signed_claims(token: str, key: jwt.PyJWK, settings: Oidc) -> dict[str, Any] | None:
+def signed_claims(
+    token: str, key: jwt.PyJWK, issuer: str, audiences: list[str]
+) -> dict[str, Any] | None:
     """The token's claims, or None if this key did not sign it."""
     try:
         return jwt.decode(
             token,
             key,
             algorithms=[key.algorithm_name],
-            issuer=[settings.issuer],
-            audience=settings.audience,
+            issuer=[issuer],
+            audience=audiences,
             options={
                 "require": ["exp", "sub"],
                 "enforce_minimum_key_length": True,

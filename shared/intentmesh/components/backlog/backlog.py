@@ -29,6 +29,7 @@ class Screened(NamedTuple):
 class Backlog(BaseModel, defer_build=True):
     caller: str
     listed_caller: bool
+    rule: str | None = None  # the entry of `callers` that admitted the caller by its claims
     peers: list[str]  # those that policy permitted when the job was last planned
     request: Envelope  # only the fields that policy screens peers by, from one of its jobs
 
@@ -37,6 +38,7 @@ class Backlog(BaseModel, defer_build=True):
         fields = envelope.model_dump(include=_SCREENED) | {"auth": {"chain": envelope.auth.chain}}
         return cls(
             caller=record.caller,
+            rule=record.rule,
             listed_caller=bool(record.job and record.job.listed_caller),
             peers=record.peers,
             request=Envelope.model_validate(fields),
@@ -47,7 +49,7 @@ class Backlog(BaseModel, defer_build=True):
         return _backlog_id(self.caller, self.request.intent, self.peers)
 
     def screen(self, catalogue: Catalogue) -> Screened:
-        if self.listed_caller and self.caller not in catalogue.caller_by_id:
+        if self.listed_caller and (self.rule or self.caller) not in catalogue.caller_by_id:
             return Screened([], "caller_removed")
         if not catalogue.router.enabled:
             return Screened([], "router_disabled")

@@ -15,11 +15,11 @@ from intentmesh.ports.runtime import SecretMissing
 from intentmesh.ports.storage import new_token
 from intentmesh.ports.transport import Call
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer
-from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.record import LEASE_S, PeerTask, Record
 from intentmesh_core.model.answer import Matched
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
+from intentmesh_core.policy.sign_in import recorded_caller
 
 CHECK_S = 10.0  # for one read of the task of an `unknown`, and between two such reads
 
@@ -59,8 +59,7 @@ async def take_over_task(
         return stored
     return Work(
         catalogue=catalogue,
-        caller=catalogue.caller_by_id.get(record.caller)
-        or Caller.model_construct(id=record.caller),
+        caller=recorded_caller(catalogue, record.caller, record.rule),
         envelope=envelope,
         plan=Plan(Matched(intent=record.answer.intent), [offer]),
         stored=stored,

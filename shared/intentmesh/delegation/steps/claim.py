@@ -32,6 +32,7 @@ from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.policy import trust
+from intentmesh_core.policy.sign_in import rule_of
 from intentmesh_core.policy.users import bound_to, other_user
 
 
@@ -182,7 +183,10 @@ async def _as_job(
 ) -> StoredDelegation:
     """A queued record whose body is the envelope. A token to forward is stored encrypted."""
     envelope, catalogue = request.envelope, request.arrival.snapshot.catalogue
-    job = Job(**vars(request.context.origin), listed_caller=record.caller in catalogue.caller_by_id)
+    job = Job(
+        **vars(request.context.origin),
+        listed_caller=(record.rule or record.caller) in catalogue.caller_by_id,
+    )
     token = envelope.auth.token
     if token and any(peer.auth.type == "forward" for peer, _ in planned.offers):
         try:
@@ -204,6 +208,7 @@ def _new_record(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Record:
     return Record(
         id=record_id(caller.id, envelope.idempotency_key or arrival.request_id),
         caller=caller.id,
+        rule=rule_of(caller),
         state="running",
         owner=new_token(),
         instance=mesh.runs.instance,

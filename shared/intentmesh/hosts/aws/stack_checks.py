@@ -88,7 +88,11 @@ class StackChecks:
         usable = [
             caller
             for caller in callers
-            if (caller.iam_role_arn if uses_iam else caller.token_sha256 or caller.oidc_subject)
+            if (
+                caller.iam_role_arn
+                if uses_iam
+                else caller.token_sha256 or caller.oidc_subject or caller.oidc_claims
+            )
         ]
         if usable or (self._catalogue.identity.oidc and not uses_iam):
             return ok("callers", f"{len(usable)} of the {len(callers)} listed can sign in.")
