@@ -110,7 +110,7 @@ async def main(options):
     else:
         header = ["Flooder's rate_per_minute", "Quiet calls lost"]
         header += ["p50 ms: alone; beside it", "p99 ms: alone; beside it", "p99, times"]
-        harness.table(header, [await measure(options, rate) for rate in (None, 600)])
+        harness.table(header, [await measure(options, rate) for rate in (None, 600, 60)])
 
 
 if __name__ == "__main__":

@@ -191,7 +191,7 @@ async def test_an_opening_breaker_is_announced_before_the_answer(fresh, translat
     await fresh.delegate(recipient="translator-a")
     [[entry]] = [r.json["Entries"] for r in moto.requests if r.operation == "PutEvents"]
     assert (entry["Source"], entry["DetailType"]) == ("intentmesh", "breaker_opened")
-    assert json.loads(entry["Detail"]) == {"peer": "translator-a"}
+    assert json.loads(entry["Detail"]) == {"peer": "translator-a", "caller": "planner"}
 
 
 async def test_an_event_speaks_only_for_the_peer_in_its_source(functions):

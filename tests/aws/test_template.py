@@ -54,6 +54,14 @@ async def deliver(functions, translator, callback):
     translator.behaviour = echo
 
 
+async def wait_in_a_backlog(functions, translator):
+    sent = len(translator.calls)
+    await functions.delegate(intent="capped", respond_async=True)
+    for _ in range(2):  # it joins its backlog, then has its turn
+        await functions.run_jobs()
+    assert len(translator.calls) == sent + 1
+
+
 async def confirm_and_refuse(functions):
     request = {"intent": None, "text": "refund it", "payload": "x" * 20_000}
     await functions.delegate(**request, request_id="asked")
@@ -116,6 +124,7 @@ async def test_each_role_allows_what_its_handler_does_and_no_more(
     config["peers"].append({"id": "late", "url": card.url, "protocol": "hercules"})
     refund = {"id": "refund", "keywords": ["refund"], "effect": "destructive", "approval": True}
     config["peers"].append(peer("bank", translator, skills=[refund]))
+    config["peers"].append(peer("capped", translator, "capped", max_concurrency=1))
     limits = {"budget_usd_per_day": 1, "rate_per_minute": 1000}
     config["callers"][0] |= {"reply_to": [callback.url], **limits}
     config |= {"router": {"breaker": {"failures": 1}}, "history": {"payloads": True}}
@@ -127,6 +136,7 @@ async def test_each_role_allows_what_its_handler_does_and_no_more(
     # Each call that a handler makes is checked against its role as it happens.
     await deliver(fresh, translator, callback)
     await confirm_and_refuse(fresh)
+    await wait_in_a_backlog(fresh, translator)
     await operate(fresh, translator)
     await keep_house(fresh, translator)
     fresh.moto.intercept = lambda request, forward: aws_error("InternalServerError", 500)
@@ -161,10 +171,10 @@ def test_every_front_door_goes_to_ingest():
     assert {gateway_target("POST", path) for path in doors} == {"ingest"}
 
 
-def test_under_iam_only_liveness_and_the_public_key_need_no_signature():
+def test_under_iam_only_health_checks_and_the_public_key_need_no_signature():
     paths = properties("Api")["DefinitionBody"]["paths"]
     unsigned = {path for path in paths for call in paths[path].values() if "security" not in call}
-    assert unsigned == {"/healthz", "/healthz/nonce", "/.well-known/jwks.json"}
+    assert unsigned == {"/healthz", "/healthz/nonce", "/readyz", "/.well-known/jwks.json"}
 
 
 def test_functions_get_every_setting_that_they_read():

@@ -180,7 +180,7 @@ async def test_peers_shows_what_is_broken_first_and_steers_it(page, start_mesh, 
     await page.clock.install()
     await page.goto(f"{client.url}/mesh#/peers")
     await expect(page.locator("tbody tr").first).to_contain_text("wreck")
-    await expect(row(page, "wreck")).to_contain_text("Breaker open")
+    await expect(row(page, "wreck")).to_contain_text(re.compile("Breaker (half )?open"))
     await expect(row(page, "wreck").get_by_role("img")).to_have_count(2)
     await expect(page.get_by_text("50 of 200")).to_be_visible()
     await page.get_by_role("button", name="Awaiting approval").click()

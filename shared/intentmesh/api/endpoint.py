@@ -103,6 +103,9 @@ class ApiRequest:
                 await self._count_if_large(size)
         if size > limit:
             raise too_large(f"The body is over the limit of {limit:,} bytes. Send a link to it.")
+        # Behind a gateway, each request has a process to itself.
+        if self.principal and "intentmesh.until" not in self.http.scope:
+            await self.mesh.budgets.pacer.before_parsing(self.caller.id, size)
         return b"".join(chunks)
 
     async def _count_if_large(self, size: int) -> None:

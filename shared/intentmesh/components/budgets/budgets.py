@@ -6,6 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from intentmesh.components.budgets.meters import Hold, Meters
+from intentmesh.components.budgets.pacing import BodyPacer
 from intentmesh.ports import store_deadline
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.storage import Key, StoreUnavailable, Table
@@ -52,6 +53,7 @@ class Budgets:
     def __init__(self, table: Table, clock: Clock, rng: Random) -> None:
         self._table, self._clock = table, clock
         self.meters = Meters(table, rng)
+        self.pacer = BodyPacer()
 
     async def admit(self, caller: Caller) -> Hold | None:
         """Count a call against its caller's rate limit for this clock minute, or raise."""
