@@ -222,10 +222,12 @@ async def test_a_server_that_cannot_be_imported_is_named_and_the_rest_are_kept(b
     [
         ('{\n"mcpServers": {"a": {"env": {"KEY": "' + SECRET + '" "b"}}}}', "host.json:2:"),
         ("[]", "has no servers"),
+        ("", "is empty"),
+        ("```json\n{}\n```", "Markdown fence"),
         ("[" * 100_000, "nested too deeply"),
         ('{"mcpServers": {"a": 1}}', "a was left out"),
     ],
-    ids=["syntax", "a list", "deep", "no good server"],
+    ids=["syntax", "a list", "empty", "fence", "deep", "no good server"],
 )
 async def test_a_bad_file_names_its_fault_and_writes_nothing(bring, text, said):
     assert said in (await bring(text))["error"]["message"]

@@ -78,6 +78,10 @@ def _parse(raw: bytes, path: Path) -> Any:
     except json.JSONDecodeError as error:
         where = f"{path}:{error.lineno}:{error.colno}"
         advice = "Check the quotes, commas and brackets, and write each backslash twice."
+        if not raw.strip():
+            advice = "The file is empty."
+        elif b"```" in raw:
+            advice = "Remove the Markdown fence."
         raise invalid("bad_file", f"{where}: not JSON: {error.msg}. {advice}") from None
     except RecursionError:
         raise invalid(
