@@ -24,10 +24,10 @@ async def unfit_offers(
 async def _mismatch(mesh: Mesh, caller_id: str, envelope: Envelope, offer: Offer) -> str | None:
     schema = offer.skill.input_schema or {}
     if offer.peer.protocol == "mcp":
-        from intentmesh.protocols.mcp.tools import Tool
+        from intentmesh.protocols.mcp.tools import arguments_for
 
         try:
-            value = Tool.listed({"inputSchema": schema}).arguments(envelope)
+            value = arguments_for(schema, envelope)
         except HttpFailure as error:
             return error.message
     elif envelope.payload is None and envelope.text:

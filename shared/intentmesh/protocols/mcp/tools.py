@@ -192,3 +192,10 @@ class Tool:
                 text = str(value).lower() if isinstance(value, bool) else str(value)
                 headers[header] = header_value(text)
         return headers
+
+
+def arguments_for(input_schema: dict[str, Any], envelope: Envelope) -> dict[str, Any]:
+    """The arguments that a tool with this schema would get. Raises `HttpFailure`."""
+    if isinstance(envelope.payload, dict) and envelope.text is None:
+        return envelope.payload  # the usual call, for which the schema need not be read
+    return Tool.listed({"inputSchema": input_schema}).arguments(envelope)
