@@ -420,12 +420,12 @@ Resources:
                 Effect: Allow
                 Action: dynamodb:Query
                 Resource: [!GetAtt Table.Arn, !Sub "${Table.Arn}/index/*"]
-              - &leave-backlogs
+              - &leave-backlogs-and-take-signals
                 Effect: Allow
                 Action: dynamodb:DeleteItem
                 Resource: !GetAtt Table.Arn
                 Condition:
-                  ForAllValues:StringLike: {dynamodb:LeadingKeys: [backlog*]}
+                  ForAllValues:StringLike: {dynamodb:LeadingKeys: [backlog*, "signals#*"]}
               - &keep-results
                 Effect: Allow
                 Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
@@ -471,7 +471,7 @@ Resources:
               - *read-secrets
               - *write-items
               - *leave-the-catalogue
-              - *leave-backlogs
+              - *leave-backlogs-and-take-signals
               - Effect: Allow
                 Action: dynamodb:Query
                 Resource: !GetAtt Table.Arn
