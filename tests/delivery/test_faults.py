@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from intentmesh.components.ledger.ledger import Ledger
+from intentmesh.delegation.running.attempts import Attempts
 from tests.delivery.simulation import World
 
 SEEDS = int(os.environ.get("FAULT_SEEDS", "40"))
@@ -59,4 +60,14 @@ async def test_the_simulation_catches_missing_fencing(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Ledger, "save", unfenced)
     with pytest.raises(AssertionError, match=r"was lost|two outcomes|ran twice"):
+        await simulate(tmp_path)
+
+
+async def test_the_simulation_catches_failover_after_output(tmp_path, monkeypatch):
+    async def any_attempt_streams(self):
+        for attempt in self._running:
+            attempt.start_streaming()
+
+    monkeypatch.setattr(Attempts, "_let_output_out", any_attempt_streams)
+    with pytest.raises(AssertionError, match=r"after output|gap or a repeat|different runs"):
         await simulate(tmp_path)
