@@ -6,6 +6,7 @@ import pytest
 
 from intentmesh_core.matching.calibration import bands, calibration_error
 from tests.matching.helpers import SKILLS
+from tests.support.meshes import caller
 
 SHOP = [
     {"id": "order-status", "description": "Check an order", "examples": ["where is my order"]},
@@ -68,6 +69,18 @@ async def test_a_request_for_a_barred_skill_does_not_fall_to_a_second_choice(ben
     matched = await bench.match(text, {"order-status", "ticket"})
     assert (matched.intent, matched.shortlist, matched.barred) == (None, [], barred)
     assert "policy" in matched.reason and barred not in matched.model_dump_json()
+
+
+async def test_only_an_operator_is_told_which_skill_is_barred(start_mesh, start_peer):
+    agent = await start_peer(lambda seen: {"status": "ok"})
+    peer = {"id": "shop", "url": agent.url, "trust": "trusted", "effect": "read", "skills": SHOP}
+    callers = [caller("app", allow=["order-status"]), caller("op", role="operator")]
+    mesh, text = await start_mesh(peers=[peer], callers=callers), "please cancel my order"
+    refused = await mesh.delegate("app", text=text)
+    assert (refused.json()["status"], agent.calls) == ("no_route", [])
+    assert "cancel-order" not in refused.text + (await mesh.route("app", text=text)).text
+    told = (await mesh.route("op", text=text, sender="app")).json()["reason"]
+    assert "'cancel-order', which is barred" in told
 
 
 async def test_a_barred_twin_takes_nothing_from_the_one_that_is_allowed(bench):

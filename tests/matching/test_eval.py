@@ -50,6 +50,14 @@ def test_the_report_has_both_measures_the_confusions_and_the_trade_off(run):
     assert "forecast my spending" in run("cases.csv").stdout
 
 
+def test_wrong_deliveries_and_calibration_are_reported_and_can_fail_the_run(run):
+    report = json.loads(run("cases.csv", "--json").stdout)
+    assert report["wrong_deliveries"] == 0.5 and 0 < report["calibration_error"] < 1
+    assert sum(band["cases"] * band["right"] for band in report["calibration"]) == 2
+    assert "Calibration error" in run("cases.csv").stdout
+    assert [run("cases.csv", "--max-wrong", most).exit_code for most in ("0.5", "49")] == [0, 1]
+
+
 @pytest.mark.parametrize(
     ("option", "least", "code"),
     [("accuracy", "0.5", 0), ("accuracy", "0.51", 1), ("accuracy", "51", 1), ("recall", "0.9", 1)],
