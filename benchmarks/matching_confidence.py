@@ -97,6 +97,9 @@ async def main():
         checks.at_least(f"{mode}: CLINC150 right or among choices", reached, REACHED[at])
         checks.at_most(f"{mode}: CLINC150 off topic, delivered", stray, OFF_TOPIC_DELIVERED[at])
         checks.show(f"{mode}: CLINC150 off topic, offered choices", asked)
+        shipped = await clinc(tasks["clinc150"], None, encoder)
+        for what, figure in zip(("right", "or choice", "off topic"), shipped, strict=False):
+            checks.show(f"{mode}: CLINC150 with the shipped weights, {what}", figure)
     sys.exit(checks.report())
 
 

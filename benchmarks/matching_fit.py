@@ -29,11 +29,13 @@ from intentmesh_core.matching.request import REQUEST_CHARS
 
 SMALL_SKILLS = (1, 2, 3, 5, 8, 15)
 SMALL_EXAMPLES = ((0,), (1,), (2, 3), (10,), (0, 1, 2, 5))
+LARGE_SAMPLES = 6
 SIBLINGS = 2
 # The shares of traffic. The rest is in scope.
-NEAR_MISSES = 0.22
-OFF_TOPIC, SMALL_OFF_TOPIC = 0.05, 0.2  # more is off topic where there are few skills
-SMALL_WEIGHT = 0.5  # of all small catalogues together; the large ones have 1
+NEAR_MISSES = 0.18
+OFF_TOPIC = {False: 0.04, True: 0.08}  # with the model, words in common are no longer required
+SMALL_OFF_TOPIC = 0.35  # more is off topic where there are few skills
+SMALL_WEIGHT = 0.25  # of all small catalogues together; the large ones have 1
 RIDGE = 1e-4
 
 
@@ -95,7 +97,7 @@ def small_samples(whole, rng, repeats):
             )
 
 
-def samples(whole, off_topic, rng):
+def samples(whole, off_topic, off_share, rng):
     """Tasks made from one set, each with off-topic cases, their share, and its weight."""
     variants = [whole]
     if any(skill.get("examples") for skill in whole.skills):
@@ -103,14 +105,10 @@ def samples(whole, off_topic, rng):
     described = sum(len(skill["description"]) > 40 for skill in whole.skills)
     if len(variants) > 1 and 2 * described > len(whole.skills):
         variants.append(sets.without_examples(whole))
-    for variant in variants * (6 // len(variants)):
+    variants *= LARGE_SAMPLES // len(variants)
+    for variant in variants:
         task = sets.with_near_misses(variant, rng, 180, 60)
-        yield (
-            task,
-            sets.some(rng, off_topic, 30),
-            OFF_TOPIC,
-            1 / (6 // len(variants) * len(variants)),
-        )
+        yield task, sets.some(rng, off_topic, 30), off_share, 1 / len(variants)
     small = list(small_samples(whole, rng, 3))
     for task in small:
         yield task, sets.some(rng, off_topic, 6), SMALL_OFF_TOPIC, SMALL_WEIGHT / len(small)
@@ -138,7 +136,7 @@ def observations(tasks, semantic):
     return {
         name: [
             seen
-            for sample in samples(whole, off_topic, Random(0))
+            for sample in samples(whole, off_topic, OFF_TOPIC[semantic], Random(0))
             for seen in observe(*sample, semantic)
         ]
         for name, whole in tasks.items()

@@ -14,8 +14,8 @@ KEYWORD_CEILING = 0.9  # the most that a skill gets when a keyword is its best e
 MATCHES_SHOWN = 5
 # The best few skills are offered as choices if their confidences add up to this. It is low because
 # a needless question costs much less than a refusal of something that the mesh can do.
-_WORTH_ASKING = 0.1
-_LEAST_CHOICE = 0.005  # the part of that sum below which a skill is not offered
+_WORTH_ASKING = 0.2
+_LEAST_CHOICE = 0.01  # the part of that sum below which a skill is not offered
 _MAJORITY = 0.5  # the share that a learned match needs: likelier than all other skills together
 # Shares as a fraction of the best guess's.
 _NEAR, _CONTENDING = 0.5, 0.1

@@ -12,6 +12,7 @@ nobody offers, so three logistic models look at the best candidate and at the ca
 
 import math
 from collections.abc import Sequence
+from itertools import starmap
 from operator import mul
 from typing import NamedTuple
 
@@ -65,16 +66,20 @@ class Evidence(NamedTuple):
         """The logistic models' inputs, in the order of their weights. The last is the intercept."""
         lead = min(_MAX_LEAD, math.log(self.share / (1 - self.share + 1e-9)))
         skills = math.log(min(self.skills, _MAX_SKILLS))
+        texts = math.log(min(self.texts, _MAX_TEXTS))
+        close = self.centroid, self.embedded_centroid, self.separated, self.background, self.crowd
         return (
             *self[: self._fields.index("crowd")],
             math.log(self.share),
             lead,
-            self.cohesion,
-            math.log(min(self.texts, _MAX_TEXTS)),
             math.log1p(min(self.words, _MAX_WORDS)),
-            # Closeness is likelier by chance among many skills, and says more with examples.
-            *(skills * value for value in (1, skills, self.centroid, self.crowd, lead)),
-            *(self.taught * value for value in (1, lead, self.overlap)),
+            # Closeness is likelier by chance among many skills, or many texts that are alike.
+            *(skills * value for value in (1, skills, lead, *close)),
+            *(self.centroid * value for value in (texts, self.cohesion)),
+            texts,
+            self.cohesion,
+            # With examples, a lead and words in common say more.
+            *(self.taught * value for value in (1, lead, self.overlap, self.cohesion)),
             1.0,
         )
 
@@ -97,4 +102,5 @@ def confidences(evidence: Evidence, shares: list[float], weights: Weights) -> li
 
 
 def _logistic(weights: Sequence[float], inputs: Sequence[float]) -> float:
-    return 0.5 + 0.5 * math.tanh(sum(map(mul, weights, inputs)) / 2)
+    log_odds: float = sum(starmap(mul, zip(weights, inputs, strict=True)))
+    return 0.5 + 0.5 * math.tanh(log_odds / 2)
