@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 from contextlib import asynccontextmanager
 from itertools import cycle
 
@@ -25,6 +26,7 @@ from mcp_types import (
 from intentmesh.api import sse
 from intentmesh.protocols.mcp import wire
 from tests.mcp_protocol.callers import MODES, connect, rpc
+from tests.mcp_protocol.test_commands import entry, serve  # noqa: F401
 from tests.support.a2a import ask_then_book, sdk_peer
 from tests.support.mcp import McpPeer
 from tests.support.meshes import as_caller, caller, eventually, peer
@@ -277,6 +279,31 @@ async def test_a_tools_question_is_put_to_the_user(start_mesh, start_tools, mode
     assert is_stateless == (mode == "auto" and not handshake)
 
 
+ASKING_COMMAND = f"""
+import os
+from mcp.server.mcpserver import Context, MCPServer
+server = MCPServer("asks", log_level="CRITICAL")
+
+@server.tool()
+async def greet(context: Context) -> str:
+    said = await context.session.elicit_form("Who?", {NAME_FORM}, context.request_id)
+    return said.content["name"] + str(os.getpid())
+
+server.run()
+"""
+
+
+async def test_a_command_that_has_both_revisions_can_ask_during_its_call(serve, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("intentmesh.protocols.mcp.handshake.PROBE_S", 60)
+    monkeypatch.setattr("intentmesh.protocols.mcp.peer.START_WAIT_S", 60)
+    mesh = await serve(entry(sys.executable, "-c", ASKING_COMMAND))
+    url = f"{mesh.url}/mcp/tools"
+    async with connect(url, mode="legacy", elicitation_callback=user(ADA)) as client:
+        first, second = [(await client.call_tool("greet", {})).content[0].text for _ in "12"]
+    assert first.startswith("Ada")
+    assert first == second  # one process ran both
+
+
 @MODES
 async def test_an_answer_may_come_through_another_instance(mesh, start_mesh, mode):
     meshes = [mesh, await start_mesh()]
@@ -336,8 +363,8 @@ async def test_a_request_state_works_only_for_the_caller_who_got_it(start_mesh, 
 async def test_an_a2a_agents_question_is_a_form_with_one_field(start_mesh, mode):
     answer = user(ElicitResult(action="accept", content={"answer": "Friday"}))
     async with sdk_peer(ask_then_book, skill="book") as agent:
-        entry = {"id": "desk", "url": agent.url, "protocol": "a2a", "trust": "trusted"}
-        mesh = await start_mesh(peers=[entry])
+        desk = {"id": "desk", "url": agent.url, "protocol": "a2a", "trust": "trusted"}
+        mesh = await start_mesh(peers=[desk])
         async with connect(
             f"{mesh.url}/mcp/tools", mode=mode, elicitation_callback=answer
         ) as client:

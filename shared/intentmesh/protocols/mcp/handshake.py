@@ -29,10 +29,8 @@ async def open_by_url(
     endpoint = Endpoint(http, await http.credentials.address(context.peer))
     try:
         async with _session_on(HttpLink(context, endpoint)) as session:
-            if handshake_first:
-                with suppress(RpcError, BadStatus):
-                    return await _initialize(session, context, DISCOVERY_TIMEOUT_S)
-            return await _agree(session, context, DISCOVERY_TIMEOUT_S)
+            agree = _handshake_or_agree if handshake_first else _agree
+            return await agree(session, context, DISCOVERY_TIMEOUT_S)
     except BadStatus as refusal:
         if refusal.status not in (400, 404, 405):
             raise
@@ -44,9 +42,11 @@ async def open_by_url(
             raise refusal from None
 
 
-async def open_by_command(new_link: Callable[[], StdioLink], context: Context) -> Session:
+async def open_by_command(
+    new_link: Callable[[], StdioLink], context: Context, *, handshake_first: bool = False
+) -> Session:
     """Start a command, and open a session with it. Raises `HttpFailure` with the cause."""
-    link, agree = new_link(), _agree
+    link, agree = new_link(), _handshake_or_agree if handshake_first else _agree
     while True:
         await link.start()
         async with _session_on(link) as session:
@@ -100,6 +100,12 @@ async def _agree(session: Session, context: Context, timeout_s: float) -> Sessio
             probe.exception()  # so that asyncio does not log it as unnoticed
     info = as_object(found.get("_meta")).get(wire.SERVER_KEY) or found.get("serverInfo")
     return _described(session, wire.STATELESS, info, found)
+
+
+async def _handshake_or_agree(session: Session, context: Context, timeout_s: float) -> Session:
+    with suppress(RpcError, BadStatus):
+        return await _initialize(session, context, timeout_s)
+    return await _agree(session, context, timeout_s)
 
 
 async def _probe(session: Session, context: Context, timeout_s: float) -> dict[str, Any] | None:

@@ -70,14 +70,8 @@ class McpTransport(SessionTransport):
             tool_call = ToolCall(call, self._questions, self._clock, deadline)
             server = self._server(call.peer)
             slot = server.slot_of(owner)
-            if call.details.mcp_handshake and not server.command:
-                # Open a second session only beside a stateless one, which has no state to split.
-                usual = slot.session or await self._prepare(
-                    server, slot, tool_call.context, deadline
-                )
-                if usual.is_stateless:
-                    slot = server.slot_of(f"{owner} handshake")
-                    slot.handshake_first = True
+            if call.details.mcp_handshake:
+                slot = await self._handshake_slot(server, slot, owner, tool_call.context, deadline)
             try:
                 return await self._call_tool(server, slot, tool_call, deadline)
             except SessionExpired:
@@ -87,6 +81,19 @@ class McpTransport(SessionTransport):
         except FAILURES as error:
             return _as_reply(error)
 
+    async def _handshake_slot(
+        self, server: Server, slot: Slot, owner: str, context: Context, deadline: float
+    ) -> Slot:
+        """A slot in an `initialize` revision, if the owner can have one and lose no state."""
+        if server.command:
+            if not (slot.has_run_a_tool or slot.handshake_first):
+                slot.handshake_first = True
+                slot.doubt()  # a process that has only listed its tools is started again
+        elif (slot.session or await self._prepare(server, slot, context, deadline)).is_stateless:
+            slot = server.slot_of(f"{owner} handshake")
+            slot.handshake_first = True
+        return slot
+
     async def _call_tool(
         self, server: Server, slot: Slot, tool_call: ToolCall, deadline: float
     ) -> Reply:
@@ -95,6 +102,7 @@ class McpTransport(SessionTransport):
         session = session or await self._prepare(server, slot, context, deadline)
         if context.peer.auth.type != "none":
             session.link.context = _without_work(context)
+        slot.has_run_a_tool = True
         tool = slot.tools.get(tool_call.name) or Tool()
         try:
             if open_call:

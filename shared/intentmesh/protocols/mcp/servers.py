@@ -49,6 +49,7 @@ class Slot:
     preparing: asyncio.Task[Session] | None = None
     starting: StdioLink | None = None
     handshake_first: bool = False  # even if the server has the stateless revision
+    has_run_a_tool: bool = False  # so its process may hold state
 
     @property
     def is_busy(self) -> bool:
@@ -124,6 +125,10 @@ class Server:
         return slot.preparing
 
     async def _prepare(self, slot: Slot, context: Context) -> Session:
+        unused = slot.session if self.command and not slot.has_run_a_tool else None
+        if unused and unused.is_stateless and slot.handshake_first:
+            slot.session = None
+            await unused.close()
         if session := slot.session:
             try:
                 await self._list_tools(slot, session, context)
@@ -159,7 +164,7 @@ class Server:
             return slot.starting
 
         try:
-            session = await open_by_command(new_link, context)
+            session = await open_by_command(new_link, context, handshake_first=slot.handshake_first)
         except HttpFailure as failure:
             if failure.message != self.last_exit:
                 self._warn(failure.message)
