@@ -1,9 +1,9 @@
 # The mesh in a container. See docs/platform.md.
 FROM python:3.13-slim AS build
 WORKDIR /source
-COPY requirements/demo.txt requirements/
+COPY requirements/container.txt requirements/
 RUN python -m venv /opt/intentmesh \
- && /opt/intentmesh/bin/pip install --no-cache-dir --require-hashes -r requirements/demo.txt
+ && /opt/intentmesh/bin/pip install --no-cache-dir --require-hashes -r requirements/container.txt
 COPY pyproject.toml README.md LICENSE ./
 COPY layers/core layers/core
 COPY shared shared

@@ -40,8 +40,9 @@ lint: $(VENV)/.dev
 
 PIN := $(UV) pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 lock: $(UV) ## Pin the dependencies in pyproject.toml
-	$(PIN) pyproject.toml --extra semantic --group dev -o requirements/dev.txt
+	$(PIN) pyproject.toml --extra semantic --extra otel --group dev -o requirements/dev.txt
 	$(PIN) pyproject.toml --group build -c requirements/dev.txt -o requirements/demo.txt
+	$(PIN) pyproject.toml --extra otel --group build -c requirements/dev.txt -o requirements/container.txt
 	$(PIN) pyproject.toml -c requirements/dev.txt -o requirements/runtime.txt
 	printf 'litellm[proxy]\na2a-sdk\n' | $(PIN) - -o requirements/litellm.txt
 	printf '%s\n' langchain-mcp-adapters mcp-server-git mcp-server-sqlite mcp-server-time | $(PIN) - -o requirements/mcp-servers.txt

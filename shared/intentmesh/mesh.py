@@ -16,6 +16,7 @@ from intentmesh.components.schemas.result_check import ResultChecker
 from intentmesh.net.client import HttpClient
 from intentmesh.ports.runtime import Background, Clock, Secrets, Telemetry
 from intentmesh.ports.storage import Store
+from intentmesh.ports.tracing import Tracer
 from intentmesh.protocols.transports import Transports
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.model.limits import DAY_S
@@ -41,6 +42,7 @@ class Mesh:
         self.clock = clock or Clock()
         self.rng = rng or Random()
         self.stopping = False  # set when the host is told to stop: start no job, end idle streams
+        self.tracer: Tracer | None = None  # set by a host that exports spans
         self.background = Background()
         self.http = HttpClient()
         self.transports = Transports(self.http, secrets, self.clock)

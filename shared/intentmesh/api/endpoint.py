@@ -22,7 +22,7 @@ from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.envelope import CURRENT_VERSION, Auth, Envelope, parse_envelope
 from intentmesh_core.model.errors import MeshError, invalid, too_large, unauthenticated
 from intentmesh_core.model.jsontext import read_json
-from intentmesh_core.model.tracing import read_context_headers
+from intentmesh_core.model.tracing import read_context_headers, read_trace_headers
 from intentmesh_core.model.validation import M, parse_model
 from intentmesh_core.policy.users import user_of
 
@@ -165,13 +165,8 @@ class ApiRequest:
         if until is None and not self.catalogue.identity.public_url:
             host, port = scope.get("server") or ("localhost", 80)
             results_url = f"{scope['scheme']}://{f'[{host}]' if ':' in host else host}:{port}"
-        tracestate = self.headers.get("tracestate", "")
-        fits = len(tracestate) <= 512 and tracestate.isascii() and tracestate.isprintable()
-        origin = RequestOrigin(
-            traceparent=self.headers.get("traceparent", "")[:256] or None,
-            tracestate=tracestate if fits and tracestate else None,
-            public_url=results_url,
-        )
+        trace = read_trace_headers(self.headers)
+        origin = RequestOrigin.model_validate({**trace, "public_url": results_url})
         return RequestContext(self.credential, origin, until, rate_hold=self.rate_hold)
 
 

@@ -1,10 +1,12 @@
 """The one delegation flow. The endpoints of every protocol translate to and from `delegate`."""
 
 from collections.abc import Callable
+from functools import partial
 
 from intentmesh.components.ledger.runs import Run
 from intentmesh.delegation.request import Arrival, RequestContext
 from intentmesh.delegation.running.waiting import StartedWork, wait_for_answer, wait_if_asked
+from intentmesh.delegation.spans import trace_delegation
 from intentmesh.delegation.steps.admit import admit
 from intentmesh.delegation.steps.claim import claim
 from intentmesh.delegation.steps.execute import execute
@@ -27,6 +29,15 @@ async def delegate(
     mesh: Mesh, caller: Caller, envelope: Envelope, context: RequestContext
 ) -> Answer:
     """Choose a peer, deliver at most once and answer. A refusal is returned, not raised."""
+    if mesh.tracer:
+        run = partial(_answer, mesh, caller, envelope)
+        return await trace_delegation(mesh.tracer, caller.id, context, run)
+    return await _answer(mesh, caller, envelope, context)
+
+
+async def _answer(
+    mesh: Mesh, caller: Caller, envelope: Envelope, context: RequestContext
+) -> Answer:
     request_id = envelope.request_id or new_token(16)
     trace_id = envelope.trace_id or trace_of(context.origin.traceparent) or new_token(16)
     try:

@@ -218,8 +218,9 @@ class Agent:
             "delegation_depth": auth.get("delegation_depth", 0) + 1,
             "root_request_id": auth.get("root_request_id") or request.request_id,
         }
-        trace = request.headers.get("traceparent"), request.headers.get("tracestate")
-        response = await self._runner.run(Context(parse_envelope(fields), *trace))
+        response = await self._runner.run(
+            Context.from_headers(parse_envelope(fields), request.headers)
+        )
         body = load_json(response.json())
         known = {name: fields[name] for name in ("request_id", "trace_id", "intent")}
         known["peer"] = self.id

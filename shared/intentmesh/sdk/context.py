@@ -2,14 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
 
 from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.tracing import TRACE_HEADERS, read_trace_headers
 from intentmesh_core.model.values import CLASS_RANK
 
 # A nested call ends this much sooner, so that the skill can still answer for itself.
@@ -29,6 +30,13 @@ class Context:
     cancelled: bool = False
     # Sends an event to the mesh, from any thread. It is None if the mesh cannot take events.
     send_event: Callable[[str, dict[str, Any]], None] | None = field(default=None, repr=False)
+    baggage: str | None = None
+
+    @classmethod
+    def from_headers(cls, envelope: Envelope, headers: Mapping[str, str]) -> Self:
+        """The context of a call that came with these HTTP headers, named in lower case."""
+        traceparent, tracestate, baggage = map(headers.get, TRACE_HEADERS)
+        return cls(envelope, traceparent, tracestate, baggage=baggage)
 
     def progress(self, message: str | None = None, fraction: float | None = None) -> None:
         """Tell a caller that follows the work how far it is. Any thread may call this.
@@ -66,12 +74,7 @@ class Context:
 
     def trace_headers(self) -> dict[str, str]:
         """The W3C trace headers for a nested call."""
-        headers = {"traceparent": self.traceparent, "tracestate": self.tracestate}
-        return {
-            name: value
-            for name, value in headers.items()
-            if value and value.isascii() and value.isprintable()
-        }
+        return read_trace_headers({name: getattr(self, name) or "" for name in TRACE_HEADERS})
 
 
 CURRENT: ContextVar[Context | None] = ContextVar("intentmesh_context", default=None)

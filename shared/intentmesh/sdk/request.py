@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from intentmesh.sdk.context import CURRENT
 from intentmesh.sdk.retries import CallDeadline
+from intentmesh.sdk.tracing import current_trace_headers
 from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.values import DataClass
 
@@ -68,7 +69,7 @@ class PreparedRequest:
 
         parent = CURRENT.get()
         fields = parent.inherited_fields() if parent else {"auth": {}}
-        self.headers = parent.trace_headers() if parent else {}
+        self.headers = (parent.trace_headers() if parent else {}) | current_trace_headers()
         limits_s = [timeout_s or math.inf, parent.seconds_left if parent else math.inf]
         self._timeout_s: float | None = timeout_s
         self._is_job = bool(content.get("respond_async"))

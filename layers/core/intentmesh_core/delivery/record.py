@@ -22,6 +22,7 @@ from intentmesh_core.model.envelope import rounded
 from intentmesh_core.model.errors import HTTP_STATUS, MeshError, Status
 from intentmesh_core.model.limits import DAY_S
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS
+from intentmesh_core.model.tracing import TRACE_HEADERS
 
 LEASE_S = 30  # how long an owner holds a record without renewing it
 LISTEN_S = 600  # past its deadline, for the result of work that may have run
@@ -71,8 +72,12 @@ class RequestOrigin(BaseModel):
 
     traceparent: str | None = None
     tracestate: str | None = None
+    baggage: str | None = None
     public_url: str | None = None  # where a peer reaches the mesh to post a result
     details: RequestDetails = Field(default=RequestDetails(), alias="conversation")
+
+    def trace_headers(self) -> dict[str, str]:
+        return {name: value for name in TRACE_HEADERS if (value := getattr(self, name))}
 
 
 class Job(RequestOrigin):

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.envelope import Auth
 from intentmesh_core.model.errors import invalid
 
 _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-([0-9a-f]{2})(?:-.*)?"
 )
-_TRACE_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
+TRACE_HEADERS = {"traceparent": 256, "tracestate": 512, "baggage": 8192}  # with their longest
 # A header holds ASCII, so the rest of an id is percent-encoded, as is the chain's separator.
 _PLAIN = string.punctuation.replace("%", "").replace(",", "")
 
@@ -23,13 +22,19 @@ def trace_of(traceparent: str | None) -> str | None:
     return found[1] if found else None
 
 
-def next_traceparent(incoming: str | None, trace_id: str, span_id: str) -> str:
-    """Continue the caller's W3C trace, or start one that follows from `trace_id`."""
-    if found := _TRACEPARENT.fullmatch(incoming or ""):
-        return f"00-{found[1]}-{span_id}-{found[2]}"
-    if not _TRACE_ID.fullmatch(trace_id):
-        trace_id = short_digest(trace_id.encode())
-    return f"00-{trace_id}-{span_id}-01"
+def read_trace_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """The W3C trace headers that can be passed on as they are. Names are in lower case."""
+    found = {
+        name: value
+        for name, most_chars in TRACE_HEADERS.items()
+        if (value := headers.get(name))
+        and len(value) <= most_chars
+        and value.isascii()
+        and value.isprintable()
+    }
+    if not trace_of(found.get("traceparent")):
+        found.pop("traceparent", None)
+    return found
 
 
 def context_headers(auth: Auth) -> dict[str, str]:

@@ -22,6 +22,7 @@ from intentmesh_core.delivery.failures import store_down
 from intentmesh_core.model import limits
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.errors import MeshError, forbidden
+from intentmesh_core.model.tracing import TRACE_HEADERS
 
 _CAPABILITIES: dict[str, Any] = {"tools": {}, "logging": {}}
 
@@ -116,7 +117,7 @@ async def _about(
 async def _call_tool(server: _Server, exchange: Exchange) -> dict[str, Any]:
     rpc, client = exchange.rpc, exchange.client
     name, arguments = rpc.params.get("name"), rpc.params.get("arguments")
-    for header in ("traceparent", "tracestate", "baggage"):  # MCP clients send these in `_meta`
+    for header in TRACE_HEADERS:  # MCP clients send these in `_meta`
         if isinstance(value := exchange.meta.get(header), str):
             exchange.request.headers.setdefault(header, value)
     try:

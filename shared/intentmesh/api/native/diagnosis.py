@@ -1,8 +1,9 @@
 """What `intentmesh doctor` asks of a mesh."""
 
+from secrets import token_hex
+
 from intentmesh.admin.diagnosis import Diagnosis, DiagnosisQuery, check_peers
 from intentmesh.api.endpoint import ApiRequest, Endpoint
-from intentmesh.ports.storage import new_token
 
 
 async def _check_peers(request: ApiRequest) -> Diagnosis:
@@ -11,7 +12,7 @@ async def _check_peers(request: ApiRequest) -> Diagnosis:
 
 async def _nonce(request: ApiRequest) -> object:
     """Act as a peer whose every run gives another result, so that a second run would show."""
-    return {"nonce": new_token()}
+    return {"nonce": token_hex(8)}
 
 
 ENDPOINTS = [

@@ -3,17 +3,18 @@
 import math
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
+from intentmesh.delegation.spans import trace_attempt
 from intentmesh.delegation.steps.work import Work
 from intentmesh.mesh import Mesh
-from intentmesh.ports.storage import new_token
 from intentmesh.ports.transport import Call, Observer, Reply
 from intentmesh_core.catalogue.catalogue import Offer
 from intentmesh_core.model.conversation import PeerIds
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS
-from intentmesh_core.model.tracing import context_headers, next_traceparent
+from intentmesh_core.model.tracing import context_headers
 
 
 async def send(
@@ -25,14 +26,15 @@ async def send(
     resumed: PeerIds | None,
 ) -> Reply:
     """Send the work or, with `resumed`, follow the task that an earlier owner's send began."""
-    reply = await _call(mesh, _build_call(work, offer, timeout_s, observer), resumed)
+    call, send_call = _build_call(work, offer, timeout_s, observer), partial(_call, mesh, resumed)
+    reply = await (trace_attempt(mesh.tracer, call, send_call) if mesh.tracer else send_call(call))
     if resumed and not OUTCOME_TRAITS[reply.outcome].started:
         # This proves nothing, as the earlier owner may have gone on to another peer.
         return replace(reply, outcome="lost")
     return reply
 
 
-async def _call(mesh: Mesh, call: Call, resumed: PeerIds | None) -> Reply:
+async def _call(mesh: Mesh, resumed: PeerIds | None, call: Call) -> Reply:
     try:
         transport = mesh.transports.get(call.peer.protocol)
     except OSError as error:  # it is imported on first use, which needs a file descriptor
@@ -87,13 +89,8 @@ def _build_call(work: Work, offer: Offer, timeout_s: float, observer: Observer) 
             "auth": auth,
         }
     )
-    headers = context_headers(auth)
+    headers = context_headers(auth) | origin.trace_headers()
     headers["X-Idempotency-Key"] = record.peer_key
-    headers["traceparent"] = next_traceparent(
-        origin.traceparent, record.answer.trace_id or "", new_token()
-    )
-    if origin.tracestate:
-        headers["tracestate"] = origin.tracestate
     return Call(
         peer,
         skill,

@@ -29,6 +29,7 @@ from intentmesh.hosts.serve.background import BackgroundWorker, apply_if_changed
 from intentmesh.hosts.serve.inbound import BoundedHttp
 from intentmesh.hosts.serve.mcp_servers import allow_commands, retry_failed_commands
 from intentmesh.hosts.serve.telemetry import LibraryLogs, ServerTelemetry
+from intentmesh.hosts.serve.tracing import open_tracer
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import Clock, Telemetry
 from intentmesh.ports.storage import StoreUnavailable
@@ -148,6 +149,7 @@ async def running(
     else:
         telemetry = ServerTelemetry(log_level, state.event_bus)
         mesh = state.open_mesh(telemetry)
+    mesh.tracer = tracer = open_tracer(telemetry)
     try:
         # A stack is never open: with no callers it lets no one in, as its functions do.
         callers = (file or (await mesh.registry.current()).catalogue).callers
@@ -180,6 +182,8 @@ async def running(
                 await worker.stop()
     finally:
         await mesh.close()
+        if tracer:
+            await tracer.close()
         telemetry.close()
 
 

@@ -23,6 +23,7 @@ from intentmesh.protocols.mcp.tools import Tool, as_object
 from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import load_json, write_json
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS
+from intentmesh_core.model.tracing import TRACE_HEADERS
 
 QUESTION_S = 600.0  # how long an instance holds a call for its answer
 STORED_BYTES = 64 * 1024  # a larger question is held too, as it would not fit in a record
@@ -31,7 +32,6 @@ MAX_ROUNDS = 100  # of a server that asks only to be called again
 ROUND_WAITS_S = (0.05, 0.1, 0.2, 0.25)
 
 _HELD = "held:"
-_TRACE_HEADERS = ("traceparent", "tracestate")
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +147,7 @@ class ToolCall:
 
     def _send(self, session: Session, tool: Tool, params: dict[str, Any]) -> Request:
         headers = self._call.headers
-        trace = {name: headers[name] for name in _TRACE_HEADERS if name in headers}
+        trace = {name: headers[name] for name in TRACE_HEADERS if name in headers}
         # A request that can be held for an answer may outlast this attempt, whose limit `_wait`
         # enforces.
         timeout_s: float = limits.TIMEOUT_S

@@ -115,7 +115,7 @@ class AgentServer:
 
 
 def _context(data: Any, headers: Mapping[str, str]) -> Context:
-    return Context(parse_envelope(data), headers.get("traceparent"), headers.get("tracestate"))
+    return Context.from_headers(parse_envelope(data), headers)
 
 
 async def _body(receive: Receive) -> bytes:

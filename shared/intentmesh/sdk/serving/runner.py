@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from intentmesh.sdk.context import CURRENT, Context
 from intentmesh.sdk.results import DelegationError, describe_errors
 from intentmesh.sdk.serving.skills import Accepted, NotStarted, SkillError, SkillFunction
+from intentmesh.sdk.tracing import skill_span
 from intentmesh_core.model.decimals import write_json
 
 log = logging.getLogger("intentmesh.agent")
@@ -52,7 +53,8 @@ class Runner:
         outer, mark = CURRENT.set(context), object()
         self.running.add(mark)
         try:
-            response = await self._call_skill(function, context)
+            with skill_span(context):
+                response = await self._call_skill(function, context)
         finally:
             self.running.discard(mark)
             CURRENT.reset(outer)
