@@ -24,13 +24,13 @@ FLOODER = {"id": "flooder", "token_sha256": hashlib.sha256(b"sk-flooder").hexdig
 QUIET_GAP_S = 0.05
 # Each kind of request in the flood, and how many of it are sent in a second at most.
 FLOOD = [
-    ({"intent": "crawl", "respond_async": True}, 100),
+    ({"respond_async": True}, 100),
     ({"intent": "echo", "payload": "bad"}, 100),
     ({"intent": "echo", "payload": [{"n": n, "text": "x" * 20} for n in range(95_000)]}, 10),
 ]
 
 
-async def flood(port):
+async def flood(port, jobs_intent):
     async def send(body, per_second):
         connection = Connection(port, token="sk-flooder")
         while True:
@@ -41,7 +41,9 @@ async def flood(port):
                 connection.close()
             await pause
 
-    await asyncio.gather(*(send(to_json(body), rate) for body, rate in FLOOD))
+    await asyncio.gather(
+        *(send(to_json({"intent": jobs_intent} | body), rate) for body, rate in FLOOD)
+    )
 
 
 async def be_the_peers(port, work_s):
@@ -76,11 +78,12 @@ async def measure(options, rate_per_minute):
     url = f"http://127.0.0.1:{peer_port}/"
     config = {
         "peers": [
-            trusted("shared", url),
+            trusted("shared", url, max_concurrency=options.slots),
             trusted("crawler", f"{url}crawl", [{"id": "crawl"}], max_concurrency=4),
         ],
         "callers": [CALLER, FLOODER | {"rate_per_minute": rate_per_minute}],
     }
+    flooding = [*this, "--flood", port, *(["--slots", options.slots] if options.slots else [])]
     times, lost = {False: [], True: []}, 0
     with (
         TemporaryDirectory() as folder,
@@ -90,7 +93,7 @@ async def measure(options, rate_per_minute):
         await asyncio.gather(*map(harness.until_listening, (port, peer_port)))
         await quiet_calls(port, 1)
         for is_flooded in (False, True) * options.rounds:
-            with process([*this, "--flood", port], cores=OTHERS) if is_flooded else nullcontext():
+            with process(flooding, cores=OTHERS) if is_flooded else nullcontext():
                 await asyncio.sleep(1)
                 more, failed = await quiet_calls(port, options.seconds)
             times[is_flooded] += more
@@ -104,7 +107,7 @@ async def measure(options, rate_per_minute):
 
 async def main(options):
     if options.flood:
-        await flood(options.flood)
+        await flood(options.flood, "echo" if options.slots else "crawl")
     elif options.peers:
         await be_the_peers(options.peers, options.work_ms / 1000)
     else:
@@ -118,6 +121,7 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=15, help="of each round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--work-ms", type=int, default=20, help="the shared peer's time for a call")
+    parser.add_argument("--slots", type=int, help="cap the shared peer, and send the jobs there")
     parser.add_argument("--flood", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--peers", type=int, help=argparse.SUPPRESS)
     uvloop.run(main(parser.parse_args()))

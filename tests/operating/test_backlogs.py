@@ -82,7 +82,7 @@ async def until(mesh, worker, *, started, waiting):
         depth = sum(row["depth"] for row in await backlogs(mesh))
         return (len(worker.calls), depth) == (started, waiting)
 
-    await eventually(reached)
+    await eventually(reached, 15)
 
 
 async def set_peer(mesh, **fields):
@@ -138,6 +138,34 @@ async def test_a_slot_that_a_direct_call_frees_starts_a_job(start_mesh, start_pe
     gate.passes.release()
     await direct
     await until(mesh, worker, started=2, waiting=0)
+
+
+@pytest.mark.usefixtures("frozen")
+@pytest.mark.parametrize("elsewhere", [False, True], ids=["same instance", "another instance"])
+async def test_direct_calls_take_turns_with_the_jobs_that_fill_their_peer(
+    start_mesh, start_peer, start_workers, elsewhere
+):
+    async def is_waiting():
+        overview = await mesh.mesh.dispatcher.backlogs.overview()
+        return any(calls.is_waiting for calls in overview.direct)
+
+    worker = await start_peer(gate := Gate())
+    mesh = await start_mesh(callers=CALLERS, peers=[peer("p", worker, max_concurrency=1)])
+    start_workers(mesh)
+    await submit(mesh, "ann", "a1", "a2", "a3")
+    await until(mesh, worker, started=1, waiting=2)
+    entry = await start_mesh() if elsewhere else mesh
+    direct = [asyncio.create_task(entry.delegate("bob", payload="direct")) for _ in range(2)]
+    try:
+        for started, waiting in ((2, 2), (3, 1), (4, 1)):
+            await eventually(is_waiting)
+            gate.passes.release()
+            await until(mesh, worker, started=started, waiting=waiting)
+    finally:
+        for _ in range(5):
+            gate.passes.release()
+    assert [(await call).status_code for call in direct] == [200, 200]
+    assert order(worker)[:4] == ["a1", "direct", "a2", "direct"]
 
 
 @pytest.mark.usefixtures("frozen")

@@ -7,6 +7,7 @@ ends, a breaker that permits a probe, or an instance that died.
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import Context
 
 from intentmesh.components.backlog.backlog import Backlog, Place
@@ -42,11 +43,14 @@ class Dispatcher:
         self._background, self._telemetry = background, telemetry
         self._rounds: asyncio.Task[None] | None = None
         self._round_due = False
+        self._woken = asyncio.Event()
         health.on_slot_freed = self.wake
 
     def wake(self) -> None:
         """Run a round in the background. Any number of wakes during one lead to one more."""
         self._round_due = True
+        self._woken.set()
+        self._woken = asyncio.Event()
         if self._rounds is None or self._rounds.done():
             # A new context, so that the round does not inherit the time limit of a call.
             self._rounds = Context().run(self._background.spawn, self._run_rounds())
@@ -55,6 +59,11 @@ class Dispatcher:
         """Wait for the rounds that are due."""
         if self._rounds and not self._rounds.done():
             await asyncio.wait([self._rounds])
+
+    async def next_wake(self, *, within_s: float) -> None:
+        """Wait until this instance frees a slot, or the time has passed."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._woken.wait(), within_s)
 
     async def is_contended(self, backlog: Backlog) -> bool:
         """Whether other jobs already wait for one of this backlog's peers."""

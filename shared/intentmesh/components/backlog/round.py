@@ -2,7 +2,7 @@
 
 Callers take turns, and the one that has waited longest for a turn goes first. Within a caller's
 turn, its oldest job goes first. A backlog whose peers are full is passed over, so it holds up no
-other.
+other. A slot is kept free for a direct call whose turn it is.
 """
 
 import math
@@ -50,6 +50,7 @@ class Round:
         self._store, self._health, self._overview = store, health, overview
         self._share = share
         self._router, self._used = catalogue.router, overview.handed_out.copy()
+        self._used.update(calls.peer for calls in overview.direct if overview.is_due(calls))
         self._waiting: list[_Waiting] = []
         by_caller: dict[str, list[_Waiting]] = {}
         for listed in overview.listed:
@@ -83,7 +84,8 @@ class Round:
             one.last_turn = max(now, *(other.last_turn + 1e-6 for other in self._waiting))
             line.append(first)
             line = deque(sorted(line, key=lambda one: max(r.last_turn for r in one.rivals)))
-        for one in self._waiting if len(self._waiting) > 1 else ():
+        is_shared = len(self._waiting) > 1 or self._overview.direct
+        for one in self._waiting if is_shared else ():
             if one.last_turn != one.listed.last_turn:
                 await self._store.record_turn(one.listed, one.last_turn)
         return turns

@@ -3,6 +3,7 @@
     backlog#<id>, <position>    one waiting job. It expires at the job's deadline.
     backlogs, list#<id>         a backlog that has jobs, and when it last had a turn
     backlogs, job#<position>    a job that has been handed to a worker, or that is backing off
+    backlogs, call#<peer>#<id>  a caller whose direct calls share a full peer with jobs
 
 One query of `backlogs` thus shows everything but the jobs. These items only decide when a job is
 looked at. Its record decides what happens, so losing or repeating a write here never runs a job
@@ -15,12 +16,16 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from pydantic_core import from_json, to_json
+
 from intentmesh.components.backlog.backlog import Backlog, Place
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.storage import Item, Key, Table, new_token
+from intentmesh.ports.update import update
 from intentmesh_core.model.decimals import load_json, write_json
 
 HANDED_OUT_S = 10.0  # after this long, a job that its worker has not taken is handed out again
+CALL_WAIT_S = 10.0  # the longest that a direct call waits for a slot that jobs have filled
 PAGE = 500
 _ALL = "backlogs"
 
@@ -31,13 +36,32 @@ class Listed(NamedTuple):
     item: Item
 
 
+class DirectCalls(NamedTuple):
+    """One caller's direct calls to a peer that has a backlog."""
+
+    peer: str
+    is_waiting: bool
+    last_turn: float  # when one of them last got a slot
+
+
 @dataclass(slots=True)
 class Overview:
     listed: list[Listed] = field(default_factory=list)
+    direct: list[DirectCalls] = field(default_factory=list)
     passed_over: set[str] = field(default_factory=set)  # positions not to hand out now
     handed_out: Counter[str] = field(default_factory=Counter)  # by each limit that they will use
     marked: Counter[str] = field(default_factory=Counter)  # jobs in `passed_over`, by backlog
     backing_off: Counter[str] = field(default_factory=Counter)  # by backlog
+
+    def last_turn_at(self, peer: str) -> float | None:
+        """When a job last had a turn at the peer. None if no job waits for it."""
+        turns = (each.last_turn for each in self.listed if peer in each.backlog.peers)
+        return max(turns, default=None)
+
+    def is_due(self, calls: DirectCalls) -> bool:
+        """Whether the peer's next free slot goes to these calls. They take turns with the jobs."""
+        last_turn = self.last_turn_at(calls.peer)
+        return calls.is_waiting and (last_turn is None or last_turn > calls.last_turn)
 
 
 class BacklogStore:
@@ -50,6 +74,9 @@ class BacklogStore:
             kind, _, position = item.key.sk.partition("#")
             if kind == "list":
                 overview.listed.append(Listed(_parse(item.data), float(item.labels["turn"]), item))
+                continue
+            if kind == "call":
+                overview.direct.append(DirectCalls(*from_json(item.data)))
                 continue
             backlog, *limits = item.data.decode().split("\n")
             overview.passed_over.add(position)
@@ -81,6 +108,24 @@ class BacklogStore:
     async def remove(self, place: Place) -> None:
         await self._table.delete(_job_key(place))
         await self.hand_back(place)
+
+    async def mark_direct(
+        self, peer: str, caller: str, *, is_waiting: bool, had_turn: bool = False
+    ) -> DirectCalls:
+        """Record whether the caller has a direct call that waits for one of the peer's slots."""
+        key, now = Key(_ALL, f"call#{peer}#{caller}"), self._clock.now()
+        calls = DirectCalls(peer, is_waiting, 0)
+
+        async def edit(stored: Item | None) -> Item | None:
+            nonlocal calls
+            before = DirectCalls(*from_json(stored.data)) if stored else calls
+            calls = DirectCalls(peer, is_waiting, now if had_turn else before.last_turn)
+            if stored and calls == before:
+                return None
+            return Item(key, to_json(calls), new_token(), now + CALL_WAIT_S)
+
+        await update(self._table, key, edit, sync=False)
+        return calls
 
     async def record_turn(self, listed: Listed, at: float) -> None:
         item = replace(listed.item, version=new_token(), labels={"turn": repr(at)})

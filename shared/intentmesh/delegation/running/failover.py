@@ -1,8 +1,10 @@
 """Choosing the peer for the next attempt, and reserving its price, for as long as that is safe."""
 
 import asyncio
+from functools import partial
 from typing import NamedTuple
 
+from intentmesh.components.backlog.direct_calls import draw_between_jobs
 from intentmesh.components.budgets.budgets import Reservation
 from intentmesh.components.budgets.charges import may_cost_more
 from intentmesh.components.health.health import Pick
@@ -104,7 +106,8 @@ class Failover:
     async def _choose(self, offers: list[Offer], is_hedge: bool) -> Pick | None:
         work, tally = self._work, self._tally
         router, number = work.catalogue.router, len(tally.attempts)
-        ranking, pick = await self._mesh.health.draw(
+        draw = partial(
+            self._mesh.health.draw,
             contenders(offers),
             router,
             caller=work.caller.id,
@@ -114,6 +117,13 @@ class Failover:
             after_timeout=is_hedge or any(each.outcome == "timeout" for each in tally.failures),
             short_deadline=work.short_deadline,
         )
+        if number or work.stored.record.job:
+            ranking, pick = await draw()
+        else:
+            left_s = work.until - self._mesh.clock.now()
+            ranking, pick = await draw_between_jobs(
+                self._mesh.dispatcher, draw, work.caller.id, left_s
+            )
         tally.decision = tally.decision or self._explain(ranking, found=pick is not None)
         if pick is None:
             self._excluded = ranking.excluded
