@@ -3,7 +3,7 @@ VENV := .venv
 UV := $(VENV)/bin/uv
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-frameworks test-install test-servers lint lock bench clean
+.PHONY: demo test test-frameworks test-install test-servers lint lock bench bench-matching clean
 
 demo: $(VENV)/.runtime ## Start a mesh with example agents, and show what it does
 	$(VENV)/bin/intentmesh demo
@@ -48,6 +48,7 @@ lock: $(UV) ## Pin the dependencies in pyproject.toml
 	printf '%s\n' langchain-mcp-adapters mcp-server-git mcp-server-sqlite mcp-server-time | $(PIN) - -o requirements/mcp-servers.txt
 	cd requirements/mcp-servers && npm install --silent --package-lock-only --omit-lockfile-registry-resolved
 	printf 'google-adk[a2a]\nstrands-agents[a2a]\n' | $(PIN) - -o requirements/frameworks.txt
+	echo fastmcp | $(PIN) - -o requirements/fastmcp.txt
 	echo uv | $(PIN) - -o requirements/uv.txt
 
 $(UV):
@@ -69,6 +70,15 @@ bench: $(VENV)/.dev .tools/litellm/bin/litellm ## Measure beside nginx and LiteL
 	$(VENV)/bin/python -m benchmarks.limits
 	$(VENV)/bin/python -m benchmarks.console
 	$(if $(DATA),$(VENV)/bin/python -m benchmarks.end_to_end $(DATA)/clinc150)
+
+bench-matching: $(VENV)/.dev .tools/fastmcp/bin/fastmcp ## Tool search beside FastMCP, and calibration. Needs DATA
+	$(VENV)/bin/python -m benchmarks.matching_tools $(DATA) --fastmcp .tools/fastmcp/bin/python
+	$(VENV)/bin/python -m benchmarks.matching_confidence $(DATA)
+
+.tools/fastmcp/bin/fastmcp: requirements/fastmcp.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(VENV) .tools/fastmcp
+	$(UV) pip install --quiet --python .tools/fastmcp --require-hashes -r $<
+	@touch $@
 
 .tools/litellm/bin/litellm: requirements/litellm.txt | $(UV)
 	$(UV) venv --quiet --clear --python $(VENV) .tools/litellm

@@ -54,13 +54,13 @@ async def main(data):
         for skill, answer in results
         if skill
     ]
-    refused = [answer["status"] == "no_route" for skill, answer in results if not skill]
+    refused = [answer["status"] != "ok" for skill, answer in results if not skill]
     by_text = [ms for ms, (_, answer) in zip(by_text, results, strict=True) if answer["peer"]]
     floor = percentile(direct, 0.5)
     rows = [
         ["In scope, delivered to the right skill", f"{100 * sum(delivered) / len(delivered):.1f}%"],
         [
-            "Out of scope, `no_route`",
+            "Out of scope, not delivered",
             f"{100 * sum(refused) / len(refused):.1f}%" if refused else "",
         ],
         ["Added at p50, keyed, by intent", f"{percentile(by_intent, 0.5) - floor:.2f} ms"],
