@@ -212,7 +212,7 @@ class Record(BaseModel):
 
     def healed(self, answer: Answer, now: float, **changes: Any) -> Self:
         """An `unknown` with its late result. Its caller is called back again."""
-        callback = self.callback and Callback(url=self.callback.url)
+        callback = self.callback and Callback(url=self.callback.url, due_at=now)
         return self.finish("heal", answer, now, callback=callback, **changes)
 
     def finish(self, event: Event, answer: Answer, now: float, **changes: Any) -> Self:
