@@ -24,6 +24,7 @@ COMMANDS = {
     "mcp": ("mcp", "mcp", "Be an MCP server on standard input and output."),
     "apply": ("apply", "apply", "Show a config's diff, and switch a mesh to it."),
     "doctor": ("doctor", "doctor", "Check a mesh or a stack, and say what to fix."),
+    "backup": ("backup", "backup", "Copy a mesh's store and its key, also while it runs."),
     "token": ("files", "token", "Make a caller's token and its digest."),
     "search": ("search", "search", "Find the skills that fit some words."),
     "route": ("requests", "route", "Explain where a request would go. Sends nothing."),

@@ -146,6 +146,11 @@ class Inbox(Queue, Protocol):
     async def acknowledge(self, message: Message) -> None: ...
 
 
+class Sweep(Protocol):
+    async def __call__(self, until: float | None = None) -> int:
+        """Remove what expired by `until`, or by now, and return the number of rows."""
+
+
 class Store(NamedTuple):
     """An open store: its three parts, and the capabilities in which stores differ."""
 
@@ -157,5 +162,5 @@ class Store(NamedTuple):
     index_lags: bool
     # The receiving end of `queue`, for `serve`. Lambda delivers its own messages.
     inbox: Inbox
-    # Removes expired data, and returns how many rows. None if the store does that by itself.
-    sweep: Callable[[], Awaitable[int]] | None
+    # None if the store removes expired data by itself.
+    sweep: Sweep | None

@@ -136,8 +136,8 @@ class SqliteTable:
 
         return await self._file.write(remove)
 
-    async def sweep(self) -> int:
-        """Remove expired items and blobs, letting calls in between batches."""
+    async def sweep(self, until: float | None = None) -> int:
+        """Remove the items and blobs that have expired, letting calls in between batches."""
 
         def remove(table: str, batch: int, db: sqlite3.Connection) -> int:
             expired = f"SELECT rowid FROM {table} WHERE expires_at <= ? LIMIT ?"
@@ -145,7 +145,7 @@ class SqliteTable:
                 f"DELETE FROM {table} WHERE rowid IN ({expired})", (now, batch)
             ).rowcount
 
-        now, total = self._clock.now(), 0
+        now, total = self._clock.now() if until is None else until, 0
         for table, batch in (("items", SWEEP_BATCH), ("blobs", 4)):
             while removed := await self._file.write(partial(remove, table, batch)):
                 total += removed

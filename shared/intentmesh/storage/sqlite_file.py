@@ -160,12 +160,12 @@ class SqliteFile:
             time.sleep(delay)
 
     def _prepare(self) -> None:
-        is_new = self._is_new()  # first, so that another program's file is left as it was
+        self._is_new()  # first, so that another program's file is left as it was
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
         self._db.execute("PRAGMA wal_autocheckpoint = 0")  # `WriteAheadLog` does it
         self._db.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
-        if is_new:
+        if self._is_new():  # this read also makes the log of a backup, which has none
             self._transact(self._create)
 
     def _create(self, db: sqlite3.Connection) -> None:

@@ -131,7 +131,7 @@ def _open_target(
             from intentmesh.hosts.aws.stack import open_stack
 
             return open_stack(location)
-        from intentmesh.hosts.serve.server import open_mesh
+        from intentmesh.hosts.serve.state import open_mesh
 
         return open_mesh(location)
 

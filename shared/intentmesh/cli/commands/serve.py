@@ -29,7 +29,7 @@ def serve(
         Path | None,
         typer.Option("--config", "-c", help="By default ./mesh.yaml, if there is one."),
     ] = None,
-    state: Annotated[Path, typer.Option(help="The store; processes may share it.")] = Path(
+    state: Annotated[Path, typer.Option(help="The store; replicas may share it.")] = Path(
         "mesh.db"
     ),
     stack: Annotated[
@@ -38,6 +38,9 @@ def serve(
     host: Annotated[str, typer.Option(help="Any other address needs `callers`.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0: any free port.")] = DEFAULT_PORT,
     log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = LogLevel.info,
+    new_key: Annotated[
+        bool, typer.Option("--new-key", help="Give up the state's key file, which is lost.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Run the mesh on this machine. It reloads the config when that changes."""
@@ -61,6 +64,14 @@ def serve(
         echo(f"Console: {started.url}/mesh")
 
     try:
-        server.serve(config, store, host=host, port=port, log_level=log_level.value, on_ready=ready)
+        server.serve(
+            config,
+            store,
+            host=host,
+            port=port,
+            log_level=log_level.value,
+            new_key=new_key,
+            on_ready=ready,
+        )
     except StoreUnavailable as error:
         raise MeshError("error", "store_unavailable", str(error)) from None

@@ -78,6 +78,10 @@ class Registry:
         """The catalogue as stored now, for a change that depends on what is there."""
         return (await self._read()).snapshot
 
+    async def is_applied(self, file: MeshFile) -> bool:
+        """Whether this is the file that was applied last."""
+        return (await self._read()).file_json == file_json(file)
+
     async def apply(
         self, file: MeshFile, *, actor: str, dry_run: bool = False, if_version: int | None = None
     ) -> Applied:

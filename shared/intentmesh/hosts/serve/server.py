@@ -18,22 +18,19 @@ from starlette.types import ASGIApp
 
 import intentmesh.net.pool  # noqa: F401  (so that importing it is not timed as a peer's latency)
 from intentmesh.admin.backlogs import measure_backlogs
-from intentmesh.admin.configfile import load_config
 from intentmesh.admin.readiness import check_ready
 from intentmesh.api.access import is_loopback
 from intentmesh.api.app import create_app
 from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh.hosts.aws.settings import StackSettings
-from intentmesh.hosts.secrets import HostSecrets
-from intentmesh.hosts.serve.background import BackgroundWorker, apply_if_changed
+from intentmesh.hosts.serve.background import BackgroundWorker
 from intentmesh.hosts.serve.inbound import BoundedHttp
-from intentmesh.hosts.serve.mcp_servers import allow_commands, retry_failed_commands
+from intentmesh.hosts.serve.served_config import ServedConfig
+from intentmesh.hosts.serve.state import check_key, open_mesh
 from intentmesh.hosts.serve.telemetry import LibraryLogs, ServerTelemetry
 from intentmesh.hosts.serve.tracing import open_tracer
 from intentmesh.mesh import Mesh
-from intentmesh.ports.runtime import Clock, Telemetry
 from intentmesh.ports.storage import StoreUnavailable
-from intentmesh.storage.opening import open_store
 from intentmesh_core.model.errors import invalid
 
 # Longer than the idle time of clients and load balancers, so that they close first.
@@ -101,12 +98,6 @@ async def listening(app: ASGIApp, sock: socket.socket | None = None) -> AsyncIte
         await serving
 
 
-def open_mesh(state: Path, telemetry: Telemetry | None = None) -> Mesh:
-    clock = Clock()
-    secrets = HostSecrets(key_file=state.with_name(f"{state.name}.key"))
-    return Mesh(open_store(state, clock), secrets=secrets, telemetry=telemetry, clock=clock)
-
-
 def _metrics(telemetry: ServerTelemetry) -> Endpoint:
     async def metrics(request: ApiRequest) -> Response:
         from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -140,9 +131,11 @@ async def running(
     host: str = "127.0.0.1",
     port: int = 0,
     log_level: str = "info",
+    new_key: bool = False,
 ) -> AsyncIterator[Running]:
     """Start the mesh. Without `config` it serves the catalogue that `state` already holds."""
-    file = load_config(config) if config else None
+    served = ServedConfig(config, state if isinstance(state, Path) else None)
+    file = await served.read()
     if isinstance(state, Path):
         telemetry = ServerTelemetry(log_level)
         mesh = open_mesh(state, telemetry)
@@ -162,12 +155,11 @@ async def running(
             raise invalid("open_mesh", message)
         # A mesh that starts with callers never becomes open, whatever is applied later.
         app = create_app(mesh, [_metrics(telemetry), _readiness(state)], may_open=not has_callers)
-        worker = BackgroundWorker(mesh, config, needs_callers=has_callers)
+        worker = BackgroundWorker(mesh, served)
         with bound(host, port) as sock:  # bind first, so that a failed start changes nothing
-            if file and config:
-                allow_commands(mesh, file, config)
-                await retry_failed_commands(mesh)
-                await apply_if_changed(mesh, file, "serve")
+            if isinstance(state, Path):
+                await check_key(mesh, new_key=new_key)
+            await served.start(mesh, file, needs_callers=has_callers)
             snapshot = await mesh.registry.current()
             if snapshot.catalogue.matching.semantic:  # loading a model is too slow for a request
                 await mesh.matcher.warm(snapshot.catalogue, snapshot.index)
@@ -181,6 +173,7 @@ async def running(
             finally:
                 await worker.stop()
     finally:
+        served.stop()
         await mesh.close()
         if tracer:
             await tracer.close()
@@ -214,12 +207,15 @@ def serve(
     host: str,
     port: int,
     log_level: str = "info",
+    new_key: bool = False,
     on_ready: Callable[[Running], None],
 ) -> None:
     """Run until a signal, then finish the calls and jobs in progress."""
 
     async def main() -> None:
-        async with running(config, state, host=host, port=port, log_level=log_level) as started:
+        async with running(
+            config, state, host=host, port=port, log_level=log_level, new_key=new_key
+        ) as started:
             logging.getLogger().addHandler(LibraryLogs(started.mesh.telemetry))
             gc.freeze()  # never scan start-up's objects again, as they are never freed
             gc.set_threshold(GC_AFTER_OBJECTS)

@@ -1,0 +1,19 @@
+"""A consistent copy of a state file, also while processes are writing to it."""
+
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from intentmesh.ports.storage import StoreUnavailable
+
+
+def copy_state(state: Path, empty_file: Path) -> None:
+    """Write the state as it is at one moment into `empty_file`, and flush that to the disk."""
+    try:
+        with closing(sqlite3.connect(f"{state.resolve().as_uri()}?mode=rw", uri=True)) as db:
+            db.execute("VACUUM INTO ?", (str(empty_file),))
+    except sqlite3.Error as error:
+        raise StoreUnavailable(f"{state} cannot be copied: {error}.") from error
+    with empty_file.open("r+b") as copy:
+        os.fsync(copy.fileno())
