@@ -1,6 +1,6 @@
 """When an attempt is hedged, and how long its silence must last to count against the peer.
 
-docs/selection.md states these rules under "Time for an attempt".
+docs/selection.md states these rules under "Hedging".
 """
 
 from collections.abc import Sequence
