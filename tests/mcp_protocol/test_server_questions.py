@@ -68,6 +68,24 @@ async def test_any_instance_can_take_the_answer_in_the_stateless_revision(join, 
     assert await answer(await start_mesh(), payload={"seats": 2}) == "2 seats on Monday"
 
 
+async def test_a_tool_that_cannot_ask_when_stateless_is_next_called_so_that_it_can(
+    cleanup, start_mesh
+):
+    tools = McpPeer()
+
+    @tools.server.tool()
+    async def book(ctx: Context) -> int:
+        tools.calls.append("began")
+        return (await ctx.elicit("How many?", Seats)).data.seats
+
+    cleanup.push_async_callback((await tools.start()).stop)
+    mesh = await start_mesh(peers=[tools.entry()])
+    assert "next call" in (await mesh.delegate(intent="book")).json()["error"]["message"]
+    assert tools.calls == ["began"]
+    await mesh.delegate(intent="book", request_id="r")
+    assert await answer(mesh, text="4") == 4
+
+
 async def test_a_held_call_takes_one_answer(join):
     tools, mesh = await join(handshake=True)
     await answer(mesh, text="4")

@@ -113,6 +113,16 @@ def test_langchain_calls_every_server(served, transport):
         assert expected in json.dumps(content)
 
 
+async def test_the_entry_that_import_prints_runs_the_mesh(served, tmp_path):
+    words = [INTENTMESH, "import", served.folder / "host.json", "--json"]
+    printed = json.loads(subprocess.check_output(words, cwd=tmp_path, env=ENV))
+    entry = StdioServerParameters(**printed["host_entry"]["mcpServers"]["intentmesh"], env=ENV)
+    async with Client(entry) as client:
+        for tool, arguments, expected in calls(served.folder, "from_a_host"):
+            result = await client.call_tool("delegate", {"intent": tool, "payload": arguments})
+            assert expected in result.model_dump_json()
+
+
 async def test_content_arrives_as_the_server_sent_it(served):
     itself = StdioServerParameters(command="mcp-server-everything", env=ENV)
     async with Client(itself) as direct, Client(f"{served.url}/mcp/tools") as mesh:

@@ -29,6 +29,8 @@ START_WAIT_S = 2.5
 # How long a server that has never been in the catalogue is kept, since it may be about to enter.
 UNLISTED_S = 60.0
 
+# How the official SDK fails a tool that asks a question as the earlier revisions do.
+_CANNOT_ASK = "'elicitation/create': this transport context has no back-channel"
 _ERROR_OUTCOMES: dict[int, Outcome] = {
     INVALID_PARAMS: "declined",
     INTERNAL_ERROR: "failed",
@@ -72,6 +74,8 @@ class McpTransport(SessionTransport):
             slot = server.slot_of(owner)
             if call.details.mcp_handshake:
                 slot = await self._handshake_slot(server, slot, owner, tool_call.context, deadline)
+            if tool_call.name in server.handshake_tools and not slot.handshake_first:
+                slot = _second_slot(server, owner)
             try:
                 return await self._call_tool(server, slot, tool_call, deadline)
             except SessionExpired:
@@ -90,8 +94,7 @@ class McpTransport(SessionTransport):
                 slot.handshake_first = True
                 slot.doubt()  # a process that has only listed its tools is started again
         elif (slot.session or await self._prepare(server, slot, context, deadline)).is_stateless:
-            slot = server.slot_of(f"{owner} handshake")
-            slot.handshake_first = True
+            slot = _second_slot(server, owner)
         return slot
 
     async def _call_tool(
@@ -114,6 +117,10 @@ class McpTransport(SessionTransport):
             raise
         except FAILURES as error:
             reply = _as_reply(error, session)
+            runs_once = server.command and context.peer.shared_session
+            if session.is_stateless and _CANNOT_ASK in reply.message and not runs_once:
+                server.handshake_tools.add(tool_call.name)
+                return replace(reply, message=f"{reply.message} Its next call will have one.")
             if reply.outcome not in ("unsendable", "busy"):
                 slot.doubt()
             return reply
@@ -208,6 +215,13 @@ class McpTransport(SessionTransport):
     async def close(self) -> None:
         servers, self._servers = self._servers.values(), {}
         await asyncio.gather(*(server.close() for server in servers), *self._closing)
+
+
+def _second_slot(server: Server, owner: str) -> Slot:
+    """The owner's slot in an `initialize` revision, beside its stateless one."""
+    slot = server.slot_of(f"{owner} handshake")
+    slot.handshake_first = True
+    return slot
 
 
 def _without_work(context: Context) -> Context:

@@ -74,6 +74,7 @@ class Server:
         self._exits, self._restart_at = 0, 0.0
         self.last_exit = ""  # the cause, until a process has started again
         self.used_at = self._clock.now()
+        self.handshake_tools: set[str] = set()  # those that cannot ask in the stateless revision
         self.was_listed = False  # in the catalogue
 
     @property
