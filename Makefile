@@ -3,7 +3,7 @@ VENV := .venv
 UV := $(VENV)/bin/uv
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test test-frameworks test-install test-servers lint lock bench bench-matching clean
+.PHONY: demo test test-frameworks test-install test-servers lint lock bench bench-mcp bench-matching clean
 
 demo: $(VENV)/.runtime ## Start a mesh with example agents, and show what it does
 	$(VENV)/bin/intentmesh demo
@@ -74,6 +74,9 @@ bench: $(VENV)/.dev .tools/litellm/bin/litellm ## Measure beside nginx and LiteL
 bench-matching: $(VENV)/.dev .tools/fastmcp/bin/fastmcp ## Tool search beside FastMCP, and calibration. Needs DATA
 	$(VENV)/bin/python -m benchmarks.matching_tools $(DATA) --fastmcp .tools/fastmcp/bin/python
 	$(VENV)/bin/python -m benchmarks.matching_confidence $(DATA)
+
+bench-mcp: $(VENV)/.dev .tools/fastmcp/bin/fastmcp ## A tool call's added latency, beside FastMCP's proxy
+	$(VENV)/bin/python -m benchmarks.mcp_proxy
 
 .tools/fastmcp/bin/fastmcp: requirements/fastmcp.txt | $(UV)
 	$(UV) venv --quiet --clear --python $(VENV) .tools/fastmcp

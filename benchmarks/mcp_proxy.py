@@ -1,8 +1,8 @@
 """The latency that the mesh adds to an MCP tool call, beside FastMCP's proxy.
 
 Each proxy serves streamable HTTP, in front of the same echo server over HTTP or stdio. Calls go one
-after another and take turns between the proxies. `python -m benchmarks.mcp_proxy` needs
-`.tools/fastmcp`; with the argument `stdio` or a port, it is the echo server.
+after another and take turns between the proxies. Run it with `make bench-mcp`. With the argument
+`stdio` or a port, this module is the echo server.
 """
 
 import asyncio
