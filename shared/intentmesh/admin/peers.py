@@ -41,6 +41,7 @@ class PeerView(BaseModel, defer_build=True):
     clearance: DataClass
     drained: bool
     max_concurrency: int | None
+    weight: float
     pool: str | None
     shared_session: bool
     effect: EffectName | None

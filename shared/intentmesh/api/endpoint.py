@@ -1,6 +1,7 @@
 """How an endpoint is declared, the request that its handler gets, and JSON responses."""
 
 import math
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -17,6 +18,7 @@ from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.record import RequestOrigin
 from intentmesh_core.model import limits
+from intentmesh_core.model.addresses import in_networks
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.envelope import CURRENT_VERSION, Auth, Envelope, parse_envelope
@@ -29,6 +31,7 @@ from intentmesh_core.policy.users import user_of
 # A body over this size counts against its caller's rate before it is read. A smaller one is parsed
 # first, so that a repeat of a key can get its answer even when the caller is over its rate.
 LARGE_BODY_BYTES = 64 * 1024
+_HOST = re.compile(r"([a-z0-9._-]{1,253}|\[[0-9a-f:.]+\])(:[0-9]{1,5})?")
 _COMPRESSIONS = frozenset(("gzip", "x-gzip", "deflate", "br", "zstd", "compress"))
 
 
@@ -153,16 +156,29 @@ class ApiRequest:
         if configured := self.catalogue.identity.public_url:
             return configured.rstrip("/")
         scope = self.http.scope
-        return f"{scope['scheme']}://{self.headers.get('host', '')}{scope.get('root_path', '')}"
+        scheme, host = scope["scheme"], self.headers.get("host", "")
+        if self._is_from_trusted_proxy:  # of several values, only the last is the proxy's own
+            proto, forwarded = (
+                self.headers.get(f"x-forwarded-{name}", "").rpartition(",")[2].strip().lower()
+                for name in ("proto", "host")
+            )
+            scheme = proto if proto in ("http", "https") else scheme
+            host = forwarded if _HOST.fullmatch(forwarded) else host
+        return f"{scheme}://{host}{scope.get('root_path', '')}"
+
+    @property
+    def _is_from_trusted_proxy(self) -> bool:
+        proxies, client = self.catalogue.identity.trusted_proxies, self.http.scope.get("client")
+        return bool(proxies and client and in_networks(client[0], proxies))
 
     def context(self) -> RequestContext:
         """Collect what a delegation needs to know about this request, apart from its envelope."""
         scope = self.http.scope
         until = scope.get("intentmesh.until")  # set behind a gateway, which has a time limit
-        # Take the address for late results from the Host header only behind a gateway, which has
-        # routed on that header. Peers send their tokens there, so a caller must not choose it.
+        # Take the address for late results from the Host header only behind a gateway or a trusted
+        # proxy, which vouches for it. Peers send their tokens there, so no caller may choose it.
         results_url = self.public_url
-        if until is None and not self.catalogue.identity.public_url:
+        if not (until or self.catalogue.identity.public_url or self._is_from_trusted_proxy):
             host, port = scope.get("server") or ("localhost", 80)
             results_url = f"{scope['scheme']}://{f'[{host}]' if ':' in host else host}:{port}"
         trace = read_trace_headers(self.headers)

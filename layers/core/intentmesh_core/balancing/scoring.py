@@ -20,12 +20,21 @@ class Contender(NamedTuple):
     quality: float | None  # as declared
     cost_usd: Decimal
     max_concurrency: int | None
+    weight: float = 1  # the operator's
 
     @classmethod
     def of(cls, offer: Offer) -> Self:
         peer, skill = offer
         trust = TRUST_SCORE[peer.trust]
-        return cls(peer.id, skill.id, trust, skill.quality, skill.cost_usd, peer.max_concurrency)
+        return cls(
+            peer.id,
+            skill.id,
+            trust,
+            skill.quality,
+            skill.cost_usd,
+            peer.max_concurrency,
+            peer.weight,
+        )
 
 
 class ScoreParts(NamedTuple):

@@ -17,7 +17,7 @@ from intentmesh_core.balancing.timing import (
     hung_after_s,
     within_retry_budget,
 )
-from intentmesh_core.balancing.weights import draw_chances
+from intentmesh_core.balancing.weights import draw_chances, has_weights
 from intentmesh_core.catalogue.config import BreakerSettings, Router
 from intentmesh_core.model.answer import Candidate, Exclusion
 
@@ -86,6 +86,9 @@ class PeerSelector:
         """`taken` names the peers whose last slot or probe another call has just won."""
         self._router, self._now, self._attempt = router, now, attempt
         self._pool = _score_peers(observed, router)
+        # With weights, every peer must stay in the draw for its share to hold.
+        is_weighted = has_weights(self._pool)
+        self._places = len(self._pool) if is_weighted else router.max_peer_candidates
         self.exclusions: dict[str, ExclusionCause] = {}
         routable, half_open, low_scoring = [], [], []
         for peer in self._pool:
@@ -100,6 +103,7 @@ class PeerSelector:
                 low_scoring.append(peer)
             else:
                 routable.append(peer)
+        routable.sort(key=lambda peer: peer.contender.weight == 0)  # these are a last resort
 
         due = self._due_probe(half_open, routable) or self._due_trial(low_scoring, routable)
         self._candidates = self._shortlist(due, routable, half_open)
@@ -107,7 +111,7 @@ class PeerSelector:
         self._busyness = 0.0
         if due:
             due.chance = 1
-        elif best := routable[: router.max_peer_candidates]:
+        elif best := routable[: self._places]:
             chances, self._busyness = draw_chances(best, router, now, retry=attempt > 0)
             for peer, chance in zip(best, chances, strict=True):
                 peer.chance = chance
@@ -187,7 +191,7 @@ class PeerSelector:
         self, low_scoring: list[ScoredPeer], routable: list[ScoredPeer]
     ) -> ScoredPeer | None:
         """A peer that gets no traffic only because of its past calls gets one after `open_s`."""
-        places = 1 if self._router.selection == "best" else self._router.max_peer_candidates
+        places = 1 if self._router.selection == "best" else self._places
         idle = [*routable[places:], *low_scoring]
         if not idle or (self._attempt and routable):
             return None
@@ -221,12 +225,12 @@ class PeerSelector:
         waiting = [peer for peer in half_open if self._can_reach_threshold(peer)]
         by_priority = [due, *routable, *waiting] if due else [*routable, *waiting]
         ids = list(dict.fromkeys(peer.id for peer in by_priority))
-        kept = set(ids[: self._router.max_peer_candidates])
+        kept = set(ids[: self._places])
         return [peer for peer in self._pool if peer.id in kept]
 
     def _exclude_the_rest(self) -> None:
         """Give a cause to each peer that is not a candidate and has none yet."""
-        limit, least = self._router.max_peer_candidates, self._router.min_confidence_threshold
+        limit, least = self._places, self._router.min_confidence_threshold
         beyond_limit = ExclusionCause(
             "beyond_limit", f"It is not among the best {limit} (max_peer_candidates)."
         )

@@ -63,16 +63,16 @@ def draw_chances(
     busyness = mean_calls**2 / (mean_calls**2 + HALF_BUSY_CALLS**2)
     if router.selection == "best" or len(peers) == 1:
         return DrawChances([1.0] + [0.0] * (len(peers) - 1), busyness)
+    if has_weights(peers):
+        return DrawChances(_by_operator_weight(peers, loads, router, now), busyness)
 
     temperature = IDLE_TEMPERATURE + (BUSY_TEMPERATURE - IDLE_TEMPERATURE) * busyness
     latency_power = RETRY_LATENCY_POWER if retry else FIRST_LATENCY_POWER
     pool_s = _pool_latency_s(peers)
     log_weights = []
     for peer, (calls, slowdown) in zip(peers, loads, strict=True):
-        # Add two successes, and one call at the pool's latency, so that a peer with few samples is
-        # not judged by them alone.
-        window = peer.snapshot.window
-        health = (window.successes + 2) / (window.successes + 2 + window.recent_failures)
+        # Add one call at the pool's latency, so that a peer is not judged by a few samples alone.
+        health = _health(peer.snapshot)
         usual_s = (peer.latency.weighted_sum_s + pool_s) / (peer.latency.total_weight + 1)
         latency = latency_part(1000 * usual_s * slowdown)
         parts = ScoreParts(health, latency, peer.parts.quality, peer.parts.trust)
@@ -97,6 +97,36 @@ def draw_chances(
     ]
     total = sum(weights)
     return DrawChances([weight / total for weight in weights], busyness)
+
+
+def has_weights(peers: Sequence[ScoredPeer]) -> bool:
+    """Whether an operator has given these peers different weights."""
+    return any(peer.contender.weight != peers[0].contender.weight for peer in peers)
+
+
+def _by_operator_weight(
+    peers: Sequence[ScoredPeer], loads: Sequence[_PeerLoad], router: Router, now: float
+) -> list[float]:
+    """Share by weight, less for a peer that fails or hangs.
+
+    The score is left out. A new version that is a little faster would otherwise take most of the
+    traffic, whatever its weight.
+    """
+    shares = [
+        peer.contender.weight
+        * _throttle(peer.snapshot, router, now)
+        * _health(peer.snapshot) ** HEALTH_POWER
+        / load.slowdown**SLOWDOWN_POWER
+        for peer, load in zip(peers, loads, strict=True)
+    ]
+    total = sum(shares) or 1
+    return [share / total for share in shares]
+
+
+def _health(snapshot: PeerSnapshot) -> float:
+    """The share of recent successes. Two are added, so that one early failure counts for less."""
+    window = snapshot.window
+    return (window.successes + 2) / (window.successes + 2 + window.recent_failures)
 
 
 def _pool_latency_s(peers: Sequence[ScoredPeer]) -> float:

@@ -26,6 +26,7 @@ from intentmesh_core.model.config_values import (
     FilePath,
     HeaderName,
     HeaderText,
+    Network,
     Origin,
     RoleArn,
     Scope,
@@ -283,6 +284,7 @@ class PeerSpec(Section):
     )
     health_url: Url | None = Field(default=None, description="Probed once a minute.")
     max_concurrency: int | None = Field(default=None, ge=1, description="Calls at one time.")
+    weight: Weight = Field(default=1, description="Scales its share of a pool's traffic.")
     drained: bool = Field(default=False, description="If true, it gets no new work.")
     pool: AgentId | None = Field(
         default=None,
@@ -380,6 +382,9 @@ class Identity(Section):
 
     agent_id: AgentId = Field(default="intentmesh", description="The mesh's own id.")
     public_url: Url | None = Field(default=None, description="The address that callers use.")
+    trusted_proxies: list[Network] = Field(
+        default=[], description="Addresses or networks whose X-Forwarded-Proto and -Host hold."
+    )
     oidc: Oidc | None = None
     hercules_secret: SecretRef | None = Field(
         default=None, description="The shared secret that signs Hercules tokens."

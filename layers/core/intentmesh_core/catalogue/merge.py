@@ -18,7 +18,7 @@ Spec = TypeVar("Spec", PeerSpec, Skill)
 Stored = TypeVar("Stored", Peer, Skill)
 
 # The fields that keep what an operator set before the file named the peer, unless it sets them.
-_OPERATOR_FIELDS = ("trust", "clearance", "drained", "max_concurrency", "pool")
+_OPERATOR_FIELDS = ("trust", "clearance", "drained", "max_concurrency", "pool", "weight")
 _ADDRESS = ("url", "protocol", "command")
 _OF_A_URL = ("url_from", "auth", "headers", "headers_from", "health_url")
 

@@ -83,6 +83,15 @@ def is_public(address: str) -> bool:
     return ip.is_global and not ip.is_multicast and not any(ip in block for block in _SPECIAL)
 
 
+def in_networks(address: str, networks: Sequence[str]) -> bool:
+    """Whether an IP address is in any of the networks. An IPv4 address may be wrapped in IPv6."""
+    try:
+        ip = ip_address(address.removeprefix("::ffff:"))
+    except ValueError:
+        return False
+    return any(ip in ip_network(network, strict=False) for network in networks)
+
+
 def check_url(url: str, allow_origins: Sequence[str]) -> None:
     """Raise `MeshError` unless the URL is on the allow-list or can be public HTTPS."""
     parts = _split(url)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from ipaddress import ip_network
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -98,6 +99,14 @@ def _origin(url: str) -> str:
     return url
 
 
+def _network(value: str) -> str:
+    try:
+        ip_network(value, strict=False)
+    except ValueError:
+        raise fault("must be an IP address or a network, as in 10.0.0.0/16") from None
+    return value
+
+
 def _digest(value: str) -> str:
     value = value.strip().lower()
     if not re.fullmatch(r"[0-9a-f]{64}", value):
@@ -146,6 +155,7 @@ Text = Annotated[str, Field(max_length=limits.TEXT_CHARS)]
 Texts = Annotated[list[Text], FailFast()]
 Url = Annotated[str, Field(max_length=2048), AfterValidator(_url)]
 Origin = Annotated[Url, AfterValidator(_origin)]
+Network = Annotated[str, AfterValidator(_network)]
 Digests = Annotated[str | list[str], BeforeValidator(_digests)]
 Scope = Annotated[str, _shaped(r"[!#-\[\]-~]+", "must be one OAuth scope, with no space or quote")]
 ClaimText = Annotated[str, Field(max_length=1024), _shaped(r".*\S.*", "must not be blank")]

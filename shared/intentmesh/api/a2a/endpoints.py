@@ -85,7 +85,7 @@ async def _card(default: Version, request: ApiRequest) -> Response:
     tag = f'"{short_digest(body)}"'
     headers = {
         "Cache-Control": "private, max-age=60",
-        "Vary": "Authorization, X-Api-Key, A2A-Version, X-Forwarded-Proto",
+        "Vary": "Authorization, X-Api-Key, A2A-Version, X-Forwarded-Proto, X-Forwarded-Host",
         "ETag": tag,
     }
     if tag in request.headers.get("if-none-match", ""):

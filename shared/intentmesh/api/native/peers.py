@@ -29,6 +29,7 @@ class PeerPatch(Section):
     name: str | None = None
     health_url: str | None = None
     max_concurrency: int | None = None
+    weight: float | None = None
     pool: str | None = None
     effect: EffectName | None = None
     skills: list[Skill] | None = Field(default=None, description="Matched by id.")

@@ -105,7 +105,17 @@ def show(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = Fal
     if as_json:
         show_json(found)
         return
-    names = ("id", "name", "url", "protocol", "trust", "clearance", "health_url", "max_concurrency")
+    names = (
+        "id",
+        "name",
+        "url",
+        "protocol",
+        "trust",
+        "clearance",
+        "health_url",
+        "max_concurrency",
+        "weight",
+    )
     show_fields(
         {name: found.get(name) for name in names}
         | {
@@ -231,6 +241,19 @@ def resume(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = F
     """End a peer's drain."""
     found = CliClient(url, token).call("PATCH", _path(peer), {"drained": False})
     _report(found, f"{peer} is no longer drained.", as_json)
+
+
+@app.command()
+def weight(
+    peer: PeerId,
+    value: Annotated[float, typer.Argument(min=0, help="Relative to the others; 1 by default.")],
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Set a peer's share of its pool's traffic, as in a rollout."""
+    found = CliClient(url, token).call("PATCH", _path(peer), {"weight": value})
+    _report(found, f"{peer} has the weight {value:g}.", as_json)
 
 
 @app.command()
