@@ -68,7 +68,9 @@ class BreakerSettings(Section):
     """When a failing peer stops getting traffic."""
 
     failures: int = Field(default=5, ge=1, le=20, description="Failures in a row that open it.")
-    open_s: float = Field(default=60, gt=0, le=limits.DAY_S, description="Seconds before a probe.")
+    open_s: float = Field(
+        default=60, gt=0, le=limits.DAY_S, description="The longest wait for a probe."
+    )
 
 
 class Router(Section):
