@@ -25,6 +25,8 @@ class ProtocolSpec:
     # Whether the peer reads the request's words and decides for itself what to do. Its skills
     # then count as `read` unless an effect is declared.
     reads_words: bool = False
+    # Whether the peer remembers nothing, so that the mesh keeps its turns and sends them again.
+    needs_earlier_turns: bool = False
 
 
 PROTOCOLS = {

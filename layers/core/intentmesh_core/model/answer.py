@@ -34,6 +34,25 @@ class Found(BaseModel):
     skills: list[Choice]  # best first
 
 
+Move = Literal["started", "stayed", "moved", "returned"]
+
+
+class TurnReport(BaseModel):
+    """Where a turn of a conversation went, and why."""
+
+    conversation_id: str
+    number: int  # from 1
+    move: Move  # `returned` is a move to a skill that the conversation was with before
+    reason: str  # a whole sentence
+
+
+class Unhandled(BaseModel):
+    """A part of a request's text that is for another skill than the one that got the request."""
+
+    intent: str
+    text: str
+
+
 class Matched(BaseModel):
     """The skill that a request was matched to. `matches` is given even when none was chosen."""
 
@@ -47,6 +66,8 @@ class Matched(BaseModel):
     barred: str | None = Field(default=None, exclude=True)
     # With no skill chosen: the best few, best first, if one of them is probably right.
     shortlist: list[str] = Field(default=[], exclude=True)
+    turn: TurnReport | None = Field(default=None, exclude_if=not_)  # only in a conversation
+    unhandled: tuple[Unhandled, ...] = Field(default=(), exclude_if=not_)
 
 
 class Candidate(BaseModel):
@@ -103,6 +124,9 @@ class Answer(BaseModel):
     # Only when the payload does not fit: the schema that it must fit.
     input_schema: dict[str, Any] | None = Field(default=None, exclude_if=not_)
     degraded: str | None = None
+    turn: TurnReport | None = Field(default=None, exclude_if=not_)  # only in a conversation
+    # What the text also asked for, and was not sent to a skill that does it.
+    unhandled: tuple[Unhandled, ...] = Field(default=(), exclude_if=not_)
     # With `cancelled`: whether a peer may have begun the work.
     started: bool | None = Field(default=None, exclude_if=lambda value: value is None)
 
@@ -110,6 +134,14 @@ class Answer(BaseModel):
     http: int = Field(default=200, exclude=True)
     retry_after_s: float | None = Field(default=None, exclude=True)
     reply_details: ReplyDetails | None = Field(default=None, exclude=True)
+
+    @property
+    def notice(self) -> str | None:
+        """What a person must be told beside the result: that only a part was done."""
+        if not self.unhandled:
+            return None
+        parts = " and ".join(f'"{part.text}"' for part in self.unhandled)
+        return f"Only a part of this was handled. Ask for {parts} separately."
 
     @classmethod
     def refusal(cls, error: MeshError, **fields: Any) -> Self:

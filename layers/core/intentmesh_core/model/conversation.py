@@ -5,7 +5,7 @@ field that is not set is left out.
 """
 
 from operator import not_
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -24,8 +24,24 @@ class PeerIds(BaseModel):
     task_id: str | None = Field(default=None, alias="task", exclude_if=_is_none)
 
 
+class EarlierTurn(NamedTuple):
+    """A turn that a peer has answered. It is stored as a list, so the order is fixed."""
+
+    number: int  # its place among all turns of the conversation, from 1
+    text: str
+    reply: str
+
+
 class RequestDetails(PeerIds):
     """What a transport needs beside the envelope: the ids to continue, and an A2A message."""
+
+    # The peer that the conversation is with. It is tried first, and only it gets the ids and the
+    # next three fields.
+    peer: str | None = Field(default=None, exclude_if=_is_none)
+    last_request_id: str | None = Field(default=None, exclude_if=_is_none)  # of its last turn
+    answers_question: bool = Field(default=False, exclude_if=not_)
+    # Its own turns, oldest first, if its protocol `needs_earlier_turns`.
+    earlier_turns: tuple[EarlierTurn, ...] = Field(default=(), exclude_if=not_)
 
     # An A2A caller's message. Its parts give only the layout; their content is in the envelope.
     a2a_message: dict[str, Any] | None = Field(default=None, alias="message", exclude_if=not_)
@@ -39,6 +55,13 @@ class RequestDetails(PeerIds):
 
     def with_peer_ids(self, ids: PeerIds) -> Self:
         return self.model_copy(update={"context_id": ids.context_id, "task_id": ids.task_id})
+
+    def for_peer(self, peer: str) -> Self:
+        """The details without anything that belongs to another peer's conversation."""
+        if self.peer in (None, peer):
+            return self
+        own = {"peer": None, "last_request_id": None, "answers_question": False}
+        return self.with_peer_ids(PeerIds()).model_copy(update={**own, "earlier_turns": ()})
 
 
 class ReplyDetails(PeerIds):

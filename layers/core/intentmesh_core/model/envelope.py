@@ -119,7 +119,9 @@ class Envelope(WireModel):
     )
     max_cost_usd: Usd | None = None
     candidates: list[Name] | None = Field(default=None, max_length=limits.CANDIDATES)
-    follows: Name | None = None  # an earlier request_id, whose peer gets this as a follow-up
+    follows: Name | None = None  # an earlier request_id, which this request is the next turn after
+    # The caller's own name for a conversation.
+    conversation_id: Name | None = Field(default=None, exclude_if=lambda value: value is None)
     retry_safe: StrictBool = False
     respond_async: StrictBool = False
     classification: Classification = "internal"
@@ -128,7 +130,8 @@ class Envelope(WireModel):
 
     @model_validator(mode="after")
     def _has_intent_or_text(self) -> Self:
-        if not (self.intent or (self.text and not self.text.isspace())):
+        answers_with_data = self.payload is not None and (self.follows or self.conversation_id)
+        if not (self.intent or (self.text and not self.text.isspace()) or answers_with_data):
             raise ValueError("give `intent` (a skill's id) or `text` (plain words)")
         return self
 
@@ -145,6 +148,8 @@ class Envelope(WireModel):
             self.classification,
             schema and [schema.schema_type, schema.json_schema],
         ]
+        if self.conversation_id and not self.follows:  # `follows` names its conversation too
+            asked.append(self.conversation_id)
         usual, digits = short_digest(_CANONICAL.encode(asked).encode()), long_digits(self.payload)
         return f"{usual}.{short_digest(digits.encode())}" if digits else usual
 
