@@ -1,4 +1,5 @@
 from tests.aws.conftest import aws, fresh, functions, moto, translator  # noqa: F401
+from tests.mcp_protocol.callers import rpc
 
 
 async def test_a_warm_function_answers_call_after_call(functions, translator):  # noqa: F811
@@ -16,3 +17,19 @@ async def test_a_warm_function_answers_call_after_call(functions, translator):  
     assert not stored["isError"]
     assert '"decision":"peer"' in routed["content"][0]["text"]
     assert len(translator.calls) == 3
+
+
+async def test_a_session_lists_searches_and_calls_skills_in_plain_json(functions, translator):  # noqa: F811
+    headers = {"Accept": "application/json, text/event-stream"}
+
+    async def post(path, body):
+        return await functions.http("POST", path, "planner", body, headers=headers)
+
+    opened = await post("/mcp/tools", rpc("initialize", capabilities={"elicitation": {}}))
+    headers["Mcp-Session-Id"] = opened.headers["Mcp-Session-Id"]
+    assert "result" in (await post("/mcp/tools", rpc("logging/setLevel", level="info"))).json()
+    tools = (await post("/mcp/tools", rpc("tools/list"))).json()["result"]["tools"]
+    found = (await post("/v1/search", {"text": "translate this"})).json()["skills"]
+    assert found[0]["intent"] in [tool["name"] for tool in tools]
+    called = rpc("tools/call", name="translate", arguments={"n": 1}, _meta={"progressToken": 1})
+    assert (await post("/mcp/tools", called)).json()["result"]["content"][0]["text"] == '{"n":1}'

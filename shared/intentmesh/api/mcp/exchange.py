@@ -57,7 +57,8 @@ class Exchange:
             return respond(await work())
         working = self._start(work())
         if self.mailbox:
-            self._start(self._watch_for_cancel(self.mailbox, working))
+            watching = self._start(self._watch_for_cancel(self.mailbox, working))
+            working.add_done_callback(lambda _: watching.cancel())
         streaming = False
         try:
             if not self.can_stream:
