@@ -204,6 +204,37 @@ async def test_bedrock_models_are_called_in_their_own_shapes(
     assert "AccessDeniedException" in (await bench.match("rain")).degraded
 
 
+async def test_a_throttled_model_finishes_over_rounds_and_is_paid_once_for_each_text(
+    bench, start_peer, monkeypatch, cleanup, movable_clock
+):
+    paid, quota = [], 25
+
+    def answer(seen):
+        if len(paid) >= quota:
+            return web.json_response(
+                {}, status=429, headers={"x-amzn-ErrorType": "ThrottlingException"}
+            )
+        paid.append(seen.json["inputText"])
+        return {"embedding": embedding(paid[-1]).tolist()}
+
+    monkeypatch.setattr("intentmesh.encoders.model._RETRY_WAITS_S", ())
+    monkeypatch.setattr("intentmesh.encoders.bedrock.BedrockEncoder.batches_at_once", 1)
+    monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", (await start_peer(answer)).url)
+    clients.choose()
+    cleanup.callback(clients.choose)
+    encoder = {"type": "bedrock", "model": "amazon.titan-embed-text-v2:0", "timeout_ms": 30_000}
+    await bench.apply(SKILLS, semantic=True, encoder=encoder)
+    assert "quota" in (await bench.match("rain")).degraded
+    for _ in range(8):
+        quota += 25
+        movable_clock.advance(60)
+        await bench.apply(SKILLS, semantic=True, encoder=encoder)
+    width_probe = paid[0]
+    others = [text for text in paid if text != width_probe]
+    assert len(others) == len(set(others)) > 50
+    assert await bench.intent(NO_WORD_IN_COMMON) == "weather"
+
+
 async def test_answers_say_when_they_were_routed_offline(start_mesh, start_peer, endpoint):
     agent = peer("agent", await start_peer(), "weather")
     mesh = await start_mesh(peers=[agent, offering(SKILLS[1:])], matching=endpoint.settings())

@@ -11,9 +11,11 @@ from intentmesh.encoders.base import NOT_INSTALLED, Encoder, EncoderFailure
 from intentmesh.encoders.files import in_folder, locate
 from intentmesh.net.client import HttpClient
 from intentmesh.ports.runtime import Clock, Secrets, Telemetry
+from intentmesh.ports.storage import Blobs
 from intentmesh_core.catalogue.matching_settings import EncoderSettings
 
 if TYPE_CHECKING:
+    from intentmesh.encoders.checkpoint import Checkpoint
     from intentmesh_core.matching.learned.arrays import Array
     from intentmesh_core.matching.learned.embeddings import Calibration, EmbeddingIndex
 
@@ -43,6 +45,7 @@ class Model:
     def __init__(
         self,
         settings: EncoderSettings,
+        blobs: Blobs,
         http: HttpClient,
         secrets: Secrets,
         telemetry: Telemetry,
@@ -50,6 +53,7 @@ class Model:
     ) -> None:
         self._settings, self._timeout_s = settings, settings.timeout_ms / 1000
         self._http, self._secrets, self._telemetry, self._clock = http, secrets, telemetry, clock
+        self._blobs = blobs
         self._encoder: Encoder | None = None
         self._tag = ""
         self._opening = asyncio.Lock()
@@ -76,43 +80,66 @@ class Model:
         self, texts: list[str], known: "EmbeddingIndex | None"
     ) -> "tuple[Calibration, Array]":
         """Encode and quantise a catalogue's texts, reusing the vectors that `known` has."""
+        from intentmesh.encoders.checkpoint import Checkpoint
+
+        encoder = await self._open(download=False)
+        with self._unless_paused():
+            is_hosted = self._settings.type != "onnx"
+            checkpoint = await Checkpoint(self._blobs, self._tag).load() if is_hosted else None
+            try:
+                return await self._embed(encoder, texts, known, checkpoint)
+            except (EncoderFailure, asyncio.CancelledError):
+                if checkpoint:
+                    await checkpoint.save(self._clock.now())
+                raise
+
+    async def _embed(
+        self,
+        encoder: Encoder,
+        texts: list[str],
+        known: "EmbeddingIndex | None",
+        checkpoint: "Checkpoint | None",
+    ) -> "tuple[Calibration, Array]":
         import numpy as np
 
         from intentmesh_core.matching.learned.embeddings import CALIBRATION_TEXTS, Calibration
 
-        encoder = await self._open(download=False)
-        with self._unless_paused():
-            if known:
-                calibration = known.calibration
-                quantised, missing = await asyncio.to_thread(known.reuse, texts)
-            else:
-                calibration = Calibration.measure(
-                    await self._in_batches(encoder, CALIBRATION_TEXTS, None)
-                )
-                quantised = np.empty((len(texts), len(calibration.centre)), np.int8)
-                missing = list(range(len(texts)))
-            for at in range(0, len(missing), _QUANTISED_AT_ONCE):
-                rows = missing[at : at + _QUANTISED_AT_ONCE]
-                wanted = [texts[row] for row in rows]
-                quantised[rows] = calibration.quantise(
-                    await self._in_batches(encoder, wanted, len(calibration.centre))
-                )
-        return calibration, quantised
-
-    async def _in_batches(self, encoder: Encoder, texts: list[str], width: int | None) -> "Array":
-        import numpy as np
-
-        if width is None:
+        if known:
+            calibration = known.calibration
+            quantised, missing = await asyncio.to_thread(known.reuse, texts)
+        else:
             # Learn the width from one text, with a request's timeout and no retry, so that an
             # endpoint that is down does not stall `apply`.
-            width = (await self._encode(encoder, texts[:1], self._timeout_s, None)).shape[1]
+            first = await self._encode(encoder, CALIBRATION_TEXTS[:1], self._timeout_s, None)
+            calibration = Calibration.measure(
+                await self._in_batches(encoder, CALIBRATION_TEXTS, first.shape[1], checkpoint)
+            )
+            quantised = np.empty((len(texts), len(calibration.centre)), np.int8)
+            missing = list(range(len(texts)))
+        for at in range(0, len(missing), _QUANTISED_AT_ONCE):
+            rows = missing[at : at + _QUANTISED_AT_ONCE]
+            wanted = [texts[row] for row in rows]
+            quantised[rows] = calibration.quantise(
+                await self._in_batches(encoder, wanted, len(calibration.centre), checkpoint)
+            )
+        return calibration, quantised
+
+    async def _in_batches(
+        self, encoder: Encoder, texts: list[str], width: int, checkpoint: "Checkpoint | None"
+    ) -> "Array":
+        import numpy as np
+
         vectors = np.empty((len(texts), width), np.float32)
+        missing = checkpoint.fill(vectors, texts) if checkpoint else list(range(len(texts)))
         size = encoder.batch_size
-        batches = (slice(at, at + size) for at in range(0, len(texts), size))
+        batches = (missing[at : at + size] for at in range(0, len(missing), size))
 
         async def work() -> None:
-            for batch in batches:
-                vectors[batch] = await self._encode_with_retries(encoder, texts[batch], width)
+            for rows in batches:
+                batch = [texts[row] for row in rows]
+                vectors[rows] = await self._encode_with_retries(encoder, batch, width)
+                if checkpoint:
+                    checkpoint.add(batch, vectors[rows])
 
         try:
             async with asyncio.TaskGroup() as group:

@@ -72,7 +72,14 @@ class Indexes:
         self._blobs, self._telemetry, self._clock = blobs, telemetry, clock
         # Two, since requests go on with the old model while `apply` encodes with the new one.
         self._model = lru_cache(2)(
-            partial(Model, http=http, secrets=secrets, telemetry=telemetry, clock=self._clock)
+            partial(
+                Model,
+                blobs=blobs,
+                http=http,
+                secrets=secrets,
+                telemetry=telemetry,
+                clock=self._clock,
+            )
         )
         self._loaded: Loaded | None = None
         self._loading = asyncio.Lock()
