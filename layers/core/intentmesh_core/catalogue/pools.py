@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from itertools import count
+from operator import attrgetter
 
 from intentmesh_core.catalogue.cards import remote_name
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
@@ -116,7 +117,7 @@ def _guesses(claims: _Group) -> Iterator[_Group]:
 
 def with_ids(before: Catalogue, after: Catalogue) -> Catalogue:
     """`after`, with an id for each new skill and for those of a peer whose `pool` has changed."""
-    if after is before:
+    if after is before or _deciding_fields(after) == _deciding_fields(before):
         return after
     batch = 1 + max((peer.batch for peer in before.peers), default=0)
     peers = [
@@ -141,6 +142,14 @@ def with_ids(before: Catalogue, after: Catalogue) -> Catalogue:
     if peers == after.peers and departed == after.departed:
         return after
     return after.replace(peers=peers, departed=departed)
+
+
+def _deciding_fields(catalogue: Catalogue) -> list[object]:
+    """All that can give a skill another id. Most changes, such as a drain, leave it as it is."""
+    read = attrgetter(
+        "id", "pool", "skills", "skills_from", "withdrawn", "written", "renamed", "batch"
+    )
+    return [*map(read, catalogue.peers), *map(read, catalogue.departed.values())]
 
 
 def _carried_over(peer: Peer, stored: Peer | None, batch: int) -> Peer:
