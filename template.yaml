@@ -279,6 +279,7 @@ Resources:
       Description: Takes delegations and delivers them
       CodeUri: functions/ingest
       Role: !GetAtt IngestRole.Arn
+      Timeout: 900 # it answers within the gateway's limit, and slow work then goes on
 
   HealthFunction:
     Type: AWS::Serverless::Function

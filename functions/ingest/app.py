@@ -5,7 +5,7 @@ from intentmesh.api.app import endpoints_of
 from intentmesh.hosts.aws.gateway import Gateway
 from intentmesh.hosts.aws.host import Host
 
-host = Host("ingest")
+host = Host("ingest", delivers=True)
 handler = Gateway(
     host,
     endpoints_of(["native.delegations", "hercules.endpoints", "a2a.endpoints", "mcp.endpoints"]),

@@ -7,7 +7,7 @@ import intentmesh.net.pool  # noqa: F401  # loaded now, while Lambda gives more 
 from intentmesh.hosts.aws.host import Event, Host
 from intentmesh.hosts.aws.worker import take_message
 
-host = Host("worker")
+host = Host("worker", delivers=True)
 
 
 def handler(event: Event, context: Any) -> Event:

@@ -18,7 +18,7 @@ from intentmesh_core.catalogue.catalogue import MeshFile
 from tests.aws.policies import permits, use_of
 from tests.aws.samples import sample
 from tests.support.aws import ROOT, client, template
-from tests.support.meshes import MovableClock, token_of
+from tests.support.meshes import MovableClock, crash, token_of
 
 FUNCTIONS = ("route", "ingest", "health", "worker", "admin")
 
@@ -31,6 +31,11 @@ def gateway_target(method, path):
     operation = paths[path if path in paths else max(greedy, key=len)].get(method.lower())
     uri = operation and operation["x-amazon-apigateway-integration"]["uri"]["Fn::Sub"]
     return uri and re.search(r"\$\{(\w+)Function.Arn}", uri)[1].lower()
+
+
+def timeout_of(function):
+    own = template()["Resources"][f"{function.title()}Function"]["Properties"]
+    return (template()["Globals"]["Function"] | own)["Timeout"]
 
 
 def api_event(method, path, who=None, body=None, headers=None, **context):
@@ -78,6 +83,14 @@ async def apply(settings, config):
     await mesh.close()
 
 
+async def _end(mesh):
+    await crash(mesh)
+    await mesh.close()
+    for task in (others := asyncio.all_tasks() - {asyncio.current_task()}):
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+
+
 class Functions:
     def __init__(self, moto, aws, settings):
         self.moto, self.aws, self.settings = moto, aws, settings
@@ -96,10 +109,12 @@ class Functions:
     async def apply(self, config):
         await apply(self.settings, config)
 
-    async def invoke(self, function, event, seconds=29):
+    async def invoke(self, function, event, seconds=None):
+        """`seconds` shortens the function's timeout."""
+        seconds = seconds or timeout_of(function)
         return await asyncio.to_thread(self._invoke, function, event, seconds)
 
-    async def http(self, method, path, who=None, body=None, *, seconds=29, **more):
+    async def http(self, method, path, who=None, body=None, *, seconds=None, **more):
         event = api_event(method, path, who, body, **more)
         reply = await self.invoke(gateway_target(method, event["path"]), event, seconds)
         assert max(len(json.dumps(event)), len(json.dumps(reply))) < 6 * 1024 * 1024
@@ -119,7 +134,8 @@ class Functions:
 
     def close(self):
         for host in self.hosts.values():
-            host.loop.run_until_complete(host.mesh.close())
+            host.leftover.pause()
+            host.loop.run_until_complete(_end(host.mesh))
             host.loop.close()
 
     def _invoke(self, function, event, seconds):

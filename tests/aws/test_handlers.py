@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import time
 
 import pytest
 
@@ -67,14 +66,11 @@ async def test_links_include_the_stage_only_where_the_address_does(functions):
         assert server["url"] == f"https://{event['headers']['Host']}{base}"
 
 
-@pytest.mark.parametrize("limit", ["the function's", "the gateway's"])
-async def test_the_mesh_answers_before_its_time_runs_out(functions, translator, limit):
+async def test_the_mesh_answers_before_the_functions_time_runs_out(functions, translator):
     await functions.delegate()
     translator.behaviour = HANG
-    began_ms = (time.time() - 26) * 1000
-    short = {"seconds": 3} if limit == "the function's" else {"requestTimeEpoch": began_ms}
     body = {"intent": "translate", "timeout_ms": 600_000}
-    reply = await functions.http("POST", "/v1/delegate", "planner", body, **short)
+    reply = await functions.http("POST", "/v1/delegate", "planner", body, seconds=3)
     assert (reply.status_code, reply.json()["status"]) == (504, "unknown")
 
 

@@ -118,6 +118,7 @@ async def test_each_role_allows_what_its_handler_does_and_no_more(
     fresh, translator, start_peer, monkeypatch
 ):
     monkeypatch.setattr("intentmesh.admin.rollup.ITEM_BYTES", 0)  # as with very many callers
+    monkeypatch.setattr("intentmesh.hosts.aws.leftover.SAVE_PAUSES_S", ())  # as if it then died
     callback, card = await start_peer(status(500)), await start_peer(status(500))
     config = sample_config(translator, translator)
     config["peers"][0]["auth"] = {"type": "forward"}

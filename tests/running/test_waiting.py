@@ -64,9 +64,9 @@ async def test_a_caller_that_hangs_up_does_not_end_the_work(mesh, agent):
     assert (await outcome_with(mesh, "ok"))["result"] == "done"
 
 
-async def test_a_host_that_stops_after_answering_leaves_no_work_behind(mesh, agent, movable_clock):
-    context = RequestContext(until=movable_clock.now() + 25)
-    call = asyncio.create_task(delegate(mesh.mesh, LOCAL, Envelope(wait_ms=0, **KEYED), context))
+async def test_work_ends_when_its_host_must_stop(mesh, agent, movable_clock):
+    context = RequestContext(until=movable_clock.now() + 25, work_until=movable_clock.now() + 25)
+    call = asyncio.create_task(delegate(mesh.mesh, LOCAL, Envelope(**KEYED), context))
     await agent.arrived.wait()
     skip_ahead(movable_clock, 26)
     assert ((await call).status, mesh.mesh.runs.tasks) == ("unknown", [])

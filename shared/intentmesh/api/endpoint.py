@@ -183,7 +183,13 @@ class ApiRequest:
             results_url = f"{scope['scheme']}://{f'[{host}]' if ':' in host else host}:{port}"
         trace = read_trace_headers(self.headers)
         origin = RequestOrigin.model_validate({**trace, "public_url": results_url})
-        return RequestContext(self.credential, origin, until, rate_hold=self.rate_hold)
+        return RequestContext(
+            self.credential,
+            origin,
+            until,
+            scope.get("intentmesh.work_until"),
+            rate_hold=self.rate_hold,
+        )
 
 
 def _header_key(value: str) -> str:

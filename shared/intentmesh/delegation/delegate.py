@@ -42,7 +42,9 @@ async def _answer(
     trace_id = envelope.trace_id or trace_of(context.origin.traceparent) or new_token(16)
     try:
         snapshot, now = await mesh.registry.current(), mesh.clock.now()
-        limits = time_limits(envelope, snapshot.catalogue.router, now, context.until)
+        limits = time_limits(
+            envelope, snapshot.catalogue.router, now, context.until, context.work_until
+        )
         arrival = Arrival(request_id, trace_id, snapshot, limits)
         with store_deadline.within(limits.answer_by - now):
             return await _run_steps(mesh, caller, envelope, context, arrival)
@@ -88,6 +90,6 @@ def start_work(
         execution = await execute(mesh, work, started.lease)
         started.answer(await record(mesh, execution), execution.late)
         if execution.late:
-            await record_late(mesh, execution.late)
+            await record_late(mesh, work, execution.late)
 
     return StartedWork(mesh, work, last_steps, listener)

@@ -84,13 +84,13 @@ async def follow(
 ) -> Events:
     """The events of a delegation that come after the one with the id `after`.
 
-    If the host is stopping, or its time ends at `until`,, the last event is the answer so far.
+    If the host is stopping, or its time ends at `until`, the last event is the answer so far.
     """
     clock, wait_s = mesh.clock, POLL_S
     alarm, last_read_at, told_owner = Alarm(clock), clock.now(), None
     while True:
         if run := mesh.runs.get(stored.record):
-            async with aclosing(_local(mesh, run, after)) as events:
+            async with aclosing(_local(mesh, run, after, until)) as events:
                 async for event in events:
                     after = event.id
                     yield event
@@ -118,8 +118,8 @@ async def follow(
         wait_s = min(2 * wait_s, LONGEST_POLL_S)
 
 
-async def _local(mesh: Mesh, run: Run, after: int) -> Events:
-    """The events of work that runs on this instance, until its outcome has been recorded."""
+async def _local(mesh: Mesh, run: Run, after: int, until: float | None) -> Events:
+    """The events of work that runs on this instance, until its outcome is recorded or `until`."""
     alarm = Alarm(mesh.clock)
     run.readers.add(alarm)
     run.follow()
@@ -128,7 +128,9 @@ async def _local(mesh: Mesh, run: Run, after: int) -> Events:
             for event in events:
                 after = event.id
                 yield event
+            if until and mesh.clock.now() >= until:
+                return
             if not events:
-                await alarm.wait()
+                await alarm.wait(until)
     finally:
         run.readers.discard(alarm)

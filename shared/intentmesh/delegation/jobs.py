@@ -191,7 +191,7 @@ async def _take(
         origin=job,
         until=min(queued.deadline, until or queued.deadline),
         short_deadline=(queued.deadline - now) * 1000 < catalogue.router.default_timeout_ms,
-        can_listen_late=until is None,
+        host_until=until,
     )
 
 

@@ -22,6 +22,7 @@ class RequestContext:
     credential: str | None = field(default=None, repr=False)  # the caller's token for the mesh
     origin: RequestOrigin = field(default_factory=RequestOrigin)
     until: float | None = None  # when the host must have answered, if it has a time limit
+    work_until: float | None = None  # when it will stop the work, which may be later
     thread: str | None = None  # a label to list related delegations by
     fingerprint: str | None = None  # the envelope's, if the endpoint has already computed it
     rate_hold: Hold | None = None  # if the endpoint has already counted it against the rate

@@ -16,12 +16,20 @@ class TimeLimits(NamedTuple):
     answer_by: float  # of this request, which for a job is only the queueing
     is_short: bool  # the caller chose less time than the default
     wait_until: float | None  # when `wait_ms` runs out
+    accept_at: float | None  # when work that this request started is answered 202, if it still runs
 
 
 def time_limits(
-    envelope: Envelope, router: Router, now: float, host_until: float | None
+    envelope: Envelope,
+    router: Router,
+    now: float,
+    host_until: float | None,
+    work_until: float | None,
 ) -> TimeLimits:
-    """The sooner of `deadline` and `timeout_ms` holds. `host_until` is a gateway's own limit."""
+    """The sooner of `deadline` and `timeout_ms` holds.
+
+    A host with limits must answer by `host_until`, and stops its work at `work_until`.
+    """
     default_s, wanted = router.default_timeout_ms / 1000, []
     if envelope.deadline:
         wanted.append(envelope.deadline.timestamp() - now)
@@ -33,5 +41,7 @@ def time_limits(
     wait_until = None
     if envelope.wait_ms is not None:
         wait_until = min(now + envelope.wait_ms / 1000, host_until or math.inf)
-    deadline = deadline if envelope.respond_async else answer_by
-    return TimeLimits(now, deadline, answer_by, wanted_s < default_s, wait_until)
+    accept_at = wait_until
+    if accept_at is None and answer_by < min(deadline, work_until or deadline):
+        accept_at = answer_by
+    return TimeLimits(now, deadline, answer_by, wanted_s < default_s, wait_until, accept_at)

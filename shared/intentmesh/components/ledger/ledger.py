@@ -169,6 +169,11 @@ class Ledger:
         if stored.version or len(self._unsaved) < UNSAVED_KEPT // 16:
             self._unsaved.append(stored)
 
+    @property
+    def has_unsaved_outcome(self) -> bool:
+        """Whether `save_later` has kept a write that a key or a polling caller depends on."""
+        return any(stored.version for stored in self._unsaved)
+
     async def save_pending(self) -> None:
         """Write the outcomes that `save_later` has kept."""
         while self._unsaved:

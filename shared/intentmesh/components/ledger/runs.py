@@ -63,6 +63,7 @@ class Runs:
     def __init__(self, table: Table, clock: Clock) -> None:
         self._table, self._clock = table, clock
         self.instance = new_token()
+        self.shared_listeners: int | None = None  # a limit on listeners across all instances
         self._runs: dict[str, Run] = {}  # by owner
         self._slow: set[str] = set()
         self._working: set[asyncio.Task[None]] = set()

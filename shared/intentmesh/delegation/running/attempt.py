@@ -13,7 +13,6 @@ from intentmesh.ports import send_deadline
 from intentmesh.ports.transport import Observer, Reply
 from intentmesh_core.catalogue.catalogue import Offer
 from intentmesh_core.delivery.events import AttemptStarted, Progress
-from intentmesh_core.delivery.record import LISTEN_S
 from intentmesh_core.model import limits
 from intentmesh_core.model.conversation import PeerIds
 
@@ -37,7 +36,7 @@ class RunningAttempt(Observer):
         self.offer, self.pick, self.reservation = offer, pick, reservation
         self.is_repeatable = work.is_repeatable_at(offer)
         # Repeatable work ends at its deadline, as the caller can safely send it again.
-        self.listens_late = work.can_listen_late and not self.is_repeatable
+        self.listens_late = work.listen_until > work.until and not self.is_repeatable
         self.began = self._last_text_at = self._last_heard_at = mesh.clock.now()
         self.ended: float | None = None  # when the peer replied
         self.held_text = bytearray()  # output that has not gone out
@@ -54,7 +53,7 @@ class RunningAttempt(Observer):
 
     async def _send(self, resumed: PeerIds | None) -> Reply:
         mesh, work = self._mesh, self._work
-        until = work.until + (LISTEN_S if self.listens_late else 0)
+        until = work.listen_until if self.listens_late else work.until
         try:
             if self.listens_late:
                 send_deadline.start(work.until - mesh.clock.now())

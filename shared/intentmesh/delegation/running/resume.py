@@ -66,7 +66,7 @@ async def take_over_task(
         origin=task,
         until=min(record.deadline, until or record.deadline),
         short_deadline=False,
-        can_listen_late=until is None,
+        host_until=until,
     )
 
 

@@ -11,6 +11,7 @@ from intentmesh.delegation.running.lease import Lease
 from intentmesh.delegation.steps.record import RecordedOutcome
 from intentmesh.delegation.steps.work import LateResult, Work
 from intentmesh.mesh import Mesh
+from intentmesh.ports import store_deadline
 from intentmesh.ports.alarm import Alarm
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.delivery.failures import superseded
@@ -64,10 +65,9 @@ class StartedWork:
 
 
 async def wait_for_answer(mesh: Mesh, request: AdmittedRequest, started: StartedWork) -> Answer:
-    """The work's answer, or 202 if it is still running when `wait_ms` has passed."""
-    lease, outcome, until = started.lease, started.outcome, request.arrival.limits.wait_until
-    # A host with a time limit stops the process once it has answered, so there the request waits.
-    if until is not None and request.context.until is None:
+    """The work's answer, or 202 if it is still running when the request can wait no longer."""
+    lease, outcome, until = started.lease, started.outcome, request.arrival.limits.accept_at
+    if until is not None:
         alarm = Alarm(mesh.clock)
         outcome.add_done_callback(alarm.ring)
         while not outcome.done() and mesh.clock.now() < until:
@@ -76,6 +76,7 @@ async def wait_for_answer(mesh: Mesh, request: AdmittedRequest, started: Started
             await lease.accept()
         if not (outcome.done() or lease.is_closed):
             outcome.cancel()  # nobody is left to take it
+            store_deadline.extend(request.arrival.limits.deadline - mesh.clock.now())
             return _as_accepted(lease.view().record.answer)
     return await wait_if_asked(mesh, request, (await outcome).answer)
 

@@ -62,9 +62,9 @@ async def claim(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Work | A
         plan=planned,
         stored=claimed,
         origin=request.context.origin,
-        until=limits.deadline,
+        until=min(limits.deadline, request.context.work_until or limits.deadline),
         short_deadline=limits.is_short,
-        can_listen_late=request.context.until is None,
+        host_until=request.context.work_until,
     )
 
 

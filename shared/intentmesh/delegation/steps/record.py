@@ -1,5 +1,6 @@
 """Step 5, record: store how the work ended, so that a repeat of its key gets the same answer."""
 
+import asyncio
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from intentmesh.components.budgets.budgets import Reservation
 from intentmesh.components.budgets.meters import Hold
 from intentmesh.components.ledger.ledger import StoredDelegation, result_body
 from intentmesh.delegation.queueing import schedule
-from intentmesh.delegation.steps.work import Execution, LateResult
+from intentmesh.delegation.steps.work import Execution, LateResult, Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.delivery.failures import still_running
@@ -20,6 +21,7 @@ from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
 
 LONGEST_WAIT_S = 30  # before a job that found no peer looks again
+LISTENERS_POOL = "late results"
 
 
 class RecordedOutcome(NamedTuple):
@@ -38,9 +40,9 @@ async def record(mesh: Mesh, execution: Execution) -> RecordedOutcome:
     return recorded
 
 
-async def record_late(mesh: Mesh, late: LateResult) -> None:
+async def record_late(mesh: Mesh, work: Work, late: LateResult) -> None:
     """Wait for the reply to work whose outcome is `unknown`, and store it in place of that."""
-    execution = await late()
+    execution = await _listen_if_room(mesh, work, late)
     if execution is None:
         return
     stored = _next_state(execution, mesh.clock.now())
@@ -52,6 +54,23 @@ async def record_late(mesh: Mesh, late: LateResult) -> None:
     if applied:  # otherwise the peer has posted it too, or an operator has settled it
         charge = execution.charge and _stored_charge(execution.charge)
         await after_late_result(mesh, stored.record, charge, execution.refund)
+
+
+async def _listen_if_room(mesh: Mesh, work: Work, late: LateResult) -> Execution | None:
+    """Where each listener takes up an instance, a hung peer must not get to hold them all."""
+    if (limit := mesh.runs.shared_listeners) is None:
+        return await late()
+    listening = asyncio.ensure_future(late())
+    try:
+        await asyncio.sleep(0)  # let it start, as only then does cancelling it end its attempt
+        async with mesh.health.slot_in(LISTENERS_POOL, limit, until=work.listen_until) as has_room:
+            if has_room or listening.done():
+                return await listening
+        request_id = work.stored.record.answer.request_id
+        mesh.telemetry.log("not_listening", level="warning", request_id=request_id)
+        return None
+    finally:
+        listening.cancel()
 
 
 async def after_late_result(

@@ -1,5 +1,6 @@
 """What goes into `execute`, and what comes out of it."""
 
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation.steps.plan import Plan
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer
 from intentmesh_core.catalogue.config import Caller
-from intentmesh_core.delivery.record import RequestOrigin
+from intentmesh_core.delivery.record import LISTEN_S, RequestOrigin
 from intentmesh_core.model.answer import Answer, Decision
 from intentmesh_core.model.envelope import Envelope
 
@@ -25,7 +26,12 @@ class Work:
     origin: RequestOrigin
     until: float  # the deadline, or the end of the host's time if that is sooner
     short_deadline: bool  # the caller allowed less time than the default
-    can_listen_late: bool  # the host keeps running after an answer, which Lambda does not
+    host_until: float | None  # the end of the host's time, if it has a limit
+
+    @property
+    def listen_until(self) -> float:
+        """Until when a late result is waited for."""
+        return min(self.until + LISTEN_S, self.host_until or math.inf)
 
     def is_repeatable_at(self, offer: Offer) -> bool:
         return self.envelope.retry_safe or offer.skill.idempotent

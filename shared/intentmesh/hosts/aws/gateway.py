@@ -14,13 +14,13 @@ from starlette.types import Receive, Scope, Send
 
 from intentmesh.api.app import create_app
 from intentmesh.api.endpoint import ApiRequest, Endpoint, respond_answer
-from intentmesh.hosts.aws.host import Event, Host, seconds_left
+from intentmesh.hosts.aws.host import Event, Host, seconds_left, work_seconds
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.errors import MeshError
 
 BODY_BYTES = 6_200_000  # Lambda returns 6 MiB at most, headers included
 GATEWAY_LIMIT_S = 29
-MARGIN_S = 2.5  # kept back from the work, to record its outcome and answer
+MARGIN_S = 3.0  # kept back from the wait, to store the record and answer
 # Finds a generated request id at the start of an answer, which MCP may wrap in a JSON string.
 _GENERATED_ID = re.compile(rb'request_id\\?":\\?"([0-9a-f]{32})\\?"')
 
@@ -41,20 +41,29 @@ class Gateway:
         return reply
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        event, now = scope["aws.event"], self._host.mesh.clock.now()
-        request = event["requestContext"]
-        # Subtract the time that the request has already waited, such as for a cold start.
-        waited_s = now - request.get("requestTimeEpoch", 0) / 1000
-        gateway_s = GATEWAY_LIMIT_S - (waited_s if 0 < waited_s < GATEWAY_LIMIT_S else 0)
-        left_s = min(gateway_s, seconds_left(scope["aws.context"]))
-        scope["intentmesh.until"] = now + left_s - min(MARGIN_S, left_s / 4)
-        # The gateway fills this in only when it has checked a signature.
-        scope["intentmesh.iam_arn"] = (request.get("identity") or {}).get("userArn")
-        # Mount the app under the stage if the path has one. On a custom domain it does not.
-        stage = f"/{request.get('stage')}"
-        if request.get("path", "").startswith(f"{stage}/"):
-            scope["root_path"], scope["path"] = stage, stage + scope["path"]
+        request, left_s = scope["aws.event"]["requestContext"], seconds_left(scope["aws.context"])
+        describe_request(scope, self._host, request, GATEWAY_LIMIT_S, left_s)
+        scope["intentmesh.buffered"] = True
         await self._app(scope, receive, send)
+
+
+def describe_request(
+    scope: Scope, host: Host, request: Event, gateway_s: float, invocation_s: float
+) -> None:
+    """Add to `scope` what the gateway's request context says, and the limits on its time."""
+    now = host.mesh.clock.now()
+    # Subtract the time that the request has already waited, such as for a cold start.
+    waited_s = now - request.get("requestTimeEpoch", 0) / 1000
+    left_s = min(gateway_s - (waited_s if 0 < waited_s < gateway_s else 0), invocation_s)
+    answer_s = left_s - min(MARGIN_S, left_s / 4)
+    work_s = max(answer_s, work_seconds(invocation_s)) if host.outlives_response else answer_s
+    scope["intentmesh.until"], scope["intentmesh.work_until"] = now + answer_s, now + work_s
+    # The gateway fills this in only when it has checked a signature.
+    scope["intentmesh.iam_arn"] = (request.get("identity") or {}).get("userArn")
+    # Mount the app under the stage if the path has one. On a custom domain it does not.
+    stage = f"/{request.get('stage')}"
+    if (request.get("path") or "").startswith(f"{stage}/"):
+        scope["root_path"], scope["path"] = stage, stage + scope["path"]
 
 
 def cut_off_in_time(endpoint: Endpoint) -> Endpoint:

@@ -3,18 +3,20 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from intentmesh.aws import clients
 from intentmesh.components.backlog.share import WorkerShare
+from intentmesh.hosts.aws import leftover
+from intentmesh.hosts.aws.extension import Extension
 from intentmesh.hosts.aws.settings import StackSettings
 from intentmesh.hosts.aws.telemetry import CloudTelemetry
 from intentmesh.ports.storage import StoreUnavailable
 
 Event = dict[str, Any]
 
-FLUSH_S = 3.0
+RECORD_S = 20  # kept back from the invocation, to store the outcome and post the callback
 _ANSWER_S = 1.0  # kept back from the invocation, to hand the answer to Lambda
 
 
@@ -23,7 +25,8 @@ class InvocationFailed(Exception):
 
 
 class Host:
-    def __init__(self, function: str) -> None:
+    def __init__(self, function: str, *, delivers: bool = False) -> None:
+        """A function that `delivers` has work that can go on after its response."""
         settings = StackSettings.from_environment()
         self.settings = settings
         self.telemetry = CloudTelemetry(
@@ -34,24 +37,38 @@ class Host:
         self.mesh = settings.open_mesh(self.telemetry)
         if workers := os.environ.get("INTENTMESH_WORKERS"):
             self.mesh.dispatcher.share = WorkerShare(int(workers))
+            self.mesh.runs.shared_listeners = int(workers)
+        self.extension = Extension(self.telemetry)
+        self.outlives_response = delivers and self.extension.register()
+        self.leftover = leftover.LeftoverThread(
+            self.loop, self.mesh, self.telemetry, self.extension.release
+        )
         # Create the clients now: every event needs them, and Lambda gives start-up more CPU.
         clients.client("dynamodb")
         clients.client("s3")
 
     @contextmanager
     def invocation(self, context: Any) -> Iterator[None]:
-        """Wrap one invocation, and flush writes and metrics before Lambda freezes the process."""
+        """Wrap one invocation, so that Lambda freezes the process only when nothing is left."""
+        self.leftover.pause()
+        self.extension.hold(context.aws_request_id)
         asyncio.set_event_loop(self.loop)
-        self.telemetry.begin(context)
+        self.telemetry.begin(context.aws_request_id)
         try:
             yield
         finally:
-            flush_timeout_s = min(FLUSH_S, seconds_left(context) - _ANSWER_S)
-            with suppress(TimeoutError):
-                self.loop.run_until_complete(
-                    asyncio.wait_for(self.mesh.background.flush(), flush_timeout_s)
-                )
+            if not (self.outlives_response and leftover.has_leftover(self.mesh)):
+                self.loop.run_until_complete(self._before_response(context))
             self.telemetry.flush()
+            if self.outlives_response and leftover.has_leftover(self.mesh):
+                self.leftover.start()
+            else:
+                self.extension.release()
+
+    async def _before_response(self, context: Any) -> None:
+        if tasks := self.mesh.runs.tasks:  # only if Lambda has refused the extension
+            await asyncio.wait(tasks)
+        await leftover.flush(self.mesh, min(leftover.FLUSH_S, seconds_left(context) - _ANSWER_S))
 
     def run(self, work: Awaitable[object], context: Any) -> None:
         """Handle an event that Lambda delivers again if this raises."""
@@ -89,6 +106,11 @@ class Host:
         else:
             return True
         return False
+
+
+def work_seconds(left_s: float) -> float:
+    """How much of an invocation's remaining time its work may take."""
+    return left_s - min(RECORD_S, left_s / 4)
 
 
 def seconds_left(context: Any) -> float:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
@@ -20,8 +19,8 @@ class CloudTelemetry(Telemetry):
         # Metrics are grouped by their dimensions, as one embedded-metrics document has one set.
         self._metrics: dict[tuple[tuple[str, str], ...], EphemeralMetrics] = {}
 
-    def begin(self, context: Any) -> None:
-        self._logger.append_keys(aws_request_id=context.aws_request_id)
+    def begin(self, invocation: str) -> None:
+        self._logger.append_keys(aws_request_id=invocation)
 
     def log(self, event: str, *, level: str = "info", **fields: object) -> None:
         with self._logger.append_context_keys(**fields):

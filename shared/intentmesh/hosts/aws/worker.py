@@ -5,13 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 from intentmesh.aws import calls
-from intentmesh.hosts.aws.host import Event, Host, seconds_left
+from intentmesh.hosts.aws.host import Event, Host, seconds_left, work_seconds
 from intentmesh.hosts.messages import handle_message
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.storage.rules import LONGEST_DELAY_S
 from intentmesh_core.delivery.record import LEASE_S
 
-RECORD_S = 20  # kept back from the invocation, to store the outcome and post the callback
 FIRST_RETRY_S = 5
 
 
@@ -21,8 +20,7 @@ async def take_message(host: Host, context: Any, record: Event) -> None:
     The queue's own timeout must cover a worker's longest run, and a killed worker's job would wait
     that long. If the message reappears while its job runs, the lease stops a second send.
     """
-    left_s = seconds_left(context)
-    until = host.mesh.clock.now() + left_s - min(RECORD_S, left_s / 4)
+    until = host.mesh.clock.now() + work_seconds(seconds_left(context))
     working = asyncio.create_task(handle_message(host.mesh, record["body"], until=until))
     while not working.done():
         await _set_visibility_timeout(host, record, LEASE_S)
