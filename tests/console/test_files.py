@@ -3,7 +3,7 @@ from importlib.resources import files
 
 from tests.support.meshes import caller
 
-SOURCES = {file.name: file.read_text() for file in (files("intentmesh") / "console").iterdir()}
+SOURCES = files("intentmesh") / "console"
 
 
 async def test_the_page_and_its_files_need_no_token_and_carry_the_policy(start_mesh):
@@ -18,7 +18,7 @@ async def test_the_page_and_its_files_need_no_token_and_carry_the_policy(start_m
         assert addresses
         for address in addresses:
             file = await client.get(page.url.join(address))
-            assert file.text == SOURCES[address.rpartition("/")[2]]
+            assert file.text == (SOURCES / re.sub(r"^(mesh/)?\w+/", "", address)).read_text()
             assert file.headers["Content-Security-Policy"] == policy
             assert "immutable" in file.headers["Cache-Control"]
 

@@ -1,13 +1,13 @@
 // The frame: signing in, and showing the view that the address names.
 
-import { get, session } from "./api.js";
-import { fill, h, redraw } from "./dom.js";
-import { words } from "./format.js";
-import { failure, loading } from "./live.js";
-import { here, link } from "./place.js";
+import { get, session } from "./common/api.js";
+import { fill, h, redraw } from "./common/dom.js";
+import { words } from "./common/format.js";
+import { failure, loading } from "./common/live.js";
+import { here, link } from "./common/place.js";
+import { button } from "./common/widgets.js";
 import { signInView } from "./signin.js";
 import { themeButton } from "./theme.js";
-import { button } from "./widgets.js";
 
 // Each is a module, fetched when first shown: on Lambda, every file asked for at once takes an instance.
 const VIEWS = ["route", "peers", "history", "spend", "corrections", "audit"];
@@ -63,7 +63,7 @@ async function show() {
   const { view, params } = here();
   const current = VIEWS.includes(view) ? view : "route";
   frame(current, overview.operator);
-  const draw = await import(`./${current}.js`).then(
+  const draw = await import(`./${current}/${current}.js`).then(
     (module) => module.default,
     () => () => failure(UNLOADED, () => location.reload()),
   );

@@ -1,8 +1,8 @@
 // Asking for an operator's token.
 
-import { call, session } from "./api.js";
-import { fill, h } from "./dom.js";
-import { field, notice, prose } from "./widgets.js";
+import { call, session } from "./common/api.js";
+import { fill, h } from "./common/dom.js";
+import { field, notice, prose } from "./common/widgets.js";
 
 const REFUSALS = {
   401: "The mesh does not know this token. Check that you pasted all of it.",

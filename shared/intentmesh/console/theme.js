@@ -1,6 +1,6 @@
 // Light or dark: the system's choice until the reader makes their own.
 
-import { h, svg } from "./dom.js";
+import { h, svg } from "./common/dom.js";
 
 const KEY = "intentmesh-theme";
 const root = document.documentElement;

@@ -2,7 +2,7 @@
 
 import hashlib
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 from pydantic import BaseModel, Field
 from starlette.responses import Response
@@ -34,8 +34,9 @@ class Overview(BaseModel, defer_build=True):
 
 @cache
 def _files() -> dict[str, bytes]:
-    folder = files("intentmesh") / "console"
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+    folder = Path(__file__).parents[2] / "console"
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 @cache
@@ -75,7 +76,7 @@ async def _overview(request: ApiRequest) -> Overview:
 ENDPOINTS = [
     Endpoint("GET", "/mesh", _page, access="public"),
     Endpoint("GET", "/mesh/", _page, access="public"),
-    Endpoint("GET", "/mesh/{version}/{name}", _file, access="public"),
+    Endpoint("GET", "/mesh/{version}/{name:path}", _file, access="public"),
     Endpoint(
         "GET",
         "/v1/overview",

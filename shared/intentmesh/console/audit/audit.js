@@ -1,10 +1,10 @@
 // The Audit view: who changed what, and when.
 
-import { h } from "./dom.js";
-import { count } from "./format.js";
-import { pagedList } from "./pages.js";
-import { remember } from "./place.js";
-import { chip, empty, field, heading, named, table, time } from "./widgets.js";
+import { h } from "../common/dom.js";
+import { count } from "../common/format.js";
+import { pagedList } from "../common/pages.js";
+import { remember } from "../common/place.js";
+import { chip, empty, field, heading, named, table, time } from "../common/widgets.js";
 
 const FILTERS = [["actor", "Who"], ["action", "Action"], ["target", "Target"]];
 const LINES = 4;

@@ -1,16 +1,16 @@
 // The History view: recent delegations, with nested calls under their roots.
 
-import { get } from "./api.js";
+import { get } from "../common/api.js";
+import { drawer } from "../common/dialogs.js";
+import { h } from "../common/dom.js";
+import { NONE, duration, plural, usd, words } from "../common/format.js";
+import { live } from "../common/live.js";
+import { pagedList } from "../common/pages.js";
+import { link, remember } from "../common/place.js";
+import { button, empty, field, heading, named, select, statusBadge, statusName, table, time } from "../common/widgets.js";
 import { strip } from "./attempts.js";
 import { delegationPanel } from "./delegation.js";
-import { drawer } from "./dialogs.js";
-import { h } from "./dom.js";
-import { NONE, duration, plural, usd, words } from "./format.js";
-import { live } from "./live.js";
-import { pagedList } from "./pages.js";
-import { link, remember } from "./place.js";
 import { asTrees } from "./tree.js";
-import { button, empty, field, heading, named, select, statusBadge, statusName, table, time } from "./widgets.js";
 
 const STATUSES = ["ok", "unknown", "error", "timeout", "no_route", "confirm", "rejected", "schema_mismatch", "cancelled", "in_progress", "accepted"];
 const TYPED = [["caller", "Caller"], ["peer", "Peer"], ["trace", "Trace"], ["request_id", "Request id"]];

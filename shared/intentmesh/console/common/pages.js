@@ -4,17 +4,18 @@ import { get } from "./api.js";
 import { h } from "./dom.js";
 import { count } from "./format.js";
 import { live } from "./live.js";
-import { bareCard, button, toast } from "./widgets.js";
+import { toast } from "./toast.js";
+import { bareCard, button } from "./widgets.js";
 
 /**
- * Lists the `field` of `path`, filtered by `query()`, through `render(rows)`. The first page is kept
- * fresh unless it is filtered, since a filter can make the store read a long way.
+ * Lists the `field` of `path`, filtered by `query()`, through `render(rows)`, and keeps it fresh.
+ * Once older pages are shown, a change to the first is only announced.
  */
 export function pagedList({ path, field, query, render, signal }) {
-  let paged = false;
+  let paged = null; // the first page, once older ones have been added to it
 
   async function older(page) {
-    paged = true;
+    paged = page;
     const after = page.next;
     try {
       const next = await get(path, { ...query(), after }, signal);
@@ -29,15 +30,15 @@ export function pagedList({ path, field, query, render, signal }) {
 
   const region = live({
     signal,
-    load() {
-      paged = false;
-      return get(path, query(), signal);
-    },
-    polls: () => !paged && !Object.values(query()).some(Boolean),
-    render: (page) =>
-      bareCard(
+    load: () => get(path, query(), signal),
+    polls: () => true,
+    waits: () => paged && "Updates wait while older pages are shown.",
+    render(page) {
+      if (page !== paged) paged = null;
+      return bareCard(
         (page[field].length > 0 || !page.next) && render(page[field]),
-        page.next && h("footer", null, `${count(page[field].length)} shown`, button("Show older", () => older(page)))),
+        page.next && h("footer", null, `${count(page[field].length)} shown`, button("Show older", () => older(page))));
+    },
   });
   return region;
 }

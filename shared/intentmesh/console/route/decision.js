@@ -1,8 +1,8 @@
 // A decision: what matched, how the peers ranked, and who was left out. Route and History share it.
 
-import { h, redraw } from "./dom.js";
-import { percent, plural, sentence, usd, words } from "./format.js";
-import { badge, card, chip, meter, more, named, peerLink, prose, table } from "./widgets.js";
+import { h, redraw } from "../common/dom.js";
+import { percent, plural, sentence, usd, words } from "../common/format.js";
+import { badge, card, chip, meter, more, named, peerLink, prose, table } from "../common/widgets.js";
 
 const PARTS = ["health", "latency", "quality", "trust"];
 

@@ -1,5 +1,7 @@
 // Elements are built here and nowhere else. A string only ever becomes a text node.
 
+import { guardingPointer } from "./presses.js";
+
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (value == null || value === false) continue;
@@ -30,13 +32,18 @@ export function svg(tag, attributes, ...children) {
 
 /**
  * As `fill`, and the focus goes back to the control that has the same `data-key`. If that has gone,
- * it goes to the name in the same row, or else to the element itself.
+ * it goes to the name in the same row, or else to the element itself. An open `details` with a
+ * `data-key` stays open.
  */
 export function redraw(element, ...children) {
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
-  fill(element, children);
-  if (!key) return;
   const find = (name) => element.querySelector(`[data-key="${CSS.escape(name)}"]`);
+  const opened = [...element.querySelectorAll("details[open][data-key]")].map((one) => one.dataset.key);
+  guardingPointer(() => {
+    fill(element, children);
+    for (const name of opened) find(name)?.setAttribute("open", "");
+  });
+  if (!key) return;
   const target = find(key) ?? find(key.replace(/^[^:]*:/, "open:")) ?? element;
   if (target === element) element.tabIndex = -1;
   target.focus({ preventScroll: true });

@@ -1,12 +1,12 @@
 // Sending a request from the Route view, and its answer.
 
-import { call } from "./api.js";
-import { timeline } from "./attempts.js";
-import { confirm } from "./dialogs.js";
-import { fill, h, redraw } from "./dom.js";
-import { duration, usd } from "./format.js";
-import { link } from "./place.js";
-import { badge, button, card, notice, prose, statusBadge, toneOf } from "./widgets.js";
+import { call, unrounded } from "../common/api.js";
+import { confirm } from "../common/dialogs.js";
+import { fill, h, redraw } from "../common/dom.js";
+import { duration, usd } from "../common/format.js";
+import { link } from "../common/place.js";
+import { badge, button, card, notice, prose, statusBadge, toneOf } from "../common/widgets.js";
+import { timeline } from "../history/attempts.js";
 
 const SHOWN_CHARS = 20_000;
 
@@ -14,10 +14,6 @@ const SHOWN_CHARS = 20_000;
 const keys = new Map();
 
 const newKey = () => `console-${crypto.getRandomValues(new BigUint64Array(2)).join("")}`;
-
-/** A long number, such as an order's id or an amount, keeps its digits where a double would round it. */
-const unrounded = (_, value, context) =>
-  /^-?[\d.]{16}/.test(context?.source) && context.source !== String(value) ? JSON.rawJSON(context.source) : value;
 
 function answerCard(answer, again, pick) {
   const result = JSON.stringify(answer.result, null, 2);
@@ -62,7 +58,7 @@ export function sender() {
     fill(element, card("Answer", clock, h("div.body", { role: "status" }, "Waiting for a peer…", h("span.progress"))));
     try {
       const body = `{"idempotency_key": "${keys.get(request)}", ${request.slice(1)}`;
-      const answer = await call("POST", "v1/delegate", { body, reviver: unrounded }).catch((error) => {
+      const answer = await call("POST", "v1/delegate", { body, reviver: unrounded, timeoutMs: null }).catch((error) => {
         if (error.answer?.request_id) return error.answer;
         throw error;
       });

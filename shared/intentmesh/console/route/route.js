@@ -1,12 +1,12 @@
 // The Route view: who would get a request, and why.
 
-import { call, get } from "./api.js";
+import { call, get } from "../common/api.js";
+import { fill, h } from "../common/dom.js";
+import { percent, plural } from "../common/format.js";
+import { loading } from "../common/live.js";
+import { bareCard, button, empty, field, heading, notice, prose, select } from "../common/widgets.js";
 import { decisionCards } from "./decision.js";
-import { fill, h } from "./dom.js";
-import { percent, plural } from "./format.js";
-import { loading } from "./live.js";
 import { sender } from "./send.js";
-import { bareCard, button, empty, field, heading, notice, prose, select } from "./widgets.js";
 
 const CLASSES = ["public", "internal", "confidential", "restricted"];
 

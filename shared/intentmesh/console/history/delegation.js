@@ -1,13 +1,14 @@
 // One past delegation: its outcome, its attempts, and the decision as it was made then.
 
-import { call } from "./api.js";
+import { act } from "../common/actions.js";
+import { call } from "../common/api.js";
+import { confirm } from "../common/dialogs.js";
+import { h } from "../common/dom.js";
+import { duration, plural, usd } from "../common/format.js";
+import { link } from "../common/place.js";
+import { bareCard, button, card, facts, notice, peerLink, prose, statusBadge, time, toneOf } from "../common/widgets.js";
+import { decisionCards } from "../route/decision.js";
 import { timeline } from "./attempts.js";
-import { decisionCards } from "./decision.js";
-import { confirm } from "./dialogs.js";
-import { h } from "./dom.js";
-import { duration, plural, usd } from "./format.js";
-import { link } from "./place.js";
-import { act, bareCard, button, card, facts, notice, peerLink, prose, statusBadge, time, toneOf } from "./widgets.js";
 
 const SETTLING = [
   [true, "It ran", "Settle as done?", "Its key will answer `ok` with no result, and the work will not run again under it.", "Settle as done"],

@@ -1,14 +1,15 @@
 // The Peers view: every peer's condition, the broken ones first.
 
-import { get } from "./api.js";
-import { WINDOWS, bars, line, windowChoice } from "./charts.js";
-import { drawer } from "./dialogs.js";
-import { h } from "./dom.js";
-import { NONE, count, duration, percent, words } from "./format.js";
-import { live } from "./live.js";
+import { get } from "../common/api.js";
+import { WINDOWS, bars, line, windowChoice } from "../common/charts.js";
+import { drawer } from "../common/dialogs.js";
+import { h } from "../common/dom.js";
+import { NONE, count, duration, percent, words } from "../common/format.js";
+import { live } from "../common/live.js";
+import { remember } from "../common/place.js";
+import { toast } from "../common/toast.js";
+import { badge, bareCard, empty, heading, meter, more, table } from "../common/widgets.js";
 import { actions, peerPanel } from "./peer.js";
-import { remember } from "./place.js";
-import { badge, bareCard, empty, heading, meter, more, table, toast } from "./widgets.js";
 
 const PAGE = 50;
 const GROUPS = [["broken", "Need attention", "bad"], ["new", "Awaiting approval", "info"], ["idle", "Out of rotation", "plain"], ["fine", "In rotation", "good"]];

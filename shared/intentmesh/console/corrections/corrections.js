@@ -1,12 +1,13 @@
 // The Corrections view: examples that callers have proposed, and those that were accepted.
 
-import { call, get } from "./api.js";
-import { confirm } from "./dialogs.js";
-import { h } from "./dom.js";
-import { plural } from "./format.js";
-import { live } from "./live.js";
-import { link } from "./place.js";
-import { act, bareCard, button, card, empty, heading, more, named, table, time } from "./widgets.js";
+import { act } from "../common/actions.js";
+import { call, get } from "../common/api.js";
+import { confirm } from "../common/dialogs.js";
+import { h } from "../common/dom.js";
+import { plural } from "../common/format.js";
+import { live } from "../common/live.js";
+import { link } from "../common/place.js";
+import { bareCard, button, card, empty, heading, more, named, table, time } from "../common/widgets.js";
 
 const PAGE = 25;
 

@@ -1,12 +1,12 @@
 // The Spend view: money and share of traffic, by caller and by peer.
 
-import { get } from "./api.js";
-import { WINDOWS, bars, figure, windowChoice } from "./charts.js";
-import { h } from "./dom.js";
-import { NONE, count, duration, percent, plural, usd } from "./format.js";
-import { live } from "./live.js";
-import { link } from "./place.js";
-import { bareCard, card, empty, heading, meter, more, named, notice, peerLink, table } from "./widgets.js";
+import { get } from "../common/api.js";
+import { WINDOWS, bars, figure, windowChoice } from "../common/charts.js";
+import { h } from "../common/dom.js";
+import { NONE, count, duration, percent, plural, usd } from "../common/format.js";
+import { live } from "../common/live.js";
+import { link } from "../common/place.js";
+import { bareCard, card, empty, heading, meter, more, named, notice, peerLink, table } from "../common/widgets.js";
 
 const tile = (label, value, note) => h("div.tile", null, h("span", null, label), h("strong", { title: value }, value), h("span", null, note));
 

@@ -1,6 +1,6 @@
 // The small parts that every view is made of.
 
-import { fill, h } from "./dom.js";
+import { h } from "./dom.js";
 import { NONE, count, moment, words } from "./format.js";
 import { link } from "./place.js";
 
@@ -24,14 +24,33 @@ export const statusName = (status) => (status === "ok" ? "OK" : words(status));
 
 export const statusBadge = (status) => badge(statusName(status), toneOf(status));
 
+const EFFECT_TONES = { read: "plain", write: "info", destructive: "warn" };
+
+export const effectBadge = (effect) => badge(words(effect), EFFECT_TONES[effect]);
+
 export const chip = (text) => h("span.chip", { title: text }, text);
 
 export const time = (at) => h("time", { datetime: at, title: at }, moment(at));
 
+const TAIL = 10;
+
+/** An id that loses its middle if it does not fit, since ids often differ only at the end. */
+function idElement(tag, id, attributes) {
+  if (!id || id.length < 2 * TAIL) return h(`${tag}.name`, { title: id, ...attributes }, id ?? NONE);
+  const letters = [...id];
+  return h(`${tag}.name.long`, { title: id, "aria-label": tag !== "span" && id, ...attributes },
+    h("span", null, letters.slice(0, -TAIL).join("")), h("span", null, letters.slice(-TAIL).join("")));
+}
+
 /** An id, cut to fit its cell and whole in its tooltip. With `href`, a link. */
-export const named = (id, href) => h(href ? "a.name" : "span.name", { href, title: id }, id ?? NONE);
+export const named = (id, href) => idElement(href ? "a" : "span", id, { href });
+
+/** The name in a row that opens the row's panel. */
+export const opener = (name, onclick, id = name) => idElement("button", name, { type: "button", "data-key": `open:${id}`, onclick });
 
 export const peerLink = (id) => named(id, link("peers", { open: id }));
+
+export const skillLink = (id) => named(id, link("skills", { open: id }));
 
 /** Text from the mesh, whose messages put commands and keys in backticks. */
 export const prose = (text) =>
@@ -74,8 +93,11 @@ export const facts = (pairs) =>
   h("dl.facts", null, pairs.map(([term, value]) => value && [h("dt", null, term), h("dd", null, value)]));
 
 /**
- * `columns` are [title, look, cell(row)]. The look is a list of classes: `number` aligns right, and
- * `wide` and `widest` hide the column on narrower screens. With `open`, a click on a row calls it.
+ * `columns` are [title, look, cell(row)]. With `open`, a click on a row calls it.
+ *
+ * The look is a list of classes. `number` aligns right. On a phone, `wide` and `widest` cells go
+ * below the others, each with its title. A tablet hides `widest`, so it is only for what the row's
+ * panel shows too.
  */
 export function table(columns, rows, open) {
   const shown = columns.filter(Boolean);
@@ -83,10 +105,12 @@ export function table(columns, rows, open) {
     if (!event.target.closest("a, button") && getSelection().isCollapsed) open(row);
   };
   const head = shown.map(([title, look]) => h(`th.${look}`, { scope: "col" }, title));
+  const labels = shown.map(([title]) => (title.matches?.(".unseen") ? null : (title.textContent ?? title)));
+  const wraps = shown.some(([, look]) => look.includes("wide"));
   const line = (row) =>
     h(open ? "tr.opens" : "tr", { onclick: open && onclick(row) },
-      shown.map(([, look, cell]) => h(`td.${look}`, null, cell(row))));
-  return h("div.table", null,
+      shown.map(([, look, cell], at) => h(`td.${look}`, { "data-label": labels[at] }, cell(row))));
+  return h(wraps ? "div.table.wraps" : "div.table", null,
     h("table", null, h("thead", null, h("tr", null, head)), h("tbody", null, rows.map(line))));
 }
 
@@ -94,28 +118,3 @@ export function table(columns, rows, open) {
 export const more = (shown, total, onclick, key = "more") =>
   shown < total &&
   h("footer", null, `${count(shown)} of ${count(total)}`, button("Show more", onclick, "", { "data-key": key }));
-
-/** A message that passes. As a popover it shows above an open dialog. */
-export function toast(text, tone = "good") {
-  document.querySelector(".toast")?.remove();
-  const element = h(`div.toast.${tone}`, { popover: "manual", role: tone === "bad" ? "alert" : "status" });
-  (document.querySelector("dialog[open]") ?? document.body).append(element);
-  element.showPopover();
-  fill(element, prose(text));
-  setTimeout(() => element.remove(), tone === "bad" ? 12_000 : 4000);
-}
-
-let acting = false;
-
-/** Make a change, say how it went, then call `after`. A click during a change is ignored. */
-export async function act(change, success, after) {
-  if (acting) return;
-  acting = true;
-  try {
-    await change();
-    toast(success);
-  } catch (error) {
-    toast(error.message, "bad");
-  }
-  await after().finally(() => (acting = false));
-}

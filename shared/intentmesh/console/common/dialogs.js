@@ -2,6 +2,8 @@
 
 import { h, redraw } from "./dom.js";
 import { remember } from "./place.js";
+import { guardingPointer } from "./presses.js";
+import { raiseToast } from "./toast.js";
 import { button, prose } from "./widgets.js";
 
 /** The panel of the item that the address names as `open`. Its row's key must be `open:ID`. */
@@ -10,7 +12,7 @@ export function drawer(signal) {
   const body = h("div.stack");
   const element = h("dialog.drawer",
     { "aria-labelledby": "drawer-title", onclick: (event) => event.target === element && element.close() },
-    h("div", null, h("header", null, title, button("Close", () => element.close())), body));
+    h("div.sheet", null, h("header", null, title, button("Close", () => element.close())), body));
   const panel = {
     id: null,
     show(id, name, ...content) {
@@ -18,19 +20,25 @@ export function drawer(signal) {
       remember({ open: id });
       title.textContent = name;
       redraw(body, content);
-      if (!element.open) element.showModal();
+      if (element.open) return;
+      guardingPointer(() => element.showModal());
+      raiseToast();
     },
     rename: (name) => (title.textContent = name),
     close: () => element.close(),
   };
   element.addEventListener("close", () => {
     if (element.open || signal.aborted) return;
+    raiseToast();
     document.querySelector(`[data-key="${CSS.escape(`open:${panel.id}`)}"]`)?.focus();
     panel.id = null;
     remember({ open: null });
   });
   document.body.append(element);
-  signal.addEventListener("abort", () => element.remove());
+  signal.addEventListener("abort", () => {
+    element.remove();
+    raiseToast();
+  });
   return panel;
 }
 
@@ -41,10 +49,11 @@ export function confirm(question, consequence, yes) {
     h("p", null, prose(consequence)),
     h("div.actions", null, button("Cancel", () => element.close()), button(yes, () => element.close("yes"), "primary")));
   document.body.append(element);
-  element.showModal();
+  guardingPointer(() => element.showModal());
   return new Promise((resolve) =>
     element.addEventListener("close", () => {
       element.remove();
+      raiseToast();
       resolve(element.returnValue === "yes");
     }),
   );

@@ -1,12 +1,13 @@
 // One peer: what an operator can do about it, and its panel.
 
-import { call, get } from "./api.js";
-import { bars, figure, line } from "./charts.js";
-import { confirm } from "./dialogs.js";
-import { fill, h } from "./dom.js";
-import { NONE, count, duration, percent, plural, usd, words } from "./format.js";
-import { link } from "./place.js";
-import { act, badge, bareCard, button, card, facts, field, notice, prose, select, table, time } from "./widgets.js";
+import { act } from "../common/actions.js";
+import { call, get } from "../common/api.js";
+import { bars, figure, line } from "../common/charts.js";
+import { confirm } from "../common/dialogs.js";
+import { fill, h } from "../common/dom.js";
+import { NONE, count, duration, percent, plural, usd, words } from "../common/format.js";
+import { link } from "../common/place.js";
+import { badge, bareCard, button, card, facts, field, notice, prose, select, table, time } from "../common/widgets.js";
 
 const TRUST = ["verified", "trusted", "provisionally-trusted", "unverified", "suspicious", "denied"];
 

@@ -1,8 +1,8 @@
 // A delegation's attempts, on one scale of time.
 
-import { h } from "./dom.js";
-import { duration } from "./format.js";
-import { peerLink, statusBadge, table, toneOf } from "./widgets.js";
+import { h } from "../common/dom.js";
+import { duration } from "../common/format.js";
+import { peerLink, statusBadge, table, toneOf } from "../common/widgets.js";
 
 export function timeline(attempts) {
   const end = Math.max(1, ...attempts.map((one) => one.offset_ms + one.latency_ms));
