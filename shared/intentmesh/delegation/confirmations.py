@@ -52,7 +52,7 @@ def request_body(request: AdmittedRequest) -> bytes:
     keyed = envelope.model_copy(update={"idempotency_key": key})
     return b"%b\n%b" % (
         write_json(keyed, exclude=_OF_ONE_SENDING, exclude_none=True),
-        write_json(request.context.origin.details),
+        write_json(request.context.origin.details.for_peer("")),
     )
 
 
@@ -71,9 +71,8 @@ async def read_next_turn(
     pick, payload = _read_turn(asked, original, turn)
     if pick is NoPick.DECLINED:
         return None
-    context = replace(context, fingerprint=None)
     if pick is NoPick.OTHER:
-        return NextTurn(turn.model_copy(update={"follows": original.follows}), context, False)
+        return NextTurn(turn, context, False)
 
     changes = {name: value for name, value in turn if name in _OF_ONE_SENDING} | {
         name: getattr(turn, name)
@@ -86,7 +85,10 @@ async def read_next_turn(
     # An unclear pick sends the request as it was, so that the caller is asked again.
     if isinstance(pick, str):
         changes["intent"] = pick
-    context = replace(context.with_details(details), intent_assumed=not isinstance(pick, str))
+    picked = isinstance(pick, str)
+    context = replace(
+        context.with_details(details), fingerprint=None, picked=picked, intent_assumed=not picked
+    )
     return NextTurn(original.model_copy(update=changes), context, True)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from intentmesh.components.ledger.runs import Run
+from intentmesh.delegation.conversations.addressing import take_turn
 from intentmesh.delegation.request import Arrival, RequestContext
 from intentmesh.delegation.running.waiting import StartedWork, wait_for_answer, wait_if_asked
 from intentmesh.delegation.spans import trace_delegation
@@ -62,14 +63,10 @@ async def _run_steps(
     mesh: Mesh, caller: Caller, envelope: Envelope, context: RequestContext, arrival: Arrival
 ) -> Answer:
     request = await admit(mesh, caller, envelope, context, arrival)
+    if request.context.turn and not request.refusal:
+        request = await take_turn(mesh, request, request.context.turn)
     planned = await plan(
-        mesh,
-        arrival.snapshot,
-        request.caller,
-        request.envelope,
-        request.refusal,
-        request.context.origin.details,
-        assumed=request.context.intent_assumed,
+        mesh, arrival.snapshot, request.caller, request.envelope, request.refusal, request.context
     )
     claimed = await claim(mesh, request, planned)
     if isinstance(claimed, Answer):  # a replay, a refusal or a queued job: nothing to send now

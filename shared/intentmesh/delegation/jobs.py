@@ -17,6 +17,7 @@ from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.components.registry.registry import Snapshot
 from intentmesh.delegation.callbacks import call_back
 from intentmesh.delegation.delegate import start_work
+from intentmesh.delegation.request import RequestContext
 from intentmesh.delegation.running.resume import take_over_task
 from intentmesh.delegation.steps.plan import plan
 from intentmesh.delegation.steps.record import log_outcome
@@ -97,11 +98,13 @@ async def _start_or_wait(
     queued = stored.record
     backlog = Backlog.of(queued, envelope)
     offers, hold = backlog.screen(snapshot.catalogue)
+    if hold == "drained" and job.details.answers_question:  # a drained peer finishes its tasks
+        hold = None
     run = partial(_run, mesh, snapshot, stored, job, envelope, turn, until)
     if queued.state == "running":  # its worker died, and it has had its turn
         return stored if hold or mesh.stopping else await run()
     if not (hold or mesh.stopping):
-        if not offers:  # policy now refuses it, so it needs no room
+        if not offers:  # policy now refuses it, or its peer is drained, so it needs no room
             return await run()
         is_due = job.due_at <= mesh.clock.now()
         if turn or (is_due and await has_clear_run(mesh, snapshot.catalogue, backlog, offers)):
@@ -172,7 +175,7 @@ async def _take(
     catalogue, queued = snapshot.catalogue, stored.record
     caller = recorded_caller(catalogue, queued.caller, queued.rule)
     planned = await plan(
-        mesh, snapshot, caller, envelope, job_refusal(catalogue, queued), job.details
+        mesh, snapshot, caller, envelope, job_refusal(catalogue, queued), RequestContext(origin=job)
     )
     repeatable = planned.is_repeatable(envelope)
     if queued.state == "running" and not repeatable:

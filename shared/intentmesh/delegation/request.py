@@ -2,17 +2,49 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Literal, Self
 
 from intentmesh.components.budgets.meters import Hold
 from intentmesh.components.ledger.runs import Run
 from intentmesh.components.registry.registry import Snapshot
+from intentmesh.ports.storage import Item
 from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.delivery.conversation import ConfirmTurn, Conversation, PendingTurn
 from intentmesh_core.delivery.record import RequestOrigin
 from intentmesh_core.delivery.time_limits import TimeLimits
+from intentmesh_core.model.answer import Matched, TurnReport
 from intentmesh_core.model.conversation import RequestDetails
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A request's place in a conversation."""
+
+    caller_id: str
+    user: str | None
+    conversation_id: str
+    conversation: Conversation  # as it stands before this turn
+    item: Item | None  # as it was read
+    # What the request says that it continues. If it names a `delegation`, it answers any question
+    # that this asked, and at that peer only. If it is a `new_task`, it answers no question.
+    link: Literal["conversation", "delegation", "new_task"] = "conversation"
+    pick: tuple[str, ConfirmTurn] | None = None  # its own record id, and the `confirm` it answers
+    report: TurnReport | None = None  # once it has been addressed
+
+    @property
+    def shown_id(self) -> str:
+        """The conversation's id in answers and in history, which is the same for all turns."""
+        return self.conversation.lasting_id or self.conversation_id
+
+
+@dataclass(slots=True)
+class HeldTurn:
+    """Takes a turn in place of the store, for an endpoint that names a conversation afterwards."""
+
+    turn: Turn | None = None
+    pending: PendingTurn | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +61,10 @@ class RequestContext:
     # The mesh filled in `intent`, as for a follow-up, so the skill's effect decides if it runs.
     intent_assumed: bool = False
     task_guessed: bool = False  # it answers a question in a task whose skill the mesh chose
+    picked: bool = False  # its `intent` is the caller's pick after a `confirm`
+    turn: Turn | None = None
+    held_turn: HeldTurn | None = None
+    matched: Matched | None = None  # the skill, if its conversation has already chosen one
     listener: Callable[[Run], None] | None = None  # is given the work as it starts, to follow it
 
     def with_details(self, details: RequestDetails) -> Self:

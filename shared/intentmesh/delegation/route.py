@@ -1,8 +1,9 @@
 """The dry run: where a request would go now, and why. It plans exactly as a delegation does."""
 
-from intentmesh.delegation.conversations import continue_from
+from intentmesh.delegation.conversations.addressing import address
+from intentmesh.delegation.conversations.joining import join
 from intentmesh.delegation.request import RequestContext
-from intentmesh.delegation.steps.plan import contenders, plan_or_raise
+from intentmesh.delegation.steps.plan import contenders, in_order_of_preference, plan_or_raise
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.config import Caller
@@ -32,14 +33,19 @@ async def route(mesh: Mesh, caller: Caller, envelope: Envelope) -> Decision:
     catalogue = snapshot.catalogue
     asked_by_operator = caller.is_operator
     caller = trust.acting_caller(catalogue, caller, envelope.sender)
-    context = RequestContext()
-    if envelope.follows:
-        envelope, context = await continue_from(mesh, caller.id, envelope, context)
+    envelope, context = await join(mesh, catalogue, caller.id, envelope, RequestContext())
     if not envelope.auth.token:  # a dry run needs no user's token to show a `forward` peer
         auth = envelope.auth.model_copy(update={"token": "-"})
         envelope = envelope.model_copy(update={"auth": auth})
-    planned = await plan_or_raise(mesh, snapshot, caller, envelope, assumed=context.intent_assumed)
-    ranking = await mesh.health.rank(contenders(planned.offers), catalogue.router, caller.id)
+    if context.turn:
+        envelope, context, _ = await address(
+            mesh, snapshot, caller, envelope, context, context.turn
+        )
+    planned = await plan_or_raise(mesh, snapshot, caller, envelope, context)
+    for offers in in_order_of_preference(planned.offers, context.origin.details):
+        ranking = await mesh.health.rank(contenders(offers), catalogue.router, caller.id)
+        if ranking.candidates:
+            break
     local = _is_local(catalogue, caller.id, envelope, planned.matched)
     reason = planned.refusal.message if planned.refusal and not local else planned.matched.reason
     if asked_by_operator and (barred := planned.matched.barred):
@@ -55,6 +61,7 @@ async def route(mesh: Mesh, caller: Caller, envelope: Envelope) -> Decision:
         weights=vars(catalogue.router.weights),
         excluded=[*planned.excluded, *ranking.excluded],
         reason=asking.error.message if asking else reason,
+        turn=context.turn and context.turn.report,
         confirm=asking is not None,
         choices=asking.choices if asking else [],
     )

@@ -80,6 +80,12 @@ class Router(Section):
     fallback_to_peer: bool = Field(
         default=True, description="If false, only a request with `recipient` goes to a peer."
     )
+    default_intent: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=limits.ID_CHARS,
+        description="The skill that gets text which nothing else fits. Its effect applies.",
+    )
     max_peer_candidates: int = Field(default=10, ge=1, description="Candidates kept, best first.")
     default_timeout_ms: int = Field(
         default=600_000,

@@ -22,6 +22,13 @@ class PeerIds(BaseModel):
     context_id: str | None = Field(default=None, alias="context", exclude_if=_is_none)
     # The peer's task that waits for the caller's input.
     task_id: str | None = Field(default=None, alias="task", exclude_if=_is_none)
+    # The id and name of the function call that this task's question consists of, if it does.
+    call: tuple[str, str] | None = Field(default=None, exclude_if=_is_none)
+
+    @property
+    def peer_ids(self) -> "PeerIds":
+        """Only the ids, without the fields of a subclass."""
+        return PeerIds(context_id=self.context_id, task_id=self.task_id, call=self.call)
 
 
 class EarlierTurn(NamedTuple):
@@ -54,7 +61,7 @@ class RequestDetails(PeerIds):
     mcp_handshake: bool = Field(default=False, exclude_if=not_)
 
     def with_peer_ids(self, ids: PeerIds) -> Self:
-        return self.model_copy(update={"context_id": ids.context_id, "task_id": ids.task_id})
+        return self.model_copy(update=vars(ids.peer_ids))
 
     def for_peer(self, peer: str) -> Self:
         """The details without anything that belongs to another peer's conversation."""

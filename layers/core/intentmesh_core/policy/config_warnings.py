@@ -108,6 +108,8 @@ def _unknown_intents(catalogue: Catalogue) -> Iterator[ConfigWarning]:
     if any(map(lists_own_skills, catalogue.peers)):
         return  # a card may offer any of them
     used: dict[str, Location] = {}
+    if default := catalogue.router.default_intent:
+        used[default] = ("router", "default_intent")
     for index, override in enumerate(catalogue.matching.overrides):
         used.setdefault(override.intent, ("matching", "overrides", index, "intent"))
     for index, caller in enumerate(catalogue.callers):

@@ -1,4 +1,4 @@
-"""Turn logs: which delegations belong to one task, or to one context, in order.
+"""Turn logs: which delegations belong to one A2A task, in order.
 
 A turn is added to its log before its delegation is sent. So a log may name a record that does not
 exist, but never misses one that does.
@@ -22,10 +22,10 @@ TURNS_KEPT = 50
 _KEPT_S = limits.TIMEOUT_S + UNKNOWN_KEPT_S  # as long as any record that a log names
 
 
-class Turn(NamedTuple):
+class LoggedTurn(NamedTuple):
     """One delegation, and where it was sent. It is stored as a list, so the order is fixed.
 
-    A retry is sent to the same place, because the ledger would otherwise see another request.
+    A retry is sent to the same place, though the task may have moved on since.
     """
 
     record_id: str
@@ -37,14 +37,14 @@ class Turn(NamedTuple):
 class TurnLog(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
-    turns: list[Turn] = []
+    turns: list[LoggedTurn] = []
     cancelled_at: float | None = None  # when the caller cancelled a task that waited for input
     version: str | None = None  # the same as its item's
 
-    def find(self, record_id: str) -> Turn | None:
+    def find(self, record_id: str) -> LoggedTurn | None:
         return next((turn for turn in self.turns if turn.record_id == record_id), None)
 
-    def with_turn(self, turn: Turn) -> Self:
+    def with_turn(self, turn: LoggedTurn) -> Self:
         others = [other for other in self.turns if other.record_id != turn.record_id]
         return self.model_copy(update={"turns": [*others, turn][-TURNS_KEPT:]})
 
@@ -64,6 +64,7 @@ class TurnLogs:
         return Key(f"tasks#{self._caller_id}", task_id)
 
     def context_key(self, context_id: str) -> Key:
+        """Where format 1 keeps a context's turns. Such a log is read, and never written."""
         return Key(f"context#{self._caller_id}#{context_id}")
 
     async def load(self, key: Key) -> TurnLog:

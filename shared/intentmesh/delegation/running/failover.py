@@ -10,7 +10,7 @@ from intentmesh.components.budgets.charges import may_cost_more
 from intentmesh.components.health.health import Pick
 from intentmesh.delegation.running.lease import Lease
 from intentmesh.delegation.running.tally import Tally
-from intentmesh.delegation.steps.plan import REASONS_KEPT, contenders
+from intentmesh.delegation.steps.plan import REASONS_KEPT, contenders, in_order_of_preference
 from intentmesh.delegation.steps.work import Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
@@ -104,6 +104,21 @@ class Failover:
         return [offer for offer in offers if to_nanos(offer.skill.cost_usd) <= budget]
 
     async def _choose(self, offers: list[Offer], is_hedge: bool) -> Pick | None:
+        tally, excluded = self._tally, []
+        for group in in_order_of_preference(offers, self._work.origin.details):
+            ranking, pick = await self._draw(group, is_hedge)
+            excluded += ranking.excluded
+            if pick is None and ranking.retry_after_s is not None:
+                self._retry_after.append(ranking.retry_after_s)
+            # A conversation does not leave its peer, and its context, just because that is full.
+            if pick or any(exclusion.code == "at_capacity" for exclusion in ranking.excluded):
+                break
+        tally.decision = tally.decision or self._explain(ranking, excluded, found=pick is not None)
+        if pick is None:
+            self._excluded = excluded
+        return pick
+
+    async def _draw(self, offers: list[Offer], is_hedge: bool) -> tuple[PeerRanking, Pick | None]:
         work, tally = self._work, self._tally
         router, number = work.catalogue.router, len(tally.attempts)
         draw = partial(
@@ -118,26 +133,17 @@ class Failover:
             short_deadline=work.short_deadline,
         )
         if number or work.stored.record.job:
-            ranking, pick = await draw()
-        else:
-            left_s = work.until - self._mesh.clock.now()
-            ranking, pick = await draw_between_jobs(
-                self._mesh.dispatcher, draw, work.caller.id, left_s
-            )
-        tally.decision = tally.decision or self._explain(ranking, found=pick is not None)
-        if pick is None:
-            self._excluded = ranking.excluded
-            if ranking.retry_after_s is not None:
-                self._retry_after.append(ranking.retry_after_s)
-        return pick
+            return await draw()
+        left_s = work.until - self._mesh.clock.now()
+        return await draw_between_jobs(self._mesh.dispatcher, draw, work.caller.id, left_s)
 
-    def _explain(self, ranking: PeerRanking, *, found: bool) -> Decision:
+    def _explain(self, ranking: PeerRanking, excluded: list[Exclusion], *, found: bool) -> Decision:
         plan = self._work.plan
         return plan.decision(
             decision="peer" if found else "none",
             candidates=ranking.candidates[:REASONS_KEPT],
             weights=vars(self._work.catalogue.router.weights),
-            excluded=[*ranking.excluded, *plan.excluded][:REASONS_KEPT],
+            excluded=[*excluded, *plan.excluded][:REASONS_KEPT],
         )
 
     async def _reserve(self, offer: Offer) -> Reservation:

@@ -1,6 +1,7 @@
 """Step 1, admit: check that the caller may send this request, and count it against its rate."""
 
-from intentmesh.delegation.conversations import continue_from
+from intentmesh.delegation.conversations.joining import Declined, join
+from intentmesh.delegation.conversations.storing import save_turn
 from intentmesh.delegation.request import AdmittedRequest, Arrival, RequestContext
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
@@ -21,8 +22,12 @@ async def admit(
     counted = context.rate_hold if envelope.sender in (None, caller.id) else None
     sent_by, caller = caller.id, trust.acting_caller(catalogue, caller, envelope.sender)
     envelope = _without_credentials(envelope, catalogue, context.credential)
-    if envelope.follows:
-        envelope, context = await continue_from(mesh, caller.id, envelope, context)
+    try:
+        envelope, context = await join(mesh, catalogue, caller.id, envelope, context)
+    except Declined as declined:
+        if declined.turn:
+            await save_turn(mesh, declined.turn, None, context.held_turn)
+        raise
     if envelope.reply_to and not within(envelope.reply_to, caller.reply_to):
         message = f"reply_to: results may not go there. Add it to the `reply_to` of {caller.id!r}."
         raise forbidden("reply_to_not_allowed", message)

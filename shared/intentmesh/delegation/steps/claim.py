@@ -3,6 +3,7 @@
 A request with no key is not written here. Nothing can repeat it, so `record` writes it once.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from intentmesh.components.ledger.ledger import StoredDelegation
@@ -30,6 +31,7 @@ from intentmesh_core.delivery.record import (
 )
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.policy import trust
 from intentmesh_core.policy.sign_in import rule_of
@@ -92,13 +94,26 @@ async def _claim_key(
         await mesh.budgets.meters.settle(request.rate_hold, 1)
     if action == "conflict" and stored.record.user != request.user:
         raise other_user()
-    if action == "conflict" and new.record.answer.status == "confirm":
-        # The key may hold this same request as it was confirmed, with `intent` added.
-        named = request.envelope.model_copy(update={"intent": stored.record.answer.intent})
-        fingerprint = bound_to(request.user, named.fingerprint())
-        confirmed = new.record.model_copy(update={"fingerprint": fingerprint})
-        action = action_on_repeat(stored.record, confirmed, request.arrival.limits.arrived_at)
+    if action == "conflict":
+        for form in _other_forms(request, new.record, stored.record):
+            fingerprint = bound_to(request.user, form.fingerprint())
+            same = new.record.model_copy(update={"fingerprint": fingerprint})
+            action = action_on_repeat(stored.record, same, request.arrival.limits.arrived_at)
+            if action != "conflict":
+                break
     return await _answer_repeat(mesh, action, stored)
+
+
+def _other_forms(request: AdmittedRequest, new: Record, stored: Record) -> Iterator[Envelope]:
+    """The forms in which the key may hold this same request."""
+    envelope, answer = request.envelope, stored.answer
+    named = envelope.model_copy(update={"intent": envelope.intent or answer.intent})
+    if new.answer.status == "confirm":  # as it was confirmed
+        yield envelope.model_copy(update={"intent": answer.intent})
+    elif request.context.turn and answer.turn:
+        yield named
+    if request.context.turn and not answer.turn:  # format 1 stores a follow-up with its address
+        yield named.model_copy(update={"recipient": answer.peer, "conversation_id": None})
 
 
 async def _answer_repeat(mesh: Mesh, action: RepeatAction, earlier: StoredDelegation) -> Answer:
@@ -233,6 +248,8 @@ def _new_record(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Record:
             intent=planned.matched.intent,
             attempts=[],  # the default would be deep-copied
             degraded=planned.matched.degraded,
+            turn=request.context.turn.report if request.context.turn else None,
+            unhandled=planned.matched.unhandled,
         ),
         http=202 if envelope.respond_async else 409,
         thread=request.context.thread,

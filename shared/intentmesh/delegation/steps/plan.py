@@ -1,12 +1,18 @@
 """Step 2, plan: match the request to a skill, and find the peers that policy lets have it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
-from itertools import islice
 from typing import Any
 
 from intentmesh.components.registry.registry import Snapshot
+from intentmesh.delegation.request import RequestContext
+from intentmesh.delegation.steps.match import (
+    match_by_name,
+    match_by_text,
+    unhandled_parts,
+    with_skill,
+    with_stand_in,
+)
 from intentmesh.delegation.steps.payload import unfit_offers
 from intentmesh.mesh import Mesh
 from intentmesh_core.balancing.scoring import Contender
@@ -14,12 +20,12 @@ from intentmesh_core.catalogue.catalogue import Catalogue, Offer
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.failures import none_permitted
 from intentmesh_core.delivery.record import PEERS_NAMED
-from intentmesh_core.matching.lookup import resolve_intent
-from intentmesh_core.model.answer import Decision, Exclusion, Match, Matched
+from intentmesh_core.model.answer import Decision, Exclusion, Matched
 from intentmesh_core.model.conversation import RequestDetails
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.policy import trust
+from intentmesh_core.policy.abilities import describe_abilities
 from intentmesh_core.policy.confirmation import Confirmation, confirmation_for
 from intentmesh_core.policy.effects import effect_of, needs_approval
 
@@ -55,50 +61,16 @@ def contenders(offers: Iterable[Offer]) -> list[Contender]:
     return [Contender.of(offer) for offer in offers]
 
 
+def in_order_of_preference(offers: list[Offer], details: RequestDetails) -> list[list[Offer]]:
+    """The groups to choose from in turn: the conversation's own peer, and then the others."""
+    own = [offer for offer in offers if offer.peer.id == details.peer] if details.peer else []
+    if not own or len(own) == len(offers):
+        return [offers]
+    return [own, [offer for offer in offers if offer.peer.id != details.peer]]
+
+
 def _no_route(code: str, message: str) -> MeshError:
     return MeshError("no_route", code, message, http=404)
-
-
-def _match_by_name(catalogue: Catalogue, caller: Caller, name: str) -> Matched:
-    intent = resolve_intent(catalogue, name)
-    trust.check_intent(caller, intent or name)
-    if intent:
-        return Matched(
-            intent=intent, matches=[Match(intent=intent, confidence=1, methods=["intent"])]
-        )
-    usable = islice(filter(caller.may_use, catalogue.offers), 2000)
-    near = get_close_matches(name, list(usable), n=1)
-    advice = f"Try {near[0]!r}, or register" if near else "Register"
-    return Matched(intent=None, reason=f"No peer offers {name!r}. {advice} a peer that does.")
-
-
-async def _match_by_text(
-    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope
-) -> Matched:
-    catalogue = snapshot.catalogue
-    allowed, among = None if caller.allow is None else set(caller.allow), None
-    if envelope.recipient:
-        skills = {skill.id for skill in catalogue.peer_by_id[envelope.recipient].skills}
-        if len(skills) == 1:  # naming the peer leaves nothing to match
-            return _match_by_name(catalogue, caller, skills.pop())
-        among = skills
-
-    async def success_rates(intents: Sequence[str]) -> Mapping[str, float]:
-        rates = {}
-        for intent in intents:
-            peers = [offer.peer.id for offer in catalogue.offers.get(intent, ())]
-            statuses = await mesh.health.status(peers, catalogue.router)
-            rates[intent] = max((status.health for status in statuses), default=0.0)
-        return rates
-
-    return await mesh.matcher.match(
-        catalogue,
-        snapshot.index,
-        envelope.text or "",
-        allowed=allowed,
-        among=among,
-        success_rates=success_rates,
-    )
 
 
 async def plan(
@@ -107,16 +79,17 @@ async def plan(
     caller: Caller,
     envelope: Envelope,
     refusal: MeshError | None,
-    details: RequestDetails,
-    *,
-    assumed: bool = False,
+    context: RequestContext,
 ) -> Plan:
     """Plan a delegation. A refusal, this step's or an earlier one's, is part of the plan."""
     if refusal is None:
         try:
-            planned = await plan_or_raise(mesh, snapshot, caller, envelope, assumed=assumed)
+            planned = await plan_or_raise(mesh, snapshot, caller, envelope, context)
+            details = context.origin.details
             # The answer to a peer's question is not the skill's input, so no schema applies to it.
-            return planned if details.task_id else await _fit(mesh, caller, envelope, planned)
+            if details.task_id or details.answers_question:
+                return planned
+            return await _fit(mesh, caller, envelope, planned)
         except MeshError as error:
             refusal = error
     return Plan(Matched(intent=None), refusal=refusal)
@@ -140,21 +113,33 @@ async def _fit(mesh: Mesh, caller: Caller, envelope: Envelope, planned: Plan) ->
 
 
 async def plan_or_raise(
-    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope, *, assumed: bool = False
+    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope, context: RequestContext
 ) -> Plan:
     """Match, screen by policy, and ask to confirm a skill that may not run on a guess.
 
-    `assumed` says that the mesh filled in `intent`. Raises `MeshError` when the caller may not
-    ask at all.
+    Raises `MeshError` when the caller may not ask at all.
     """
-    planned = await _match_and_screen(mesh, snapshot, caller, envelope)
-    if envelope.intent and not assumed:
+    planned = await _match_and_screen(mesh, snapshot, caller, envelope, context)
+    is_guess = not envelope.intent or context.intent_assumed
+    if is_guess:
+        planned = await _confirm_if_needed(mesh, snapshot, caller, envelope, planned)
+    if planned.refusal or not (is_guess or context.picked):
         return planned
+    if unhandled := await unhandled_parts(mesh, snapshot, caller, envelope, planned.offers):
+        return replace(planned, matched=planned.matched.model_copy(update={"unhandled": unhandled}))
+    return planned
+
+
+async def _confirm_if_needed(
+    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope, planned: Plan
+) -> Plan:
     matched = planned.matched
-    if envelope.intent and matched.intent:
+    if envelope.intent and matched.intent:  # the mesh filled it in, so only the text counts
         if effect_of(snapshot.catalogue.offers[matched.intent]) == "read":
             return planned
-        matched = await _weigh_assumed(mesh, snapshot, caller, envelope, matched.intent)
+        unpinned = envelope.model_copy(update={"recipient": None})
+        by_text = await match_by_text(mesh, snapshot, caller, unpinned)
+        matched = with_skill(by_text, matched.intent, "intent")
     confirmation = confirmation_for(snapshot.catalogue, caller, envelope, matched)
     if confirmation is None:
         return planned
@@ -164,19 +149,8 @@ async def plan_or_raise(
     return replace(planned, matched=matched, refusal=refusal, confirmation=confirmation)
 
 
-async def _weigh_assumed(
-    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope, intent: str
-) -> Matched:
-    """An assumed skill, with only the confidence that the request's own text earns it."""
-    unpinned = envelope.model_copy(update={"recipient": None})
-    matches = (await _match_by_text(mesh, snapshot, caller, unpinned)).matches
-    if all(match.intent != intent for match in matches):
-        matches = [*matches, Match(intent=intent, confidence=0, methods=[])]
-    return Matched(intent=intent, matches=matches)
-
-
 async def _match_and_screen(
-    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope
+    mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope, context: RequestContext
 ) -> Plan:
     catalogue, recipient = snapshot.catalogue, envelope.recipient
     trust.check_not_denied(catalogue, caller)
@@ -185,9 +159,14 @@ async def _match_and_screen(
         reason = f"recipient: no peer has the id {recipient!r}. Leave it out, or register the peer."
         return Plan(Matched(intent=None, reason=reason), refusal=_no_route("no_recipient", reason))
     if envelope.intent:
-        matched = _match_by_name(catalogue, caller, envelope.intent)
+        matched = match_by_name(catalogue, caller, envelope.intent)
+    elif context.matched:
+        matched = context.matched
+        if matched.intent:
+            trust.check_intent(caller, matched.intent)
     else:
-        matched = await _match_by_text(mesh, snapshot, caller, envelope)
+        matched = await match_by_text(mesh, snapshot, caller, envelope)
+        matched = with_stand_in(catalogue, caller, envelope, matched)
     offers = catalogue.offers.get(matched.intent or "", [])
 
     def exclude_all(refusal: MeshError) -> Plan:
@@ -200,11 +179,18 @@ async def _match_and_screen(
         return exclude_all(MeshError("no_route", "router_disabled", message))
     if not matched.intent:
         reason = matched.reason or "No skill fits this text. Name an `intent`, or add examples."
+        if (context.turn or context.thread) and not envelope.intent:  # a person is asking
+            reason = describe_abilities(trust.usable_skills(catalogue, caller))
         return Plan(matched, refusal=_no_route("no_match", reason))
     if not (recipient or catalogue.router.fallback_to_peer):
         message = "router.fallback_to_peer is false, so the request must name a `recipient`."
         return exclude_all(_no_route("no_fallback", message))
     permitted, excluded = trust.screen(catalogue, caller.id, envelope, offers)
+    details = context.origin.details
+    if details.answers_question:  # a drained peer still finishes the task that it has open
+        lifted = [one for one in excluded if (one.peer, one.code) == (details.peer, "drained")]
+        permitted += [offer for offer in offers if lifted and offer.peer.id == details.peer]
+        excluded = [one for one in excluded if one not in lifted]
     if envelope.respond_async and not permitted:  # a job waits in its backlog for a drain to end
         drained = {exclusion.peer for exclusion in excluded if exclusion.code == "drained"}
         permitted = [offer for offer in offers if offer.peer.id in drained]

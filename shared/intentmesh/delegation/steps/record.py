@@ -165,7 +165,8 @@ def _is_transient(answer: Answer) -> bool:
 async def store_outcome(mesh: Mesh, stored: StoredDelegation, answer: Answer) -> RecordedOutcome:
     """Write the record as its owner. If the store is down, the write is tried again later."""
     awaits_input = answer.reply_details and answer.reply_details.needs_input
-    if stored.version is None and stored.record.due_at() is None and not awaits_input:
+    has_next_turn = awaits_input or answer.turn
+    if stored.version is None and stored.record.due_at() is None and not has_next_turn:
         # It has no key and nothing follows it. Only history needs it, so the caller does not wait.
         mesh.background.spawn(_save(mesh, stored, answer))
         return RecordedOutcome(stored, answer)

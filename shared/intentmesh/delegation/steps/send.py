@@ -5,15 +5,17 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
+from intentmesh.delegation.conversations.storing import private_id
 from intentmesh.delegation.spans import trace_attempt
 from intentmesh.delegation.steps.work import Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports.transport import Call, Observer, Reply
 from intentmesh_core.catalogue.catalogue import Offer
-from intentmesh_core.model.conversation import PeerIds
+from intentmesh_core.model.conversation import PeerIds, ReplyDetails
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS
+from intentmesh_core.model.questions import question_in
 from intentmesh_core.model.tracing import context_headers
 
 
@@ -31,6 +33,8 @@ async def send(
     if resumed and not OUTCOME_TRAITS[reply.outcome].started:
         # This proves nothing, as the earlier owner may have gone on to another peer.
         return replace(reply, outcome="lost")
+    if reply.outcome == "ok" and not reply.details and question_in(reply.result):
+        return replace(reply, details=ReplyDetails(needs_input=True))
     return reply
 
 
@@ -73,6 +77,7 @@ def _build_call(work: Work, offer: Offer, timeout_s: float, observer: Observer) 
         }
     )
     results_url = origin.public_url and f"{origin.public_url}/v1/results/{record.peer_key}"
+    details, conversation_id = origin.details.for_peer(peer.id), envelope.conversation_id
     outbound = envelope.model_copy(
         update={
             "request_id": record.answer.request_id,
@@ -86,6 +91,10 @@ def _build_call(work: Work, offer: Offer, timeout_s: float, observer: Observer) 
             "timeout_ms": None,
             "wait_ms": None,
             "candidates": None,
+            # The peer learns only of its own turns.
+            "follows": details.last_request_id if conversation_id else envelope.follows,
+            "conversation_id": conversation_id
+            and private_id(record.caller, record.user, conversation_id),
             "auth": auth,
         }
     )
@@ -98,7 +107,7 @@ def _build_call(work: Work, offer: Offer, timeout_s: float, observer: Observer) 
         headers,
         timeout_s,
         work.catalogue,
-        origin.details,
+        details,
         observer=observer,
         skill_guessed=record.guessed,
         user=record.user,

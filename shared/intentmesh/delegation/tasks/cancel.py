@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from intentmesh.components.ledger.turn_log import TurnLog
 from intentmesh.delegation import endings
-from intentmesh.delegation.conversations import FollowUp
 from intentmesh.delegation.tasks.store import StoredTask, TaskStore
 from intentmesh.mesh import Mesh
 from intentmesh.protocols.a2a.caller import Task
@@ -48,6 +47,6 @@ async def cancel_task(mesh: Mesh, catalogue: Catalogue, tasks: TaskStore, task_i
 async def _notify_peer(mesh: Mesh, catalogue: Catalogue, record: Record, until: float) -> None:
     """Tell the peer that the input which it asked for will not come."""
     peer = catalogue.peer_by_id.get(record.answer.peer or "")
-    if peer and peer.protocol_spec.can_cancel and peer.trust != "denied":
+    if peer and peer.protocol_spec.can_cancel and peer.trust != "denied" and record.reply_details:
         transport = mesh.transports.get(peer.protocol)
-        await transport.cancel(peer, catalogue, FollowUp.after(record).peer_ids, until)
+        await transport.cancel(peer, catalogue, record.reply_details.peer_ids, until)

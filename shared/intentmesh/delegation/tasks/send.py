@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from intentmesh.components.ledger.turn_log import Turn, TurnLog
+from intentmesh.components.ledger.turn_log import LoggedTurn, TurnLog
 from intentmesh.delegation.confirmations import NextTurn, read_next_turn
-from intentmesh.delegation.conversations import FollowUp
+from intentmesh.delegation.conversations.storing import save_turn
 from intentmesh.delegation.delegate import delegate
-from intentmesh.delegation.request import RequestContext
-from intentmesh.delegation.tasks.contexts import ContextRouter
+from intentmesh.delegation.request import RequestContext, Turn
+from intentmesh.delegation.tasks.contexts import open_context, task_awaiting_pick
 from intentmesh.delegation.tasks.store import (
     CONTEXT_PREFIX,
     FOLLOW_UP_SEPARATOR,
@@ -29,6 +29,7 @@ from intentmesh.protocols.a2a.caller import CallerMessage, Task, state_of
 from intentmesh.protocols.a2a.wire import INTERRUPTED, RUNNING, Malformed, a2a_error
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.config import Caller
+from intentmesh_core.delivery.conversation import Question
 from intentmesh_core.delivery.record import record_id
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.conversation import PeerIds
@@ -97,7 +98,10 @@ class MessageSender:
         self._request = request
         if self._message.task_id:
             return await self._continue_task(self._message.task_id)
-        return await self._pick_in_context() or await self._start_task()
+        if not self._message.context_id:
+            return await self._start_task(None)
+        turn = await self._open(self._message.context_id)
+        return await self._pick_in_context(turn) or await self._start_task(turn)
 
     async def send(self) -> Task:
         task = await self.start(self._request)
@@ -107,10 +111,10 @@ class MessageSender:
             return await self._wait(task)
         return task
 
-    async def _start_task(self) -> Task:
+    async def _start_task(self, turn: Turn | None) -> Task:
         """Start a task or, if the message is a retry, return the task that it started."""
         key = self._key(self._message.context_id)
-        task = await self._start_task_as(key)
+        task = await self._start_task_as(key, turn)
         may_be_repeat = task.answer.replayed or task.answer.status == "confirm"
         if not (may_be_repeat and task.state in INTERRUPTED):
             return task
@@ -122,20 +126,15 @@ class MessageSender:
                 break
             stored = await self._tasks.find(f"{key}-{count}")
             if stored is None or stored.state == "rejected":
-                return await self._start_task_as(f"{key}-{count}")
+                return await self._start_task_as(f"{key}-{count}", turn)
         moved_on = stored and not stored.awaits_confirmation
         return await self._tasks.view(stored) if stored and moved_on else task
 
-    async def _start_task_as(self, task_id: str) -> Task:
-        context_id, turn = self._message.context_id, Turn(self._record_id(task_id))
-        if context_id:
-            turn = await self._router.add_turn(context_id, turn.record_id)
-        # The turn may date from an earlier message under this key, which named no skill.
-        intent = self._as_sent.intent or turn.intent
-        follow_up = FollowUp(turn.peer, intent, turn.peer_ids or PeerIds())
+    async def _start_task_as(self, task_id: str, turn: Turn | None) -> Task:
+        context_id = self._message.context_id
         self.ids = task_id, context_id or CONTEXT_PREFIX + task_id
         answer = await self._delegate(
-            task_id, task_id, follow_up, context_id or CONTEXT_PREFIX + task_id
+            task_id, task_id, turn, context_id or CONTEXT_PREFIX + task_id
         )
         if _is_request_error(answer):
             raise _as_error(answer)
@@ -156,18 +155,20 @@ class MessageSender:
             return await self._tasks.view(task)
         if task and task.awaits_confirmation:
             return await self._answer_confirm(task, await self._read_next_turn(task))
-        turn = task.log.find(record_id) if task else None
-        first_try = await self._tasks.load_follow_up(task_id, turn) if turn else None
+        logged = task.log.find(record_id) if task else None
+        first_try = await self._tasks.load_follow_up(task_id, logged) if logged else None
         if task and first_try and first_try.record.state == "freed":  # the peer's task has ended
             return await self._tasks.view(task)
         if not first_try:
             task = await self._tasks.update(task_id, lambda task: self._add_turn(task, record_id))
-        if task is None or (turn := task.log.find(record_id)) is None:
+        if task is None or (logged := task.log.find(record_id)) is None:
             raise task_not_found()
-        peer_ids, guessed = turn.peer_ids or PeerIds(), task.latest.record.guessed
-        follow_up = FollowUp(turn.peer, turn.intent, peer_ids, True, guessed)
+        turn = await self._open(task.context_id)
+        question = Question(ids=logged.peer_ids or PeerIds(), guessed=task.latest.record.guessed)
+        asking = turn.conversation.asking(logged.peer or "", logged.intent or "", question)
+        turn = replace(turn, conversation=asking, link="delegation")
         self.ids = task_id, task.context_id
-        answer = await self._delegate(request_id, key, follow_up, task.context_id)
+        answer = await self._delegate(request_id, key, turn, task.context_id)
         if _is_request_error(answer) or not advances_task(answer, answer.reply_details):
             raise _as_error(answer)  # the task still waits for input
         if first_try and (task.latest.record.id != record_id or task.log.cancelled_at):
@@ -181,48 +182,50 @@ class MessageSender:
         key = self._key(_REOPENING_SUFFIX.sub("", task_id))
         return f"{task_id[:200]}{FOLLOW_UP_SEPARATOR}{key[:16]}", key
 
-    async def _pick_in_context(self) -> Task | None:
+    async def _pick_in_context(self, turn: Turn) -> Task | None:
         """Take a message with no taskId as a pick, if its context's last task awaits one."""
-        context_id = self._message.context_id
-        task = await self._router.last_task(context_id) if context_id else None
+        task = await task_awaiting_pick(self._tasks, turn)
         if task is None or not may_continue(task.latest.record, self._user):
             return None
         if await self._tasks.has_turn_after_confirm(task, self._follow_up_ids(task.id)[0]):
             return await self._tasks.view(task)  # a retry
         if not task.awaits_confirmation:
             return None
-        turn = await self._read_next_turn(task)
-        return await self._answer_confirm(task, turn) if turn is None or turn.resumes else None
+        pick = await self._read_next_turn(task)
+        return await self._answer_confirm(task, pick) if pick is None or pick.resumes else None
 
     async def _read_next_turn(self, task: StoredTask) -> NextTurn | None:
         request = self._request.with_details(self._message.details)
         return await read_next_turn(self._mesh, task.latest, self._as_sent, request)
 
-    async def _answer_confirm(self, task: StoredTask, turn: NextTurn | None) -> Task:
+    async def _answer_confirm(self, task: StoredTask, pick: NextTurn | None) -> Task:
         """Run the choice that this message picks, or the new request that it makes instead."""
         request_id, key = self._follow_up_ids(task.id)
         asked = task.latest.record
-        record_id = asked.id if turn and turn.resumes else self._record_id(key)
+        record_id = asked.id if pick and pick.resumes else self._record_id(key)
 
         def add(current: StoredTask) -> TurnLog | None:
             if current.log.cancelled_at or current.latest.record.owner != asked.owner:
                 return None  # another message came first
-            if turn is None:
+            if pick is None:
                 return current.log.model_copy(update={"cancelled_at": self._mesh.clock.now()})
-            return current.log.with_turn(Turn(record_id))
+            return current.log.with_turn(LoggedTurn(record_id))
 
         if self._message.context_id not in (None, task.context_id):
             raise Malformed(_OTHER_CONTEXT)
         task = await self._tasks.update(task.id, add)
-        if turn is None or task.log.cancelled_at or task.latest.record.owner != asked.owner:
+        turn = await self._open(task.context_id)
+        if pick is None:
+            await save_turn(self._mesh, turn, None)
+        if pick is None or task.log.cancelled_at or task.latest.record.owner != asked.owner:
             return await self._tasks.view(task)
         self.ids = task.id, task.context_id
-        if turn.resumes:
-            envelope = turn.envelope.model_copy(update={"request_id": request_id})
-            request = replace(turn.context, thread=task.context_id)
+        if pick.resumes:
+            envelope = pick.envelope.model_copy(update={"request_id": request_id})
+            request = replace(pick.context, thread=task.context_id, turn=turn)
             answer = await delegate(self._mesh, self._caller, envelope, request)
         else:
-            answer = await self._delegate(request_id, key, None, task.context_id)
+            answer = await self._delegate(request_id, key, turn, task.context_id)
         if _is_request_error(answer):
             raise _as_error(answer)
         return self._as_task(task.id, task.context_id, answer)
@@ -237,29 +240,29 @@ class MessageSender:
                 f"This task is {task.state}, and only one that waits for input takes a "
                 "message. Leave taskId out to start another.",
             )
-        follow_up = FollowUp.after(task.latest.record)
-        if not follow_up.allows_recipient_of(self._envelope):
+        asked, details = task.latest.record.answer, task.latest.record.reply_details
+        if self._envelope.recipient not in (None, asked.peer):
             raise Malformed("metadata.recipient: a task stays with its peer. Leave it out.")
-        return task.log.with_turn(
-            Turn(record_id, follow_up.peer, follow_up.intent, follow_up.peer_ids)
-        )
+        ids = details.peer_ids if details else None
+        return task.log.with_turn(LoggedTurn(record_id, asked.peer, asked.intent, ids))
 
     async def _delegate(
-        self, request_id: str, key: str, follow_up: FollowUp | None, context_id: str
+        self, request_id: str, key: str, turn: Turn | None, context_id: str
     ) -> Answer:
-        envelope, fingerprint = self._as_sent, None
+        envelope = self._as_sent
+        fingerprint: str | None = self._fingerprint
         request = self._request.with_details(self._message.details)
-        if follow_up and follow_up.peer and follow_up.intent:
-            envelope, request = follow_up.address(envelope, request)
-        elif not self._routable:
+        present = turn.conversation.skill if turn else None
+        if turn and turn.link == "delegation" and envelope.intent != present:
+            envelope = envelope.model_copy(update={"intent": None})  # a task keeps its skill
+        elif not (self._routable or present):
             envelope = envelope.model_copy(update={"intent": self._only_intent()})
             request = replace(request, intent_assumed=True)
-        else:
-            fingerprint = self._fingerprint  # still valid, as the routing fields are unchanged
+            fingerprint = fingerprint if turn else None
         ids = {"request_id": request_id}
         if key != request_id and not envelope.idempotency_key:
             ids["idempotency_key"] = key
-        request = replace(request, thread=context_id, fingerprint=fingerprint)
+        request = replace(request, thread=context_id, fingerprint=fingerprint, turn=turn)
         return await delegate(self._mesh, self._caller, envelope.model_copy(update=ids), request)
 
     async def _wait(self, task: Task) -> Task:
@@ -281,10 +284,9 @@ class MessageSender:
             self._envelope if self._routable else self._envelope.model_copy(update={"intent": None})
         )
 
-    @cached_property
-    def _router(self) -> ContextRouter:
-        return ContextRouter(
-            self._mesh, self._catalogue, self._caller, self._tasks, self._envelope, self._routable
+    async def _open(self, context_id: str) -> Turn:
+        return await open_context(
+            self._mesh, self._catalogue, self._caller.id, self._user, context_id
         )
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.components.ledger.timeline import Row, page_past
-from intentmesh.components.ledger.turn_log import Turn, TurnLog, TurnLogs
+from intentmesh.components.ledger.turn_log import LoggedTurn, TurnLog, TurnLogs
 from intentmesh.mesh import Mesh
 from intentmesh.protocols.a2a.caller import Task, state_of
 from intentmesh.protocols.a2a.wire import INTERRUPTED, RUNNING, State, a2a_error
@@ -85,11 +85,11 @@ class TaskStore:
     async def load_first_turn(self, task_id: str) -> StoredDelegation | None:
         return await self._mesh.ledger.find(task_id, self._caller_id, any_caller=False)
 
-    async def load_turn(self, turn: Turn) -> StoredDelegation | None:
+    async def load_turn(self, turn: LoggedTurn) -> StoredDelegation | None:
         stored = await self._mesh.ledger.load(turn.record_id)
         return stored and await self._mesh.ledger.expire_if_overdue(stored)
 
-    async def load_follow_up(self, task_id: str, turn: Turn) -> StoredDelegation | None:
+    async def load_follow_up(self, task_id: str, turn: LoggedTurn) -> StoredDelegation | None:
         """Load a follow-up's delegation, if it advanced this task."""
         stored = await self.load_turn(turn)
         if stored is None:

@@ -1,0 +1,135 @@
+"""A conversation in the store: one item, which each turn writes once."""
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import to_json
+
+from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.delegation.request import HeldTurn, Turn
+from intentmesh.mesh import Mesh
+from intentmesh.ports.storage import ITEM_BYTES, Item, Key, new_token
+from intentmesh.ports.update import WriteContention, update
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.delivery.conversation import Conversation, PendingTurn
+from intentmesh_core.delivery.failures import still_running
+from intentmesh_core.model.digests import short_digest
+from intentmesh_core.model.limits import DAY_S
+
+
+def private_id(caller_id: str, user: str | None, conversation_id: str) -> str:
+    """A conversation's name in the store and at peers, which no other caller or user shares."""
+    return short_digest(to_json([caller_id, user, conversation_id]))
+
+
+def _key(caller_id: str, user: str | None, conversation_id: str) -> Key:
+    return Key(f"conversation#{private_id(caller_id, user, conversation_id)}")
+
+
+def _conversation_in(item: Item | None) -> Conversation:
+    return Conversation.model_validate_json(item.data) if item else Conversation()
+
+
+async def open_turn(mesh: Mesh, caller_id: str, user: str | None, conversation_id: str) -> Turn:
+    """Read a conversation, with the outcome of each turn that has ended. It may be a new one."""
+    item = await mesh.store.table.get(_key(caller_id, user, conversation_id))
+    conversation = _conversation_in(item)
+    for pending in conversation.pending:
+        conversation = await _take_in(mesh, conversation, pending)
+    return Turn(caller_id, user, conversation_id, conversation, item)
+
+
+async def _take_in(mesh: Mesh, conversation: Conversation, pending: PendingTurn) -> Conversation:
+    stored = await mesh.ledger.load(pending.record_id)
+    if stored and pending.is_recorded_in(stored.record):
+        stored = await mesh.ledger.expire_if_overdue(stored)
+        if not stored.record.final:
+            return conversation.waiting_for(pending, stored.record)
+        result = await _result(mesh, stored, is_needed=pending.text is not None)
+        return conversation.with_outcome(pending, stored.record, result)
+    # A turn with no key has no record while it runs, and one with a key may be about to claim it.
+    may_yet_appear = stored is None or (
+        stored.record.state == "freed" and stored.record.created_at < (pending.arrived_at or 0)
+    )
+    if may_yet_appear and mesh.clock.now() < pending.deadline:
+        return conversation
+    return conversation.without(pending)
+
+
+async def _result(mesh: Mesh, stored: StoredDelegation, *, is_needed: bool) -> Any:
+    """A delegation's result. One that is in a blob is read only if it is needed."""
+    if stored.record.body_blob and not is_needed:
+        return None
+    return (await mesh.ledger.answer(stored)).result
+
+
+def needs_earlier_turns(catalogue: Catalogue, intent: str | None) -> bool:
+    offers = catalogue.offers.get(intent or "", ())
+    return any(peer.protocol_spec.needs_earlier_turns for peer, _ in offers)
+
+
+async def after_delegation(
+    mesh: Mesh, catalogue: Catalogue, turn: Turn, earlier: StoredDelegation
+) -> Turn:
+    """Go on from a delegation. If nothing is stored of its conversation, it becomes a turn."""
+    conversation, record = turn.conversation, earlier.record
+    is_known = turn.item is not None
+    keeps_text = not is_known and needs_earlier_turns(catalogue, record.answer.intent)
+    result = await _result(mesh, earlier, is_needed=keeps_text)
+    if is_known:
+        conversation = conversation.continuing(record, result, conversation.turns)
+        return replace(turn, conversation=conversation)
+    pending = PendingTurn(
+        number=conversation.turns + 1,
+        record_id=record.id,
+        intent=record.answer.intent,
+        text=(record.text or "") if keeps_text else None,
+    )
+    conversation = conversation.with_turn(pending, None)
+    if record.final:
+        conversation = conversation.with_outcome(pending, record, result)
+    else:
+        conversation = conversation.waiting_for(pending, record)
+    return replace(turn, conversation=conversation)
+
+
+async def save_turn(
+    mesh: Mesh, turn: Turn, pending: PendingTurn | None, held: HeldTurn | None = None
+) -> None:
+    """Add a turn to its conversation, or else hand it to `held`."""
+    if held is not None:
+        # A retry is saved under the same name as its first try, so it stands for that one.
+        held.turn, held.pending = turn, pending and pending.model_copy(update={"arrived_at": None})
+        return
+    key = _key(turn.caller_id, turn.user, turn.conversation_id)
+
+    async def add(item: Item | None) -> Item:
+        conversation = turn.conversation if item is turn.item else _conversation_in(item)
+        return _item(mesh, key, conversation.with_turn(pending, turn.pick))
+
+    try:
+        await update(mesh.store.table, key, add, current=turn.item, sync=False, resend=True)
+    except WriteContention:
+        raise still_running() from None
+
+
+async def save_turn_as(mesh: Mesh, held: HeldTurn, conversation_id: str) -> None:
+    """Store a held turn's conversation under a new name, and leave the one that it came from."""
+    if (turn := held.turn) is None:  # the request was refused before it became a turn
+        return
+    key = _key(turn.caller_id, turn.user, conversation_id)
+
+    async def overwrite(_: Item | None) -> Item:
+        return _item(mesh, key, turn.conversation.with_turn(held.pending, turn.pick))
+
+    await update(mesh.store.table, key, overwrite, current=None, sync=False, resend=True)
+
+
+def _item(mesh: Mesh, key: Key, conversation: Conversation) -> Item:
+    data = to_json(conversation, exclude_none=True)
+    while len(data) > ITEM_BYTES and (smaller := conversation.with_less_text()):
+        conversation, data = smaller, to_json(smaller, exclude_none=True)
+    # It lasts as long as the record of its last turn is sure to.
+    kept_until = mesh.clock.now() + max(mesh.ledger.retention_s, DAY_S)
+    expires_at = max([kept_until, *(turn.deadline for turn in conversation.pending)])
+    return Item(key, data, new_token(), expires_at)
