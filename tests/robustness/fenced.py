@@ -65,14 +65,14 @@ class Fenced:
             telemetry=RecordedTelemetry(),
         )
         self.stack.push_async_callback(mesh.close)
-        request = mesh.http.request
+        open_request = mesh.http.open  # every request goes through it
 
-        async def own_peer_only(method, url, **options):
+        def own_peer_only(method, url, **options):
             if not url.startswith(self.peer.url):
                 raise HttpFailure("refused", "No connection could be made.")
-            return await request(method, url, **options)
+            return open_request(method, url, **options)
 
-        mesh.http.request = own_peer_only
+        mesh.http.open = own_peer_only
         mesh.transports.loaded["lambda"] = _NoLambda()
         self.config = {
             "router": {"breaker": {"open_s": 0.001}, "min_confidence_threshold": 0},
