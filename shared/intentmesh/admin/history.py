@@ -4,20 +4,22 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field
 
 from intentmesh.components.ledger.ledger import StoredDelegation, time_position
 from intentmesh.components.ledger.timeline import Page, Row, page_past
 from intentmesh.mesh import Mesh
+from intentmesh_core.balancing.explanation import traffic_note
 from intentmesh_core.catalogue.config import History
 from intentmesh_core.delivery.record import PAYLOAD_KEPT_BYTES, Record
 from intentmesh_core.model.addresses import origin
-from intentmesh_core.model.answer import Attempt, Decision, Problem
+from intentmesh_core.model.answer import Attempt, Decision, Problem, TurnReport
 from intentmesh_core.model.envelope import Name
 from intentmesh_core.model.errors import Status, not_found
 from intentmesh_core.model.values import Usd, to_usd
 
 _ID = r"^[0-9]{13}-[0-9a-f]{32}$"
+_UNFINISHED = ("in_progress", "accepted")
 _MAX_READS = 10  # for one page; past it the page is cut short, with its cursor
 
 
@@ -30,6 +32,10 @@ class Search(BaseModel, defer_build=True, extra="forbid"):
     trace: Name | None = None
     root: Name | None = Field(default=None, description="A root request's id: its whole tree.")
     request_id: Name | None = None
+    conversation: Name | None = Field(default=None, description="A `conversation_id`: its turns.")
+    running: bool = Field(default=False, description="Only those that have not ended.")
+    since: AwareDatetime | None = Field(default=None, description="The earliest `at`.")
+    until: AwareDatetime | None = Field(default=None, description="The latest `at`.")
     limit: int = Field(default=50, ge=1, le=500)
     after: str | None = Field(default=None, pattern=_ID, description="The last page's `next`.")
 
@@ -54,13 +60,18 @@ class Summary(BaseModel, defer_build=True):
     status: str
     code: str | None
     cost_usd: Usd
-    duration_ms: int | None
+    duration_ms: int | None = Field(description="Null if it runs, or if its end was not seen.")
     attempts: list[Tried]
+    running_ms: int | None = Field(description="How long ago it began, if it has not ended.")
+    awaits_approval: bool
+    conversation: str | None
+    turn: int | None
 
 
 class HistoryPage(BaseModel, defer_build=True):
     delegations: list[Summary] = Field(description="Newest first.")
     next: str | None = Field(description="Pass it as `after`. A short page may still have one.")
+    searched_to: datetime | None = Field(description="How far back `next` is.")
     retention_days: int
 
 
@@ -85,13 +96,17 @@ class Detail(BaseModel, defer_build=True):
     cost_usd: Usd
     started_at: datetime
     finished_at: datetime | None
+    duration_ms: int | None = Field(description="Null if it runs, or if its end was not seen.")
     deadline: datetime
+    awaits_approval: bool
+    turn: TurnReport | None
     attempts: list[Attempt]
     decision: Decision | None = Field(description="As it was made for the first attempt.")
     peer_key: str = Field(description="The X-Idempotency-Key that peers saw.")
     repeatable: bool
     callback: CallbackState | None
     settled_by: str | None
+    unsettled_error: Problem | None = Field(description="Why it was `unknown`, if it is settled.")
     payloads: bool = Field(description="If false, `text`, `payload` and `result` are withheld.")
     text: str | None = None
     payload: str | None = Field(default=None, description="The start of its JSON.")
@@ -112,7 +127,8 @@ def _status(row: Row, now: float) -> str:
 
 
 def _summary(row: Row, now: float) -> Summary:
-    labels = row.labels
+    labels, status = row.labels, _status(row, now)
+    took_ms, is_running = labels.get("took_ms", labels.get("ms", "")), status in _UNFINISHED
     return Summary(
         id=_id(row.position),
         at=_datetime(row.at),
@@ -123,10 +139,14 @@ def _summary(row: Row, now: float) -> Summary:
         caller=labels["caller"],
         intent=labels.get("intent"),
         peer=labels.get("peer"),
-        status=_status(row, now),
+        status=status,
         code=labels.get("code"),
         cost_usd=to_usd(int(labels["cost"])),
-        duration_ms=int(labels["ms"]) if row.ended else None,
+        duration_ms=int(took_ms) if took_ms.isdecimal() else None,
+        running_ms=max(0, round((now - row.at) * 1000)) if is_running else None,
+        awaits_approval=is_running and "held" in labels,
+        conversation=labels.get("conversation"),
+        turn=int(labels["turn"]) if "turn" in labels else None,
         attempts=[
             Tried(peer=peer, outcome=outcome, latency_ms=ms, cost_usd=to_usd(nanos))
             for peer, outcome, ms, nanos in row.attempts()
@@ -135,12 +155,16 @@ def _summary(row: Row, now: float) -> Summary:
 
 
 async def _read(mesh: Mesh, search: Search, after: str | None, limit: int) -> Page:
-    exact = search.model_dump(include={"caller", "status", "intent", "trace", "root"})
+    exact = search.model_dump(
+        include={"caller", "status", "intent", "trace", "root", "conversation"}
+    )
     where: dict[str, Sequence[str]] = {name: [value] for name, value in exact.items() if value}
     for peer in filter(None, (search.peer, search.failed_at)):
         where[f"@{peer}"] = ["1"]
     if search.status in ("unknown", "timeout"):  # a running call shows so once it is overdue
-        where["status"] = [search.status, "in_progress", "accepted"]
+        where["status"] = [search.status, *_UNFINISHED]
+    if search.running:
+        where["status"] = _UNFINISHED
     table = mesh.store.table
     if not search.request_id:
         return await page_past(table, after, limit=limit, reverse=True, where=where)
@@ -163,16 +187,27 @@ def _matches(row: Row, search: Search, now: float) -> bool:
         for peer, outcome, _, _ in row.attempts()
     ):
         return False
-    return search.status in (None, _status(row, now))
+    status = _status(row, now)
+    return search.status in (None, status) and (status in _UNFINISHED or not search.running)
+
+
+def _position(at: datetime) -> str:
+    """A time's place in the index. Positions have 13 digits, and so end in the year 2286."""
+    return time_position(min(max(0, at.timestamp()), 10**10 - 1))
 
 
 async def page(mesh: Mesh, search: Search, settings: History) -> HistoryPage:
     now, found = mesh.clock.now(), list[Row]()
     after = search.after and search.after.replace("-", "#")
+    if search.until and not after:
+        after = f"{_position(search.until)}#~"  # this sorts after every id of that millisecond
+    oldest = _position(search.since) if search.since else ""
     limit = search.limit + 1
     for _ in range(_MAX_READS):
         rows, after = await _read(mesh, search, after, limit)
-        found += [row for row in rows if _matches(row, search, now)]
+        found += [row for row in rows if row.position >= oldest and _matches(row, search, now)]
+        if after and after < oldest:
+            after = None
         if len(found) > search.limit:
             after = found[search.limit - 1].position
             break
@@ -182,6 +217,7 @@ async def page(mesh: Mesh, search: Search, settings: History) -> HistoryPage:
     return HistoryPage(
         delegations=[_summary(row, now) for row in found[: search.limit]],
         next=after and _id(after),
+        searched_to=_datetime(Row(after, {}).at) if after else None,
         retention_days=settings.retention_days,
     )
 
@@ -216,7 +252,7 @@ async def detail(mesh: Mesh, entry: StoredDelegation, settings: History) -> Deta
     id = _ids(record)[-1]
     if record.is_overdue(mesh.clock.now()):
         record = record.after_deadline(record.ends_at)
-    answer, callback = record.answer, record.callback
+    answer, callback, decision = record.answer, record.callback, record.decision
     view = Detail(
         id=id,
         request_id=answer.request_id,
@@ -232,15 +268,20 @@ async def detail(mesh: Mesh, entry: StoredDelegation, settings: History) -> Deta
         cost_usd=answer.cost_usd,
         started_at=_datetime(record.created_at),
         finished_at=_datetime(record.finished_at) if record.finished_at else None,
+        duration_ms=record.duration_ms,
         deadline=_datetime(record.deadline),
+        awaits_approval=record.is_held,
+        turn=answer.turn,
         attempts=answer.attempts,
-        decision=record.decision,
+        decision=decision
+        and decision.model_copy(update={"traffic_note": traffic_note(decision.candidates)}),
         peer_key=record.peer_key,
         repeatable=record.repeatable,
         # Show only a callback's origin, as its path and query may hold a secret.
         callback=callback
         and CallbackState(origin=origin(callback.url), state=callback.state, tries=callback.tries),
         settled_by=record.settled_by,
+        unsettled_error=record.unsettled.error if record.unsettled else None,
         payloads=settings.payloads,
     )
     if settings.payloads:

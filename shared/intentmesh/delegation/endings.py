@@ -15,7 +15,7 @@ from intentmesh.ports.transport import STOP_S
 from intentmesh.protocols.envelope_reply import read_envelope_reply
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.failures import cancelled, still_running
-from intentmesh_core.delivery.record import Record
+from intentmesh_core.delivery.record import Record, Unsettled
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, wrong_state
 
@@ -113,12 +113,14 @@ async def settle(mesh: Mesh, operator: Caller, stored: StoredDelegation, *, done
     def edit(current: Record) -> Record | None:
         if current.answer.status != "unknown":
             return None
+        before = Unsettled(error=current.answer.error, duration_ms=current.duration_ms)
+        current = current.model_copy(update={"settled_by": operator.id, "unsettled": before})
         if done:
             answer = current.answer.model_copy(update={"status": "ok", "error": None, "http": 200})
-            return current.finish("settle_done", answer, now, settled_by=operator.id)
+            return current.finish("settle_done", answer, now)
         message = "An operator found that it did not run. It is safe to send it again."
         answer = current.answer_with("timeout", "settled_not_done", message)
-        return current.finish("settle_not_done", answer, now, settled_by=operator.id)
+        return current.finish("settle_not_done", answer, now)
 
     settled, stored = await mesh.ledger.update(stored, edit, b"")
     if not settled:

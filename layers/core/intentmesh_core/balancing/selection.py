@@ -137,6 +137,8 @@ class PeerSelector:
                 chance=round(peer.chance, 4),
                 in_flight=peer.snapshot.in_flight(self._now),
                 cost_usd=peer.contender.cost_usd,
+                role=None if peer.role == "call" else peer.role,
+                weight=peer.contender.weight,
             )
             for peer in self._candidates
         ]

@@ -113,6 +113,13 @@ class Approval(BaseModel):
     decided_by: str | None = None
 
 
+class Unsettled(BaseModel):
+    """How a delegation had ended, before an operator settled it."""
+
+    error: Problem | None = None
+    duration_ms: int | None = None
+
+
 class Record(BaseModel):
     """One delegation as it is stored: its claim on a key, its job and its entry in history."""
 
@@ -161,6 +168,7 @@ class Record(BaseModel):
     body_blob: str | None = Field(default=None, alias="parcel_blob")  # where a large body is
     voted: bool = False
     settled_by: str | None = None
+    unsettled: Unsettled | None = None
 
     @property
     def final(self) -> bool:
@@ -170,6 +178,19 @@ class Record(BaseModel):
     def is_held(self) -> bool:
         """Whether it awaits an operator's approval."""
         return self.state == "queued" and bool(self.approval and not self.approval.decided_by)
+
+    @property
+    def duration_ms(self) -> int | None:
+        """How long it took. None if it has not ended, or if nobody was there to see it end."""
+        if self.settled_by:
+            return self.unsettled.duration_ms if self.unsettled else None
+        code = self.answer.error and self.answer.error.code
+        if self.finished_at is None or code in ("no_outcome", "instance_lost"):
+            return None
+        # A deadline may be noticed long after it has passed.
+        is_overdue = code in ("deadline", "approval_expired")
+        ended_at = min(self.finished_at, self.deadline) if is_overdue else self.finished_at
+        return max(0, round((ended_at - self.created_at) * 1000))
 
     @property
     def peer_key(self) -> str:

@@ -77,12 +77,20 @@ class Candidate(BaseModel):
     chance: float = 0  # of being drawn for a first attempt
     in_flight: int = 0  # a busy peer is drawn less than its score alone would have it
     cost_usd: Usd = Decimal(0)
+    # Only for a peer that is being tested: after its breaker opened, or after a time with no calls.
+    role: Literal["probe", "trial"] | None = Field(default=None, exclude_if=not_)
+    weight: float = Field(default=1, exclude_if=lambda weight: weight == 1)  # the operator's
 
 
 class Exclusion(BaseModel):
     peer: str
     code: str
     reason: str
+
+
+class Problem(BaseModel):
+    code: str
+    message: str
 
 
 class Decision(Matched):
@@ -92,6 +100,13 @@ class Decision(Matched):
     excluded: list[Exclusion] = []
     confirm: bool = False  # a delegation would be answered `confirm`, with these choices
     choices: list[Choice] = Field(default=[], exclude_if=not_)
+    # Why the candidates' chances do not follow their scores. It is added when a decision is shown.
+    traffic_note: str | None = Field(default=None, exclude_if=not_)
+    # Only in a dry run: the matched skill, what a delegation would be refused with, and whether it
+    # would be held for an operator.
+    skill: Choice | None = Field(default=None, exclude_if=not_)
+    refusal: Problem | None = Field(default=None, exclude_if=not_)
+    needs_approval: bool = Field(default=False, exclude_if=not_)
 
 
 class Attempt(BaseModel):
@@ -101,11 +116,6 @@ class Attempt(BaseModel):
     offset_ms: int = 0  # from the start of the delegation
     cost_usd: Usd = Decimal(0)
     error: str | None = Field(default=None, exclude_if=not_)  # why it gave no result
-
-
-class Problem(BaseModel):
-    code: str
-    message: str
 
 
 class Answer(BaseModel):

@@ -1,5 +1,6 @@
 """`intentmesh history`: what happened to each delegation, and why."""
 
+from datetime import datetime
 from typing import Annotated, Any
 
 import typer
@@ -25,6 +26,11 @@ Which = Annotated[str, typer.Argument(metavar="ID", help="A request's id, or a r
 Caller = Annotated[str | None, typer.Option("--caller", help="Only this caller's.")]
 
 
+def _time_option(help: str) -> Any:
+    formats = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
+    return typer.Option(formats=formats, metavar="TIME", help=f"{help} As in '2030-01-31 09:00'.")
+
+
 @app.callback(invoke_without_command=True)
 def history(
     ctx: typer.Context,
@@ -34,6 +40,12 @@ def history(
     intent: Annotated[str | None, typer.Option(help="For this skill.")] = None,
     trace: Annotated[str | None, typer.Option(help="In this trace.")] = None,
     root: Annotated[str | None, typer.Option(help="Under this root request, as a tree.")] = None,
+    conversation: Annotated[
+        str | None, typer.Option(help="The turns of this conversation, first to last.")
+    ] = None,
+    running: Annotated[bool, typer.Option("--running", help="Only those not yet ended.")] = False,
+    since: Annotated[datetime | None, _time_option("From this local time on.")] = None,
+    until: Annotated[datetime | None, _time_option("Up to this local time.")] = None,
     limit: Limit = 20,
     url: Url = None,
     token: Token = None,
@@ -44,9 +56,10 @@ def history(
         inherit(ctx)
         return
     filters = {"caller": caller, "peer": peer, "status": status, "intent": intent, "trace": trace}
-    rows = list(
-        CliClient(url, token).pages("/v1/history", "delegations", limit, root=root, **filters)
-    )
+    filters |= {"root": root, "conversation": conversation, "running": "1" if running else None}
+    for name, at in (("since", since), ("until", until)):
+        filters[name] = at.astimezone().isoformat() if at else None
+    rows = list(CliClient(url, token).pages("/v1/history", "delegations", limit, **filters))
     if as_json:
         show_json({"delegations": rows})
         return
@@ -60,10 +73,10 @@ def history(
                 row["intent"],
                 " > ".join(attempt["peer"] for attempt in row["attempts"]),
                 StateCell(row["status"]),
-                row["duration_ms"],
+                row["running_ms"] or row["duration_ms"],
                 usd(row["cost_usd"]),
             )
-            for row in (reversed(rows) if root else rows)
+            for row in (reversed(rows) if root or conversation else rows)
         ],
         empty="No delegations to show.",
     )
@@ -93,14 +106,16 @@ def show(
 
 
 def _show(found: dict[str, Any]) -> None:
-    callback = found["callback"]
+    callback, turn, unsettled = found["callback"], found["turn"], found["unsettled_error"]
     show_fields(
         {
             "request": found["request_id"],
             "status": found["status"],
             "error": found["error"] and found["error"]["message"],
             "started": local_time(found["started_at"]),
+            "took": f"{found['duration_ms']:,} ms" if found["duration_ms"] is not None else None,
             "caller": found["caller"],
+            "conversation": turn and f"{turn['conversation_id']}, turn {turn['number']}",
             "intent": found["intent"],
             "peer": found["peer"],
             "cost": usd(found["cost_usd"]),
@@ -109,6 +124,7 @@ def _show(found: dict[str, Any]) -> None:
             "key at peer": found["peer_key"],
             "callback": callback and f"{callback['state']} to {callback['origin']}",
             "settled by": found["settled_by"],
+            "was unknown": unsettled and unsettled["message"],
         }
     )
     if found["attempts"]:
@@ -125,6 +141,9 @@ def _show(found: dict[str, Any]) -> None:
                 for tried in found["attempts"]
             ],
         )
+        for tried in found["attempts"]:
+            if "error" in tried:
+                echo(f"{tried['peer']}: {tried['error']}")
     show_decision(found["decision"] or {}, next((a["peer"] for a in found["attempts"]), None))
     for part in ("text", "payload", "result"):
         if found[part] is not None:

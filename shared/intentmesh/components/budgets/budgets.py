@@ -1,15 +1,18 @@
 """Budgets and limits: a caller's rate and daily spend, and spend and calls under one root."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from random import Random
 from typing import NamedTuple
 
+from intentmesh.components.budgets.charges import may_cost_more
 from intentmesh.components.budgets.meters import Hold, Meters
 from intentmesh.components.budgets.pacing import BodyPacer
 from intentmesh.ports import store_deadline
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.storage import Key, StoreUnavailable, Table
+from intentmesh_core.catalogue.catalogue import Offer
 from intentmesh_core.catalogue.config import Caller, Policy
 from intentmesh_core.delivery.record import Record
 from intentmesh_core.model.errors import MeshError, forbidden, over_budget, rate_limited
@@ -34,6 +37,23 @@ class Reservation(NamedTuple):
 
 def _passing(nanos: int) -> str:
     return f"{dollars(nanos)} more would pass" if nanos else "What peers reported has passed"
+
+
+def _past_rate(caller: Caller, now: float) -> MeshError:
+    return rate_limited(
+        f"{caller.id!r} is past its rate limit of {caller.rate_per_minute} calls a minute. "
+        "Wait for Retry-After, or raise `rate_per_minute`.",
+        now,
+    )
+
+
+def _past_daily_budget(caller: Caller, nanos: int, budget: int, now: float) -> MeshError:
+    return over_budget(
+        "daily_budget",
+        f"{_passing(nanos)} the daily budget of {caller.id!r} "
+        f"({dollars(budget)}). Wait for midnight UTC, or raise `budget_usd_per_day`.",
+        DAY_S - now % DAY_S,
+    )
 
 
 def _is_nested(record: Record) -> bool:
@@ -70,11 +90,7 @@ class Budgets:
             # Let the call through. Only keyed and budgeted calls fail while the store is down.
             return None
         if hold is None:
-            raise rate_limited(
-                f"{caller.id!r} is past its rate limit of {caller.rate_per_minute} calls a minute. "
-                "Wait for Retry-After, or raise `rate_per_minute`.",
-                now,
-            )
+            raise _past_rate(caller, now)
         return hold
 
     async def count_nested(self, record: Record, policy: Policy) -> None:
@@ -154,12 +170,7 @@ class Budgets:
         name = f"spend#{caller.id}#{day}"
         if hold := await self.meters.take(name, nanos, budget, (day + 2) * DAY_S, money=True):
             return hold
-        raise over_budget(
-            "daily_budget",
-            f"{_passing(nanos)} the daily budget of {caller.id!r} "
-            f"({dollars(budget)}). Wait for midnight UTC, or raise `budget_usd_per_day`.",
-            (day + 1) * DAY_S - now,
-        )
+        raise _past_daily_budget(caller, nanos, budget, now)
 
     async def _reserve_root(
         self, record: Record, policy: Policy, nanos: int, first: bool
@@ -191,6 +202,33 @@ class Budgets:
         # Skip a write that would only remove the marker, because a root's item soon expires.
         if reservation.root and refund:
             await self.meters.settle(reservation.root, refund)
+
+    async def foresee_rate(self, caller: Caller) -> MeshError | None:
+        """What `admit` would refuse the caller's next call with. Nothing is counted."""
+        if caller.rate_per_minute is None:
+            return None
+        now = self._clock.now()
+        calls = await self.meters.used(f"rate#{caller.id}#{int(now // 60)}")
+        return _past_rate(caller, now) if calls >= caller.rate_per_minute else None
+
+    async def foresee_spend(
+        self, caller: Caller, policy: Policy, offers: Sequence[Offer]
+    ) -> dict[str, MeshError]:
+        """What `reserve` would refuse a root request with, by peer. Nothing is reserved."""
+        daily, now, refusals = caller.budget_usd_per_day, self._clock.now(), {}
+        spent = 0 if daily is None else await self.spent_today(caller.id)
+        for peer, skill in offers:
+            nanos = to_nanos(skill.cost_usd)
+            is_checked = nanos or may_cost_more(peer)
+            if is_checked and daily is not None and spent + nanos > to_nanos(daily):
+                refusals[peer.id] = _past_daily_budget(caller, nanos, to_nanos(daily), now)
+            elif skill.cost_usd > policy.max_root_cost_usd:
+                refusals[peer.id] = over_budget(
+                    "root_budget",
+                    f"{dollars(nanos)} is over the budget for one request. Raise "
+                    f"policy.max_root_cost_usd ({dollars(to_nanos(policy.max_root_cost_usd))}).",
+                )
+        return refusals
 
     async def spent_today(self, caller_id: str) -> int:
         """In nano-dollars, reservations included. Kept only for callers with a daily budget."""

@@ -76,15 +76,20 @@ def _labels(record: Record) -> dict[str, str]:
             for one in answer.attempts
         ),
         "thread": record.thread,
+        "conversation": answer.turn and answer.turn.conversation_id,
+        "turn": answer.turn and str(answer.turn.number),
     }
     for attempt in answer.attempts:  # a filter can only compare whole values
         labels[f"@{attempt.peer}"] = "1"
     if record.finished_at is None:
         labels["deadline"] = f"{record.ends_at:.3f}"
         unfinished = "timeout" if record.safe_at_deadline else "unknown"
+        labels["held"] = "1" if record.is_held else None
         labels["at_deadline"] = "rejected" if record.is_held else unfinished
     else:
         labels["ms"] = str(round((record.finished_at - record.created_at) * 1000))
+        if (took := str(record.duration_ms)) != labels["ms"]:  # it was closed after it had ended
+            labels["took_ms"] = took if took.isdecimal() else "unknown"
     return {name: value for name, value in labels.items() if value}
 
 

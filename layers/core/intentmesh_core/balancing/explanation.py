@@ -1,0 +1,49 @@
+"""Why the candidates' chances are not what their scores alone would suggest."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from intentmesh_core.model.answer import Candidate
+
+NOTICEABLE = 0.01  # a smaller difference in chance needs no explanation
+
+
+def traffic_note(candidates: Sequence[Candidate]) -> str | None:
+    """One or two sentences, or None if the scores explain it. `candidates` come best first."""
+    if len(candidates) < 2:
+        return None
+    if tested := next((one for one in candidates if one.role and one.chance == 1), None):
+        since = "its breaker opened" if tested.role == "probe" else "it last had a call"
+        return f"{tested.peer} gets the next call, to test how it has done since {since}."
+    if waiting := next((one for one in candidates if one.role), None):
+        return f"{waiting.peer} gets no traffic until a probe has closed its breaker."
+    if len({one.weight for one in candidates}) > 1:
+        weights = ", ".join(f"{one.peer} {one.weight:g}" for one in candidates)
+        return f"An operator has weighted the traffic: {weights}."
+    return _tie(candidates) or _overtaking(candidates)
+
+
+def _tie(candidates: Sequence[Candidate]) -> str | None:
+    tied = [one for one in candidates if one.score == candidates[0].score]
+    if len(tied) < 2:
+        return None
+    *others, last = (one.peer for one in tied)
+    tie = f"{', '.join(others)} and {last} tie on score"
+    chances = [one.chance for one in tied]
+    if max(chances) - min(chances) <= NOTICEABLE:
+        return f"{tie}, so they have equal chances."
+    if tied[0].chance == 1:
+        return f"{tie}. With `router.selection: best`, the first by id gets every call."
+    return f"{tie}. Their load, recent speed and recent failures divide the traffic."
+
+
+def _overtaking(candidates: Sequence[Candidate]) -> str | None:
+    for better, worse in pairwise(candidates):
+        if better.score > worse.score and better.chance + NOTICEABLE < worse.chance:
+            is_busier = better.in_flight > worse.in_flight
+            return (
+                "Traffic follows load, recent speed and recent failures as well as score: "
+                f"{better.peer} scores above {worse.peer} but gets less"
+                + (f", with {better.in_flight} in flight." if is_busier else ".")
+            )
+    return None
