@@ -24,6 +24,7 @@ ROOT = Path(__file__).parents[1]
 INTENTMESH = Path(sys.executable).with_name("intentmesh")
 TOKEN = "sk-benchmark"
 CALLER = {"id": "bench", "token_sha256": hashlib.sha256(TOKEN.encode()).hexdigest()}
+AUTHORIZATION = {"Authorization": f"Bearer {TOKEN}"}
 CORES = sorted(os.sched_getaffinity(0))
 # What is measured gets the first core to itself. The load and the peers share the rest.
 MEASURED, OTHERS = {CORES[0]}, set(CORES[1:] or CORES)

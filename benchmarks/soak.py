@@ -19,7 +19,7 @@ import aiohttp
 import uvloop
 
 from benchmarks import harness
-from benchmarks.drill import SKILLS, Peers
+from benchmarks.drill.peers import SKILLS, Peers
 
 SERVE_WITH_FAST_DAYS = """
 import sys, time
