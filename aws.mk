@@ -58,12 +58,13 @@ INSTALL := $(UV) pip install $(INTO_LAYER) $(LAYER_PLATFORM) --no-deps --link-mo
 COMPILE := $(LAMBDA_PYTHON) -m compileall -q -f -j 0 --invalidation-mode unchecked-hash \
   -s "$(ARTIFACTS_DIR)" -p /opt $(LAYER)
 # Packages, and parts of packages, that no function imports. `make test-stack` checks it.
-NOT_ON_LAMBDA := annotated-doc click h11 httptools markdown-it-py mdurl prometheus-client \
-  pycparser pygments rich shellingham typer uvicorn uvloop
+NOT_ON_LAMBDA := annotated-doc httptools markdown-it-py mdurl prometheus-client \
+  pycparser pygments rich shellingham typer uvloop
 UNUSED := cffi pydantic/v1 numpy/f2py numpy/_core/include numpy/_core/_simd.* numpy/testing \
   numpy/fft numpy/polynomial numpy/random/_examples aiohttp/_websocket/reader_c.* intentmesh/sdk \
-  intentmesh/cli intentmesh/demo aws_lambda_powertools/event_handler \
-  $(addprefix aws_lambda_powertools/utilities/,batch data_* feature_flags idempotency kafka parser)
+  intentmesh/cli intentmesh/demo aws_lambda_powertools/event_handler boto3/data yaml/_yaml.* \
+  $(addprefix aws_lambda_powertools/utilities/,auth batch circuit_breaker data_* feature_flags \
+    idempotency kafka parser streaming)
 AWS_SERVICES := bedrock-runtime dynamodb events lambda s3 secretsmanager sqs ssm sts
 
 mesh-layer: $(LAMBDA_PYTHON)

@@ -33,6 +33,11 @@ Parameters:
     Default: 5
     AllowedValues: [2, 5, 10, 25, 50, 100, 250, 500, 1000]
     Description: The most jobs that run at once. Keep it to half of the account's Lambda concurrency, which can be 10 in a new account.
+  LiveStreams:
+    Type: String
+    Default: "false"
+    AllowedValues: ["false", "true"]
+    Description: Pass events on as they come, with API Gateway's response streaming. Otherwise they come in batches.
   SemanticLayerArn:
     Type: String
     Default: ""
@@ -68,6 +73,7 @@ Mappings:
 Conditions:
   UsesIam: !Equals [!Ref CallerAuth, iam]
   HasLambdaWorker: !Equals [!Ref JobsRunOn, lambda]
+  HasLiveStreams: !Equals [!Ref LiveStreams, "true"]
   HasPeerArns: !Not [!Equals [!Join ["", !Ref PeerArns], ""]]
   HasSemanticLayer: !Not [!Equals [!Ref SemanticLayerArn, ""]]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
@@ -280,6 +286,19 @@ Resources:
       CodeUri: functions/ingest
       Role: !GetAtt IngestRole.Arn
       Timeout: 900 # it answers within the gateway's limit, and slow work then goes on
+      # Python's runtime cannot stream, so AWS's Lambda Web Adapter then takes its place.
+      Handler: !If [HasLiveStreams, run.sh, app.handler]
+      Layers: # beside those of Globals
+        - Fn::If:
+            - HasLiveStreams
+            - !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:753240598075:layer:LambdaAdapterLayerX86:27
+            - !Ref AWS::NoValue
+      Environment:
+        Variables:
+          AWS_LAMBDA_EXEC_WRAPPER: !If [HasLiveStreams, /opt/bootstrap, !Ref AWS::NoValue]
+          AWS_LWA_INVOKE_MODE: response_stream
+          AWS_LWA_PORT: "8080"
+          AWS_LWA_READINESS_CHECK_PROTOCOL: tcp
 
   HealthFunction:
     Type: AWS::Serverless::Function
@@ -629,7 +648,13 @@ Resources:
               x-amazon-apigateway-integration:
                 type: aws_proxy
                 httpMethod: POST
-                uri: !Sub arn:${AWS::Partition}:apigateway:${AWS::Region}:lambda:path/2015-03-31/functions/${IngestFunction.Arn}/invocations
+                responseTransferMode: !If [HasLiveStreams, STREAM, !Ref AWS::NoValue]
+                timeoutInMillis: !If [HasLiveStreams, 900000, !Ref AWS::NoValue]
+                uri:
+                  Fn::If:
+                    - HasLiveStreams
+                    - !Sub arn:${AWS::Partition}:apigateway:${AWS::Region}:lambda:path/2021-11-15/functions/${IngestFunction.Arn}/response-streaming-invocations
+                    - !Sub arn:${AWS::Partition}:apigateway:${AWS::Region}:lambda:path/2015-03-31/functions/${IngestFunction.Arn}/invocations
             post: *to-ingest
             delete: *to-ingest
           /v1/delegations/{proxy+}: *ingest

@@ -29,8 +29,8 @@ def gateway_target(method, path):
     path = path.rstrip("/") or "/"
     greedy = [p for p in paths if p.endswith("{proxy+}") and path.startswith(p[: -len("{proxy+}")])]
     operation = paths[path if path in paths else max(greedy, key=len)].get(method.lower())
-    uri = operation and operation["x-amazon-apigateway-integration"]["uri"]["Fn::Sub"]
-    return uri and re.search(r"\$\{(\w+)Function.Arn}", uri)[1].lower()
+    uri = operation and operation["x-amazon-apigateway-integration"]["uri"]
+    return uri and re.search(r"\$\{(\w+)Function.Arn}", str(uri))[1].lower()
 
 
 def timeout_of(function):

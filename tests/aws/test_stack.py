@@ -12,11 +12,14 @@ import pytest
 
 from intentmesh.aws import clients
 from intentmesh.aws.sigv4 import sign
+from intentmesh.sdk import AsyncClient
 from intentmesh_core.catalogue.config import PeerAuth
 from tests.aws.emulator import BUILD, TOOLS, Stack, ministack
 from tests.aws.samples import sample_config
+from tests.running.helpers import FedPeer
 from tests.support.aws import client
-from tests.support.meshes import Client, as_caller, caller, eventually, peer
+from tests.support.meshes import Client, as_caller, caller, eventually, peer, token_of
+from tests.support.peers import HANG
 
 pytestmark = [pytest.mark.stack, pytest.mark.timeout(300)]
 
@@ -81,12 +84,8 @@ for package in (intentmesh, intentmesh_core):
 """
     command = [TOOLS / "python/bin/python", "-I", "-S", "-c", code, LAYER / "python"]
     left_out = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split()
-    only_in_serve = {
-        "intentmesh.hosts.serve.server",
-        "intentmesh.hosts.serve.telemetry",
-        "intentmesh.hosts.serve.inbound",
-    }
-    assert set(left_out) - only_in_serve == {"intentmesh.encoders.onnx"}  # the optional layer's
+    on_lambda = {name for name in left_out if not name.startswith("intentmesh.hosts.serve.")}
+    assert on_lambda == {"intentmesh.encoders.onnx"}  # the optional layer's
 
 
 async def test_no_one_gets_in_without_a_known_token(mesh, apply):
@@ -170,6 +169,61 @@ async def test_an_async_job_runs_once_and_calls_back(mesh, apply, start_peer):
     await asyncio.wait_for(listener.arrived.wait(), 60)
     assert listener.calls[0].json["result"] == (await mesh.outcome("job", "planner"))["result"] == 7
     assert len(worker.calls) == 1
+
+
+@pytest.fixture
+async def slow(apply, cleanup):
+    agent = await FedPeer().start()
+    cleanup.push_async_callback(agent.stop)
+    await apply(peer(f"slow-{next(_names)}", agent))
+    return agent
+
+
+async def test_slow_work_is_followed_cancelled_and_healed(stack, mesh, slow):
+    async def ends_as(status, request_id):
+        async def check():
+            return (await mesh.outcome(request_id, "planner"))["status"] == status
+
+        await eventually(check)
+
+    slow.say("one ")
+    assert (await mesh.delegate("planner", request_id="slow", wait_ms=500)).status_code == 202
+    async with AsyncClient(stack.url, token=token_of("planner")) as sdk:
+        stream = aiter(sdk.follow("slow"))
+        first = asyncio.create_task(anext(stream))
+        slow.say("two")
+        slow.finish("one two")
+        assert await first + "".join([text async for text in stream]) == "one two"
+
+        await mesh.delegate("planner", request_id="stopped", wait_ms=1000)
+        assert (await sdk.cancel("stopped")).status == "cancelled"
+        await slow.was_hung_up_on()
+
+    late = await mesh.delegate("planner", request_id="late", timeout_ms=2000)
+    assert late.json()["status"] == "unknown"
+    slow.finish()
+    await ends_as("ok", "late")
+    assert len(slow.calls) == 3
+
+
+async def test_slow_repeatable_work_is_hedged_and_a_posted_result_is_taken(mesh, apply, start_peer):
+    hung, accepting = await start_peer(HANG), await start_peer({"status": "accepted"})
+    await apply(
+        peer("hung", hung, idempotent=True, quality=1),
+        peer("accepting", accepting, idempotent=True, quality=0.1),
+        router={"selection": "best"},
+        callers=[caller("planner"), caller("accepting")],
+    )
+    await mesh.delegate("planner", request_id="hedged", timeout_ms=8000, wait_ms=0)
+    await asyncio.wait_for(accepting.arrived.wait(), 30)
+
+    async def post():
+        path = f"/v1/results/{accepting.calls[0].headers['X-Idempotency-Key']}"
+        result = {"status": "ok", "result": 7}
+        return (await mesh.post(path, json=result, headers=as_caller("accepting"))).is_success
+
+    await eventually(post)
+    assert ((await mesh.outcome("hedged", "planner"))["result"], len(hung.calls)) == (7, 1)
 
 
 def create_function(name, source):

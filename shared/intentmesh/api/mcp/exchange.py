@@ -34,8 +34,8 @@ class Exchange:
     def __init__(self, request: ApiRequest, rpc: RpcRequest, client: Client) -> None:
         self.request, self.rpc, self.client = request, rpc, client
         self.meta = meta_of(rpc)
-        # Behind a gateway with a time limit, nothing reaches the client before the call ends.
-        is_buffered = "intentmesh.until" in request.http.scope
+        # Behind a gateway that buffers, nothing reaches the client before the call ends.
+        is_buffered = "intentmesh.buffered" in request.http.scope
         self.can_stream = sse.wants_events(request.headers) and not is_buffered
         self.cancel_requested = False  # as opposed to a connection that merely closed
         self._outbox: asyncio.Queue[Message] = asyncio.Queue(1)

@@ -28,7 +28,7 @@ _GENERATED_ID = re.compile(rb'request_id\\?":\\?"([0-9a-f]{32})\\?"')
 class Gateway:
     def __init__(self, host: Host, endpoints: Sequence[Endpoint]) -> None:
         self._host = host
-        self._app = create_app(host.mesh, endpoints, areas=())
+        self.app = create_app(host.mesh, endpoints, areas=())
         self._adapter = Mangum(self._serve, lifespan="off")
 
     def __call__(self, event: Event, context: Any) -> Event:
@@ -44,7 +44,7 @@ class Gateway:
         request, left_s = scope["aws.event"]["requestContext"], seconds_left(scope["aws.context"])
         describe_request(scope, self._host, request, GATEWAY_LIMIT_S, left_s)
         scope["intentmesh.buffered"] = True
-        await self._app(scope, receive, send)
+        await self.app(scope, receive, send)
 
 
 def describe_request(
