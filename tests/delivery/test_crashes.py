@@ -183,5 +183,7 @@ async def test_a_deadline_that_passes_during_the_draw_is_a_timeout(
         movable_clock.advance(60)
 
     mesh.mesh.health._store.refresh = slow_read
-    assert (await mesh.delegate(idempotency_key="k")).json()["status"] == "timeout"
+    assert (await mesh.delegate(idempotency_key="k", timeout_ms=30_000)).json()[
+        "status"
+    ] == "timeout"
     assert worker.calls == []

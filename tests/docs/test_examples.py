@@ -57,7 +57,8 @@ def test_every_command_and_option_that_is_only_named_is_run_too():
     for span in re.findall(r"`([^`\n]+)`", (ROOT / "docs/cli.md").read_text()):
         named += [span] if span.startswith("--") or span.split()[0] in COMMANDS else []
     found = set().union(*map(parts, re.findall(r"intentmesh ([^|)\n]+)", run)))
-    assert set().union(*map(parts, named)) - found == {"--stack"}  # in test_on_a_stack.py
+    on_a_stack = {"--stack", "serve --stack"}  # in test_on_a_stack.py and aws/test_platform.py
+    assert set().union(*map(parts, named)) - found == on_a_stack
 
 
 def test_every_excuse_is_needed():

@@ -9,6 +9,7 @@ def running(request_id, at, *, caller="planner", intent="work", **fields):
     """What a claim stores, and so what a crash leaves behind."""
     answer = Answer(request_id=request_id, trace_id=request_id, status="in_progress", intent=intent)
     usual = {"deadline": at + 30, "root": request_id, "chain": [caller]}
+    usual["lease_until"] = at + 30
     return Record(
         id=record_id(caller, request_id),
         caller=caller,

@@ -160,7 +160,7 @@ def test_a_skill_that_cannot_work_is_refused_when_it_is_declared():
 
 
 @pytest.mark.parametrize("blocking", [False, True])
-async def test_nested_calls_inherit_the_context(host, new_agent, planner, blocking):
+async def test_nested_calls_inherit_the_context(host, mesh, new_agent, planner, blocking):
     outer, inner, seen = new_agent("a"), new_agent("b"), []
 
     @inner.skill
@@ -182,7 +182,9 @@ async def test_nested_calls_inherit_the_context(host, new_agent, planner, blocki
     assert (second.auth.delegation_depth, second.auth.chain) == (2, ["planner", "a", "b"])
     assert (second.auth.root_request_id, second.trace_id) == (done.request_id, done.trace_id)
     assert 0 < (first.deadline - second.deadline).total_seconds() < 1
-    assert seen[0].traceparent[:35] == seen[1].traceparent[:35]
+    parent = f"00-{'a' * 32}-{'b' * 16}-01"
+    await mesh.delegate("planner", intent="root", headers={"traceparent": parent})
+    assert [context.traceparent for context in seen] == [None, None, parent, parent]
     await planner.delegate("leaf")
     assert seen[2].envelope.auth.delegation_depth == 1
 

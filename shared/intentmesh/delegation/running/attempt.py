@@ -60,9 +60,15 @@ class RunningAttempt(Observer):
             reply = await send(mesh, work, self.offer, until - mesh.clock.now(), self, resumed)
             self.ended = now = mesh.clock.now()
             schema = work.envelope.response_schema
-            return await check_result(mesh, work.caller.id, schema, reply, until - now)
+            left_s = (work.until if now < work.until else until) - now
+            return await check_result(mesh, work.caller.id, schema, reply, left_s)
         finally:
             self._run.attempts_alarm.ring()
+
+    @property
+    def outlasts_deadline(self) -> bool:
+        """Whether it goes on past the deadline. The check of a reply in hand does not."""
+        return self.listens_late and self.ended is None
 
     @property
     def seconds(self) -> float:

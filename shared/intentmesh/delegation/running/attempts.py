@@ -56,7 +56,7 @@ class Attempts:
             if self._run.cancel_requested:
                 return await self._cancel()
             now = self._mesh.clock.now()
-            if self._running and self._running[0].listens_late and now >= self._work.until:
+            if self._running and self._running[0].outlasts_deadline and now >= self._work.until:
                 return self._pass_deadline(self._running[0])
             if self._needs_attempt():
                 await self._start_next()
@@ -77,7 +77,7 @@ class Attempts:
 
     def _next_check_at(self) -> float | None:
         times = [attempt.hung_at for attempt in self._running]
-        if self._running[0].listens_late:  # otherwise its transport ends it at the deadline
+        if self._running[0].outlasts_deadline:  # otherwise it ends by itself at the deadline
             times.append(self._work.until)
         if self._failover.may_go_on():
             times.append(self._next_attempt_at())
