@@ -21,7 +21,7 @@ async def test_the_demo_routes_abstains_fails_over_replays_and_confirms(cleanup)
         demo.terminate()
         await demo.wait()
     assert demo.returncode == 0
-    miles, words, days, weekday, dinner, failover, ticket, again, asked, deleted = (
+    miles, words, days, weekday, dinner, failover, ticket, again, asked, deleted, *turns = (
         step["answer"] for step in shown["steps"]
     )
     assert (miles["result"]["value"], words["result"]["words"]) == (42.165, 9)
@@ -30,7 +30,13 @@ async def test_the_demo_routes_abstains_fails_over_replays_and_confirms(cleanup)
     assert [attempt["outcome"] for attempt in failover["attempts"]] == ["refused", "ok"]
     assert (again["replayed"], again["result"]) == (True, ticket["result"])
     assert (asked["status"], deleted["result"]) == ("confirm", {"deleted": 1})
-    assert [step["after"][-2:] for step in shown["steps"][-2:]] == ["1.", "0."]
+    assert [step["after"][-2:] for step in shown["steps"][8:10]] == ["1.", "0."]
+    assert [(answer["turn"]["move"], answer["result"]) for answer in turns] == [
+        ("started", {"weekday": "Friday"}),
+        ("stayed", {"weekday": "Sunday"}),
+        ("moved", {"value": 18.927, "unit": "litres"}),
+        ("returned", {"weekday": "Monday"}),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,12 @@ _BY_TEXT = (
     "which day of the week is 2030-12-25",
 )
 _OUT_OF_SCOPE = "book me a table for dinner tonight"
+_CONVERSATION = (
+    "which day of the week is 2031-03-14",
+    "and 2032-03-14?",
+    "convert 5 gallons to litres",
+    "which day of the week is 2033-03-14",
+)
 _CONVERSION = "what is 82 kg in pounds"
 _TICKET = "open a support ticket: the printer is jammed"
 _DELETION = "delete ticket 1"
@@ -51,7 +57,7 @@ class Step(NamedTuple):
     text: str
     answer: dict[str, Any]
     before: str = ""  # what the demo did first
-    after: str = ""  # what it saw at the agent
+    after: str = ""  # what it saw at the agent, or why the turn went there
 
 
 @dataclass
@@ -87,6 +93,11 @@ class Demo:
         intent = asked["choices"][0]["intent"]
         answer = await self._post("/v1/delegate", text=_DELETION, intent=intent)
         yield Step(scene, _DELETION, answer, f"Sent again with intent {intent}.", self._tickets())
+
+        for text in _CONVERSATION:
+            answer = await self._post("/v1/delegate", text=text, conversation_id="chat-1")
+            why = f"{answer['turn']['move']}: {answer['turn']['reason']}"
+            yield Step("A conversation follows its subject", text, answer, after=why)
 
     def _tickets(self) -> str:
         return f"Open tickets at helpdesk: {len(self.agents['helpdesk'].desk.tickets)}."

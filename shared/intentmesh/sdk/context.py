@@ -55,6 +55,11 @@ class Context:
         return self.envelope.idempotency_key or ""
 
     @property
+    def conversation_id(self) -> str | None:
+        """The same for all turns of one conversation. No two callers or users share one."""
+        return self.envelope.conversation_id
+
+    @property
     def seconds_left(self) -> float:
         """The time until the deadline, or infinity if there is none."""
         deadline = self.envelope.deadline

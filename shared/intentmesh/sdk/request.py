@@ -23,7 +23,9 @@ class Options(TypedDict, total=False):
         request_id: The id to look the delegation up by. By default a random one.
         trace_id: Groups related delegations. Inside a skill, it is inherited.
         recipient: The id of the one peer that may take the work.
-        follows: The request id of an earlier delegation to continue, with the same peer.
+        follows: The request id of an earlier delegation that this is the next turn after.
+        conversation_id: Your own name for a conversation. Each turn stays with the last skill and
+            peer, or moves when its text is clearly for another.
         candidates: The ids of the peers to choose among.
         max_cost_usd: The highest price to accept.
         retry_safe: Whether the work may run twice, which allows failover after a timeout.
@@ -40,6 +42,7 @@ class Options(TypedDict, total=False):
     trace_id: str | None
     recipient: str | None
     follows: str | None
+    conversation_id: str | None
     candidates: Sequence[str] | None
     max_cost_usd: float | Decimal | None
     retry_safe: bool | None
@@ -64,6 +67,8 @@ class PreparedRequest:
             raise ValueError("timeout_s must be a number of seconds above 0.")
         if "" in (given.get("key"), given.get("request_id")):
             raise ValueError("An empty key or request_id would protect nothing. Leave it out.")
+        if given.get("conversation_id") == "":
+            raise ValueError("An empty conversation_id would remember nothing. Leave it out.")
         self.request_id: str = given.setdefault("request_id", secrets.token_hex(16))
         self.key: str = given.pop("key", self.request_id)
 

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+FunctionCalls = tuple[tuple[str, str], ...]  # the id and the name of each
+
 
 def _is_none(value: object) -> bool:
     return value is None
@@ -22,13 +24,13 @@ class PeerIds(BaseModel):
     context_id: str | None = Field(default=None, alias="context", exclude_if=_is_none)
     # The peer's task that waits for the caller's input.
     task_id: str | None = Field(default=None, alias="task", exclude_if=_is_none)
-    # The id and name of the function call that this task's question consists of, if it does.
-    call: tuple[str, str] | None = Field(default=None, exclude_if=_is_none)
+    # The function calls that this task's question consists of, if it does.
+    calls: FunctionCalls = Field(default=(), exclude_if=not_)
 
     @property
     def peer_ids(self) -> "PeerIds":
         """Only the ids, without the fields of a subclass."""
-        return PeerIds(context_id=self.context_id, task_id=self.task_id, call=self.call)
+        return PeerIds(context_id=self.context_id, task_id=self.task_id, calls=self.calls)
 
 
 class EarlierTurn(NamedTuple):

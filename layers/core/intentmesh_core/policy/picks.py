@@ -47,6 +47,17 @@ def read_pick(text: str, choices: Sequence[Choice]) -> str | NoPick:
     return picked[0] if len(picked) == 1 else NoPick.UNCLEAR if picked else NoPick.OTHER
 
 
+def read_yes_or_no(text: str) -> bool | None:
+    """Whether the whole of `text` agrees or declines. None if it does neither."""
+    if len(text) > _LONGEST_CHARS or _HAS_SIGN.search(text):
+        return None
+    words = _plain(text)
+    if _SAYS_NO.fullmatch(words) or words.strip() in ("reject", "deny", "cancel", "false"):
+        return False
+    agrees = _SAYS_YES.fullmatch(words) or words.strip() in ("approve", "approved", "true")
+    return True if agrees else None
+
+
 def _plain(text: str) -> str:
     """The words of `text`, each followed by one space."""
     return "".join(f"{word} " for word in tokens(spell_out(text)))

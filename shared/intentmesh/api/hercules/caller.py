@@ -74,7 +74,7 @@ def response(answer: Answer, envelope: Envelope, mesh_id: str, now: float) -> di
         "skill": answer.intent if status == "ok" else None,
         "result": None if answer.result is None else embed(answer.result),
         "confidence": details.hercules_confidence,
-        "error": None if status == "ok" else _error(answer, envelope.response_schema),
+        "error": answer.notice if status == "ok" else _error(answer, envelope.response_schema),
         "traceId": envelope.trace_id,
         "timestamp": None,
         "timestampOrUtc": iso_time(now),

@@ -53,6 +53,7 @@ _DELIVERY_FIELDS = {
     "wait_ms": _field("integer", "Return `accepted` after this long, while the work goes on."),
     "deadline": _field("string", "When it must end, in ISO 8601 with a time zone."),
     "follows": _field("string", "An earlier request_id, to answer a question from its agent."),
+    "conversation_id": _field("string", "Your name for a conversation of several turns."),
     "retry_safe": _field("boolean", "True only if running it twice would do no harm."),
     "respond_async": _field("boolean", "Queue it and return at once. Then use `get_result`."),
     "reply_to": _field("string", "A permitted URL to which the outcome is posted."),

@@ -32,6 +32,13 @@ MaxCost = Annotated[str | None, typer.Option("--max-cost", metavar="USD", help="
 Classification = Annotated[
     str | None, typer.Option("--classification", help="public, internal, confidential, restricted.")
 ]
+Follows = Annotated[
+    str | None, typer.Option(metavar="REQUEST_ID", help="Send it as the next turn after that one.")
+]
+Conversation = Annotated[
+    str | None,
+    typer.Option("--conversation", metavar="NAME", help="Send it as a turn of this conversation."),
+]
 
 
 def _envelope(words: list[str] | None, file: str | None, **fields: Any) -> dict[str, Any]:
@@ -42,7 +49,10 @@ def _envelope(words: list[str] | None, file: str | None, **fields: Any) -> dict[
     if text == "-":
         text = read_input("-").decode("utf-8-sig", errors="replace").strip()
     envelope |= given(text=text or None, **fields)
-    if not (envelope.get("text") or envelope.get("intent")):
+    if envelope.get("conversation_id") == "":  # as from a shell variable that is not set
+        raise invalid("bad_envelope", "An empty --conversation would remember nothing. Name it.")
+    is_turn = envelope.get("follows") or envelope.get("conversation_id")
+    if not (envelope.get("text") or envelope.get("intent") or (is_turn and "payload" in envelope)):
         raise invalid("bad_envelope", "Say what is needed: give TEXT, --intent or --file.")
     return envelope
 
@@ -55,6 +65,8 @@ def route(
     sender: Sender = None,
     max_cost: MaxCost = None,
     classification: Classification = None,
+    follows: Follows = None,
+    conversation: Conversation = None,
     url: Url = None,
     token: Token = None,
     as_json: Json = False,
@@ -68,6 +80,8 @@ def route(
         sender=sender,
         max_cost_usd=max_cost,
         classification=classification,
+        follows=follows,
+        conversation_id=conversation,
     )
     decision = CliClient(url, token).call("POST", "/v1/route", envelope)
     code = NOT_FOUND if decision["decision"] == "none" else 0
@@ -75,6 +89,8 @@ def route(
         show_json(decision)
     else:
         echo(_headline(decision), bold=True)
+        if turn := decision.get("turn"):
+            echo(f"Turn {turn['number']}, {turn['move']}: {turn['reason']}")
         show_decision(decision)
     raise typer.Exit(code)
 
@@ -104,9 +120,8 @@ def delegate(
     sender: Sender = None,
     max_cost: MaxCost = None,
     classification: Classification = None,
-    follows: Annotated[
-        str | None, typer.Option(metavar="REQUEST_ID", help="Follow it up, with the same peer.")
-    ] = None,
+    follows: Follows = None,
+    conversation: Conversation = None,
     timeout_ms: Annotated[int | None, typer.Option(min=1, help="For the whole call.")] = None,
     retry_safe: Annotated[bool, typer.Option("--retry-safe", help="It may run twice.")] = False,
     queue: Annotated[bool, typer.Option("--async", help="Queue it, and return at once.")] = False,
@@ -128,6 +143,7 @@ def delegate(
         max_cost_usd=max_cost,
         classification=classification,
         follows=follows,
+        conversation_id=conversation,
         timeout_ms=timeout_ms,
         retry_safe=retry_safe or None,
         respond_async=queue or None,
@@ -193,6 +209,8 @@ def _show_answer(view: LiveView, answer: dict[str, Any]) -> None:
         echo_stderr("The output above is not a whole answer.", colour="yellow")
     for attempt in attempts[:-1] if status == "ok" else attempts:
         echo_stderr(f"{attempt['peer']}: {attempt['outcome']} after {attempt['latency_ms']} ms")
+    if (turn := answer.get("turn")) and turn["move"] in ("moved", "returned"):
+        echo_stderr(f"{turn['move']}: {turn['reason']}")
     if question := question_in(answer.get("result")):
         show_value(question)
         echo_stderr(
@@ -205,6 +223,9 @@ def _show_answer(view: LiveView, answer: dict[str, Any]) -> None:
         how = "replayed" if answer["replayed"] else usd(answer["cost_usd"])
         summary = f"{answer['intent']} by {answer['peer']}, {how}, request {answer['request_id']}"
         echo_stderr(f"ok: {summary}", colour="green")
+        for part in answer.get("unhandled", ()):
+            advice = f"is for {part['intent']}. Ask for it separately."
+            echo_stderr(f'not done: "{part["text"]}" {advice}', colour="yellow")
     elif status == "accepted":
         echo(answer["request_id"])
         command = shlex.join(["intentmesh", "result", answer["request_id"], "--wait"])

@@ -77,7 +77,7 @@ async def address(
         if question.guessed and not envelope.intent:
             context = replace(context, task_guessed=True)
         changes["intent"] = choice.intent
-        if turn.link == "delegation" or not _any_peer_may_take(catalogue, last.intent):
+        if turn.link == "delegation" or ids.calls or not _any_peer_may_take(catalogue, last.intent):
             changes["recipient"] = peer
     else:
         peer, ids = _peer_for(catalogue, caller, envelope, turn, choice.intent), PeerIds()

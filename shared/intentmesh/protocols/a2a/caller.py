@@ -14,6 +14,7 @@ from intentmesh_core.model.answer import Answer, Problem
 from intentmesh_core.model.conversation import ReplyDetails, RequestDetails
 from intentmesh_core.model.envelope import refuse_near_misses
 from intentmesh_core.model.errors import Status
+from intentmesh_core.model.questions import question_in
 
 # The envelope's fields that metadata may set. They stop at the mesh; the rest goes to the peer.
 _OPTIONS = (
@@ -133,7 +134,7 @@ def state_of(answer: Answer, details: ReplyDetails | None) -> State:
     """Return the task state for an answer and the details that were stored with it."""
     peer_state = STATES.get(details.a2a_state) if details and details.a2a_state else None
     if answer.status == "ok":
-        return peer_state or "completed"
+        return peer_state or ("input-required" if details and details.needs_input else "completed")
     if (answer.error and answer.error.code == "cancelled") or peer_state == "canceled":
         return "canceled"
     if answer.status == "accepted" and answer.peer:
@@ -159,11 +160,31 @@ def _content(answer: Answer) -> Json:
         return {"message": {"parts": [{"text": text}, part_for({"choices": choices})]}}
     if answer.error and answer.status != "in_progress":
         return {"message": {"parts": [{"text": answer.error.message}]}}
+    content = _result_content(answer)
+    return _with_notice(content, answer.notice) if answer.notice else content
+
+
+def _result_content(answer: Answer) -> Json:
+    details = answer.reply_details or ReplyDetails()
     if answer.result is None:
         return {}
-    if answer.reply_details and answer.reply_details.result_is_a2a_content:
+    if details.result_is_a2a_content:
         return dict(answer.result)
+    if details.needs_input and (question := question_in(answer.result)):
+        return {"message": {"parts": [{"text": question}, part_for(answer.result)]}}
     return {"artifacts": [{"parts": [part_for(answer.result)]}]}
+
+
+def _with_notice(content: Json, notice: str) -> Json:
+    """Add the notice to whatever is said last, as some clients show only that."""
+
+    def ending_in_notice(holder: Json) -> Json:
+        return holder | {"parts": [*holder["parts"], {"text": f"\n\n{notice}"}]}
+
+    if "message" in content or not content.get("artifacts"):
+        return content | {"message": ending_in_notice(content.get("message", {"parts": []}))}
+    *others, last = content["artifacts"]
+    return content | {"artifacts": [*others, ending_in_notice(last)]}
 
 
 def _in_camel_case(fields: Json) -> Json:
@@ -174,6 +195,8 @@ def _mesh_metadata(answer: Answer) -> Json:
     """The mesh's own answer without its result, in camelCase as A2A requires."""
     fields = answer.model_dump(mode="json", exclude={"result"}, exclude_none=True)
     fields["attempts"] = [_in_camel_case(attempt) for attempt in fields["attempts"]]
+    if answer.turn:
+        fields["turn"] = _in_camel_case(fields["turn"])
     if answer.retry_after_s is not None:
         fields["retry_after_s"] = answer.retry_after_s
     return {"intentmesh": _in_camel_case(fields)}

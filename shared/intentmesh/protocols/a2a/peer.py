@@ -9,6 +9,7 @@ from intentmesh.ports import send_deadline
 from intentmesh.ports.transport import Call, Discovery, Reply, Transport
 from intentmesh.protocols.a2a import peer_card
 from intentmesh.protocols.a2a.attempt import Attempt
+from intentmesh.protocols.a2a.outgoing import message_for
 from intentmesh.protocols.a2a.rpc import RequestFailed, RpcClient
 from intentmesh.protocols.a2a.wire import EXTENSIONS_HEADER, extension_uris
 from intentmesh.protocols.peer_http import PeerChannel, PeerHttp
@@ -32,6 +33,11 @@ class A2aTransport(Transport):
 
     async def send(self, call: Call) -> Reply:
         peer_id = call.peer.id
+        try:
+            if call.details.calls:
+                message_for(call)
+        except MeshError as error:
+            return Reply("unsendable", message=error.message)
         try:
             client, attempt = await self._prepare(call, call.details)
         except MeshError as error:

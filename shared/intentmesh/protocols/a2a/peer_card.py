@@ -21,6 +21,7 @@ _PATHS = (CARD_PATH, "/.well-known/agent.json")  # the second path is from A2A 0
 _URL_CHARS = 2048
 
 _CARD = Fields(
+    description=object,
     name=str,
     url=str,
     protocolVersion=str,
@@ -90,6 +91,8 @@ def read_card(data: Any, found_at: str, peer: Peer, catalogue: Catalogue) -> Dis
         if not (skills or peer.skills or any(each.get("url") for each in _interfaces(card))):
             message = "It names no endpoint and lists no skills. Set both in the card."
             raise invalid("no_endpoint", message)
+        if not skills and all(skill.id == peer.id for skill in peer.skills):
+            skills = [_whole_agent(card, peer)]
     except Malformed as error:
         raise invalid("bad_card", f"The agent card of {peer.id!r} is not valid. {error}") from None
     except MeshError as error:
@@ -111,6 +114,13 @@ def _required_extensions(capabilities: Any) -> str:
         if isinstance(each, dict) and each.get("required") is True
     ]
     return ", ".join(names[:5]) + (" and more" if len(names) > 5 else "")
+
+
+def _whole_agent(card: Json, peer: Peer) -> Skill:
+    """The one skill of an agent whose card lists none. It has the peer's id."""
+    description = card.get("description")
+    described = {"description": description} if isinstance(description, str) else {}
+    return _skill({"id": peer.id, "name": card.get("name"), **described})
 
 
 def _skill(data: Any) -> Skill:

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from intentmesh.ports.transport import Reply
 from intentmesh.protocols import jsonrpc
 from intentmesh.protocols.a2a.content import is_single_value, text_of, value_of
+from intentmesh.protocols.a2a.function_calls import awaited_calls, confirmation_in_words
 from intentmesh.protocols.a2a.parts import Fields, Json, check_count, read_artifact, read_message
 from intentmesh.protocols.a2a.wire import (
     ERRORS,
@@ -138,14 +139,17 @@ def reply_to(
         ReplyDetails, a2a_state=snapshot.state, context_id=snapshot.context or None
     )
     if snapshot.state in INTERRUPTED:
+        asking = snapshot.message["parts"] if snapshot.message else []
+        words = filter(None, [text_of(asking), confirmation_in_words(asking)])
         result = {
             "state": snapshot.state,
-            "question": _message_text(snapshot),
+            "question": "\n".join(words) or _message_text(snapshot),
             **_full_result(snapshot),
         }
         details = details_with(
             needs_input=True,
             task_id=snapshot.task,
+            calls=awaited_calls(asking) if snapshot.state == "input-required" else (),
             result_is_a2a_content=True,
             awaits_sign_in=can_go_on and snapshot.state == "auth-required",
         )
