@@ -80,7 +80,7 @@ async def test_only_an_operator_is_told_which_skill_is_barred(start_mesh, start_
     assert (refused.json()["status"], agent.calls) == ("no_route", [])
     assert "cancel-order" not in refused.text + (await mesh.route("app", text=text)).text
     told = (await mesh.route("op", text=text, sender="app")).json()["reason"]
-    assert "'cancel-order', which is barred" in told
+    assert "'cancel-order', which 'app' may not use" in told
 
 
 async def test_a_barred_twin_takes_nothing_from_the_one_that_is_allowed(bench):

@@ -1,11 +1,9 @@
 """A route's decision as tables, for `route` and `history show`."""
 
-from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 from intentmesh.cli.output import echo, show_table
-from intentmesh.cli.text import count, usd
+from intentmesh.cli.text import usd
 
 
 def show_decision(decision: dict[str, Any], drawn: str | None = None) -> None:
@@ -36,18 +34,6 @@ def show_decision(decision: dict[str, Any], drawn: str | None = None) -> None:
         if rows:
             echo()
             show_table(columns, rows)
-    if line := _why_shares_differ(decision.get("candidates", ())):
+    if line := decision.get("traffic_note"):
         echo()
         echo(line)
-
-
-def _why_shares_differ(candidates: Sequence[dict[str, Any]]) -> str | None:
-    for better, worse in pairwise(candidates):
-        if better["score"] > worse["score"] and better["chance"] + 0.01 < worse["chance"]:
-            busy = better["in_flight"] > worse["in_flight"]
-            return (
-                "Share follows load, recent speed and recent failures as well as score: "
-                f"{better['peer']} scores above {worse['peer']} but gets less"
-                + (f", with {count(better['in_flight'], 'call')} in flight." if busy else ".")
-            )
-    return None

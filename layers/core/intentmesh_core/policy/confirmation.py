@@ -71,7 +71,7 @@ def confirmation_for(
 
     names = dict.fromkeys([*([winner] if winner else []), *filter(is_usable, others)])
     choices = [
-        choice_of(catalogue, _approved_entry(catalogue, name), confidences.get(name, 0))
+        choice_of(catalogue, approved_entry(catalogue, name), confidences.get(name, 0))
         for name in names
     ]
     choices.sort(key=attrgetter("confidence"), reverse=True)
@@ -110,7 +110,7 @@ def job_refusal(catalogue: Catalogue, job: Record) -> MeshError | None:
     return None
 
 
-def _approved_entry(catalogue: Catalogue, intent: str) -> Skill:
+def approved_entry(catalogue: Catalogue, intent: str) -> Skill:
     """The skill as a peer that gets work describes it. An unapproved peer's words are unchecked."""
     offers, anyone = catalogue.offers[intent], Envelope(intent=intent, classification="public")
     return (trust.screen(catalogue, "", anyone, offers)[0] or offers)[0].skill

@@ -85,18 +85,18 @@ async def plan(
     if refusal is None:
         try:
             planned = await plan_or_raise(mesh, snapshot, caller, envelope, context)
-            details = context.origin.details
-            # The answer to a peer's question is not the skill's input, so no schema applies to it.
-            if details.task_id or details.answers_question:
-                return planned
-            return await _fit(mesh, caller, envelope, planned)
+            return await fit_payload(mesh, caller, envelope, context.origin.details, planned)
         except MeshError as error:
             refusal = error
     return Plan(Matched(intent=None), refusal=refusal)
 
 
-async def _fit(mesh: Mesh, caller: Caller, envelope: Envelope, planned: Plan) -> Plan:
+async def fit_payload(
+    mesh: Mesh, caller: Caller, envelope: Envelope, details: RequestDetails, planned: Plan
+) -> Plan:
     """Exclude each peer whose input schema the payload breaks, and refuse it if it fits none."""
+    if details.task_id or details.answers_question:  # an answer is not the skill's input
+        return planned
     declared = [offer for offer in planned.offers if offer.skill.input_schema]
     unfit = (
         declared and not planned.refusal and await unfit_offers(mesh, caller.id, envelope, declared)
