@@ -1,7 +1,9 @@
 """Past delegations for operators, read from the ledger. History writes nothing of its own."""
 
+import asyncio
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from pydantic import AwareDatetime, BaseModel, Field
@@ -14,8 +16,10 @@ from intentmesh_core.catalogue.config import History
 from intentmesh_core.delivery.record import PAYLOAD_KEPT_BYTES, Record
 from intentmesh_core.model.addresses import origin
 from intentmesh_core.model.answer import Attempt, Decision, Problem, TurnReport
+from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import Name
-from intentmesh_core.model.errors import Status, not_found
+from intentmesh_core.model.errors import MeshError, Status, not_found
+from intentmesh_core.model.replies import text_of_result
 from intentmesh_core.model.values import Usd, to_usd
 
 _ID = r"^[0-9]{13}-[0-9a-f]{32}$"
@@ -47,6 +51,15 @@ class Tried(BaseModel, defer_build=True):
     cost_usd: Usd
 
 
+class Exchange(BaseModel, defer_build=True):
+    """What happened in one turn. `said` and `reply` are withheld without `history.payloads`."""
+
+    reason: str | None = Field(description="Why the turn went to its skill.")
+    error: Problem | None
+    said: str | None
+    reply: str | None
+
+
 class Summary(BaseModel, defer_build=True):
     id: str
     at: datetime = Field(description="When it began; for a long call, when it ended.")
@@ -66,6 +79,7 @@ class Summary(BaseModel, defer_build=True):
     awaits_approval: bool
     conversation: str | None
     turn: int | None
+    exchange: Exchange | None = Field(default=None, description="Only with `conversation`.")
 
 
 class HistoryPage(BaseModel, defer_build=True):
@@ -214,11 +228,30 @@ async def page(mesh: Mesh, search: Search, settings: History) -> HistoryPage:
         if after is None or len(rows) < limit:
             break
         limit = 1000
+    summaries = [_summary(row, now) for row in found[: search.limit]]
+    if search.conversation:
+        await asyncio.gather(*(_add_exchange(mesh, summary, settings) for summary in summaries))
     return HistoryPage(
-        delegations=[_summary(row, now) for row in found[: search.limit]],
+        delegations=summaries,
         next=after and _id(after),
         searched_to=_datetime(Row(after, {}).at) if after else None,
         retention_days=settings.retention_days,
+    )
+
+
+async def _add_exchange(mesh: Mesh, summary: Summary, settings: History) -> None:
+    try:
+        shown = await detail(mesh, await find(mesh, summary.id), settings)
+    except MeshError:  # it has just expired
+        return
+    reply = shown.result
+    with suppress(ValueError):  # a long result has been cut, and is no longer JSON
+        reply = text_of_result(load_json((reply or "null").encode())) or None
+    summary.exchange = Exchange(
+        reason=shown.turn.reason if shown.turn else None,
+        error=shown.error,
+        said=shown.text or shown.payload,
+        reply=reply,
     )
 
 

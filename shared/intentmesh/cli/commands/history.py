@@ -80,6 +80,12 @@ def history(
         ],
         empty="No delegations to show.",
     )
+    for row in reversed(rows):
+        if exchange := row["exchange"]:
+            echo()
+            echo(f"Turn {row['turn']}: {exchange['reason']}", bold=True)
+            reply = exchange["reply"] or (exchange["error"] or {}).get("message")
+            show_fields({row["caller"]: exchange["said"], row["peer"] or "mesh": reply})
 
 
 def _find(client: CliClient, which: str, caller: str | None) -> str:
