@@ -27,6 +27,19 @@ async def test_chunks_and_line_endings_do_not_change_the_events(newline, size):
     assert await read(STREAM.replace("\n", newline).encode(), size) == EVENTS
 
 
+async def test_an_event_is_read_before_the_next_chunk_comes_and_before_a_bad_one_fails():
+    async def chunks():
+        yield b"data: a\r\n\r"
+        assert seen == ["a"]
+        yield b"\ndata: b\n\ndata: \xff\n\n"
+
+    seen = []
+    with pytest.raises(HttpFailure, match="UTF-8"):
+        async for event in read_events(chunks()):
+            seen.append(event.data)
+    assert seen == ["a", "b"]
+
+
 async def test_the_last_event_needs_no_empty_line():
     assert await read(b"data: a\n") == [("message", "a", None)]
 

@@ -8,11 +8,12 @@ from intentmesh.ports.runtime import Clock
 class Alarm:
     """A ring while the task is awake is kept, so that its next `wait` returns at once."""
 
-    __slots__ = ("_clock", "_has_rung", "_waiter")
+    __slots__ = ("_clock", "_has_rung", "_loop", "_waiter")
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._has_rung = False
+        self._loop: asyncio.AbstractEventLoop | None = None  # kept, as finding it is a system call
         self._waiter: asyncio.Future[None] | None = None
 
     def ring(self, *_: object) -> None:
@@ -24,7 +25,8 @@ class Alarm:
     async def wait(self, until: float | None = None) -> None:
         """Return at the next ring, or at about `until`. The caller checks which it was."""
         if not self._has_rung:
-            self._waiter = asyncio.get_running_loop().create_future()
+            self._loop = self._loop or asyncio.get_running_loop()
+            self._waiter = self._loop.create_future()
             if until is None:
                 await self._waiter
             else:

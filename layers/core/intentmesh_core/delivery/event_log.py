@@ -27,7 +27,7 @@ class EventLog:
         self._text = bytearray()
         self._notices: deque[Event] = deque(maxlen=NOTICES_KEPT)
         self._count = notices_before
-        self.last_id = 0
+        self.last_id = self._last_notice_id = 0
 
     @property
     def has_text(self) -> bool:
@@ -41,14 +41,18 @@ class EventLog:
     def add(self, notice: AttemptStarted | Progress) -> None:
         if self._count < IDS_PER_BYTE - 3:
             self._count += 2  # the id after any event is left free for an answer, such as a 202
-            self.last_id = len(self._text) * IDS_PER_BYTE + self._count
+            self.last_id = self._last_notice_id = len(self._text) * IDS_PER_BYTE + self._count
             self._notices.append(Event(self.last_id, notice))
 
     def after(self, id: int) -> list[Event]:
         """The next few events. Empty when the reader has them all."""
+        if id >= self.last_id:
+            return []
         start = id // IDS_PER_BYTE
-        events: list[Event] = []
         limit = self._character_start(start + TEXT_BYTES_PER_READ)
+        if id >= self._last_notice_id:
+            return self._delta(start, limit)
+        events: list[Event] = []
         new = list(takewhile(lambda notice: notice.id > id, reversed(self._notices)))
         chars = 0
         for notice in reversed(new):

@@ -35,8 +35,13 @@ class _ResponseTransport:
     def __init__(self, http: "BoundedHttp") -> None:
         self._http, self.is_closing = http, http.transport.is_closing
         self._pending: list[bytes] = []
+        self._is_streaming = False  # the head has gone out, so nothing is held back any more
 
     def write(self, data: bytes) -> None:
+        if self._is_streaming:
+            if not self.is_closing():
+                self._http.transport.write(data)
+            return
         self._pending.append(data)
         if len(self._pending) > 1:
             self._flush()
@@ -50,7 +55,7 @@ class _ResponseTransport:
     def _flush(self) -> None:
         if self._pending and not self.is_closing():  # uvloop raises on a closed transport
             self._http.transport.writelines(self._pending)
-        self._pending = []
+        self._pending, self._is_streaming = [], True
 
 
 class BoundedHttp(HttpToolsProtocol):
