@@ -10,6 +10,7 @@ from intentmesh.components.budgets.budgets import Budgets
 from intentmesh.components.health.health import HealthTracker
 from intentmesh.components.ledger.ledger import Ledger
 from intentmesh.components.ledger.runs import Runs
+from intentmesh.components.mailbox import Mailbox
 from intentmesh.components.registry.matcher import Matcher
 from intentmesh.components.registry.registry import Registry
 from intentmesh.components.schemas.result_check import ResultChecker
@@ -72,6 +73,9 @@ class Mesh:
         from intentmesh.components.auth.oidc import OidcVerifier  # cryptography is slow to import
 
         return OidcVerifier(self.http, self.clock)
+
+    def mailbox(self, caller_id: str, session: str) -> Mailbox:
+        return Mailbox(self.store.table, self.clock, caller_id, session)
 
     async def keys(self) -> "Keys":
         from intentmesh.components.auth.keys import Keys

@@ -23,7 +23,7 @@ _CLOCK_SKEW_S = 0.05  # between the instance that runs a call and the one that n
 
 
 def mailbox_of(request: ApiRequest, session: str) -> Mailbox:
-    return Mailbox(request.mesh.store.table, request.mesh.clock, request.caller.id, session)
+    return request.mesh.mailbox(request.caller.id, session)
 
 
 def cancel_note(id: object) -> str:
