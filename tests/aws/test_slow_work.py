@@ -180,6 +180,12 @@ async def test_a_hercules_caller_retries_and_gets_the_result(fresh, other, agent
     assert (again["status"], len(agent.calls)) == ("ok", 1)
 
 
+async def test_a_stuck_request_does_not_last_until_the_functions_timeout(fresh, agent, monkeypatch):
+    monkeypatch.setattr("intentmesh.hosts.aws.gateway.STUCK_S", 0)
+    monkeypatch.setattr("intentmesh.delegation.delegate.admit", lambda *_: asyncio.Event().wait())
+    assert (await hurried(fresh, "POST", "/v1/delegate", KEYED)).status_code == 500
+
+
 async def test_without_its_extension_a_function_leaves_no_work_behind(
     fresh, agent, start_peer, monkeypatch
 ):

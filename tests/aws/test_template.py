@@ -1,17 +1,19 @@
 """The template, held against the code that it deploys."""
 
 import json
+import os
 import re
 import time
 
 from intentmesh.api.app import endpoints_of
 from intentmesh.hosts.aws.settings import StackSettings
+from intentmesh.hosts.aws.web_adapter import STREAM_LIMIT_S
 from intentmesh.protocols.hercules_token import mint
 from intentmesh.storage.dynamodb_items import INDEXES, PROJECTED
 from tests.aws.functions import FUNCTIONS, api_event, environment_of, gateway_target, sqs_event
 from tests.aws.policies import Use, permits, rules_of
 from tests.aws.samples import sample, sample_config
-from tests.support.aws import aws_error, client, template
+from tests.support.aws import ROOT, aws_error, client, template
 from tests.support.meshes import peer
 from tests.support.peers import echo, status
 
@@ -186,6 +188,22 @@ def test_functions_get_every_setting_that_they_read():
 def test_a_message_stays_hidden_for_longer_than_its_function_can_run():
     for queue, function in [("JobQueue", "WorkerFunction"), ("HealthQueue", "HealthFunction")]:
         assert properties(queue)["VisibilityTimeout"] > properties(function)["Timeout"]
+
+
+def test_live_streams_switch_the_function_and_all_its_routes_together():
+    assert template()["Parameters"]["LiveStreams"]["Default"] == "false"
+    ingest = properties("IngestFunction")
+    condition, script, _ = ingest["Handler"]["Fn::If"]
+    assert os.access(ROOT / ingest["CodeUri"] / script, os.X_OK)
+    assert ingest["Timeout"] > STREAM_LIMIT_S
+    for operations in properties("Api")["DefinitionBody"]["paths"].values():
+        for integration in (op["x-amazon-apigateway-integration"] for op in operations.values()):
+            is_ingest = "IngestFunction" in str(integration["uri"])
+            assert is_ingest == ("responseTransferMode" in integration)
+            if is_ingest:
+                uri, mode = (integration[key]["Fn::If"] for key in ("uri", "responseTransferMode"))
+                assert (uri[0], mode[:2]) == (condition, [condition, "STREAM"])
+                assert uri[1]["Fn::Sub"].endswith("/response-streaming-invocations")
 
 
 def test_the_table_outlives_the_stack_and_its_indexes_hold_no_data():

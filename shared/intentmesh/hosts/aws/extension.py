@@ -23,19 +23,21 @@ class Extension:
         self._changed = threading.Condition()
         self._invocation: str | None = None  # the last one that began
         self._is_held = False
+        self.can_hold = False  # whether work can go on after a response
 
-    def register(self) -> bool:
-        """Return whether work can go on after a response. Lambda allows this only at start-up."""
+    def register(self) -> None:
+        """Lambda allows this only at start-up."""
         if not self._address:  # an emulator without Lambda's API, which freezes nothing
-            return True
+            self.can_hold = True
+            return
         try:
             name = {"Lambda-Extension-Name": "intentmesh"}
             id, _ = self._ask("POST", "register", name, b'{"events": ["INVOKE"]}')
         except (OSError, HTTPException) as error:
             self._telemetry.log("extension_refused", level="error", cause=str(error))
-            return False
+            return
+        self.can_hold = True
         threading.Thread(target=self._take_events, args=(id,), daemon=True).start()
-        return True
 
     def hold(self, invocation: str) -> None:
         with self._changed:
@@ -51,11 +53,9 @@ class Extension:
             while True:
                 _, event = self._ask("GET", "event/next", {"Lambda-Extension-Identifier": id})
                 self._wait_for_release(json.loads(event)["requestId"])
-        except Exception as error:
-            # End the process, so that Lambda starts another. Without this thread, every
-            # invocation would last until the function's timeout.
+        except Exception as error:  # Lambda starts a new process once this invocation times out
+            self.can_hold = False
             self._telemetry.fault(error)
-            os._exit(1)
 
     def _wait_for_release(self, invocation: str) -> None:
         with self._changed:

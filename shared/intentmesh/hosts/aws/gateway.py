@@ -21,6 +21,7 @@ from intentmesh_core.model.errors import MeshError
 BODY_BYTES = 6_200_000  # Lambda returns 6 MiB at most, headers included
 GATEWAY_LIMIT_S = 29
 MARGIN_S = 3.0  # kept back from the wait, to store the record and answer
+STUCK_S = 10.0
 # Finds a generated request id at the start of an answer, which MCP may wrap in a JSON string.
 _GENERATED_ID = re.compile(rb'request_id\\?":\\?"([0-9a-f]{32})\\?"')
 
@@ -44,7 +45,13 @@ class Gateway:
         request, left_s = scope["aws.event"]["requestContext"], seconds_left(scope["aws.context"])
         describe_request(scope, self._host, request, GATEWAY_LIMIT_S, left_s)
         scope["intentmesh.buffered"] = True
-        await self.app(scope, receive, send)
+        async with give_up_after_limit(scope, self._host):
+            await self.app(scope, receive, send)
+
+
+def give_up_after_limit(scope: Scope, host: Host) -> asyncio.Timeout:
+    """End a request that is stuck once its caller has gone. Work that it started goes on."""
+    return asyncio.timeout(scope["intentmesh.until"] - host.mesh.clock.now() + STUCK_S)
 
 
 def describe_request(
@@ -56,7 +63,7 @@ def describe_request(
     waited_s = now - request.get("requestTimeEpoch", 0) / 1000
     left_s = min(gateway_s - (waited_s if 0 < waited_s < gateway_s else 0), invocation_s)
     answer_s = left_s - min(MARGIN_S, left_s / 4)
-    work_s = max(answer_s, work_seconds(invocation_s)) if host.outlives_response else answer_s
+    work_s = max(answer_s, work_seconds(invocation_s)) if host.extension.can_hold else answer_s
     scope["intentmesh.until"], scope["intentmesh.work_until"] = now + answer_s, now + work_s
     # The gateway fills this in only when it has checked a signature.
     scope["intentmesh.iam_arn"] = (request.get("identity") or {}).get("userArn")

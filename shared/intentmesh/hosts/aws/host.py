@@ -39,7 +39,8 @@ class Host:
             self.mesh.dispatcher.share = WorkerShare(int(workers))
             self.mesh.runs.shared_listeners = int(workers)
         self.extension = Extension(self.telemetry)
-        self.outlives_response = delivers and self.extension.register()
+        if delivers:
+            self.extension.register()
         self.leftover = leftover.LeftoverThread(
             self.loop, self.mesh, self.telemetry, self.extension.release
         )
@@ -57,13 +58,16 @@ class Host:
         try:
             yield
         finally:
-            if not (self.outlives_response and leftover.has_leftover(self.mesh)):
+            if not self._goes_on():
                 self.loop.run_until_complete(self._before_response(context))
             self.telemetry.flush()
-            if self.outlives_response and leftover.has_leftover(self.mesh):
+            if self._goes_on():
                 self.leftover.start()
             else:
                 self.extension.release()
+
+    def _goes_on(self) -> bool:
+        return self.extension.can_hold and leftover.has_leftover(self.mesh)
 
     async def _before_response(self, context: Any) -> None:
         if tasks := self.mesh.runs.tasks:  # only if Lambda has refused the extension

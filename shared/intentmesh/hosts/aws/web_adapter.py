@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from intentmesh.api.sse import wants_events
 from intentmesh.hosts.aws import leftover
-from intentmesh.hosts.aws.gateway import describe_request
+from intentmesh.hosts.aws.gateway import describe_request, give_up_after_limit
 from intentmesh.hosts.aws.host import Host
 
 SILENT_LIMIT_S = 280  # the gateway cuts a response after 5 minutes without a byte
@@ -60,7 +60,8 @@ class AdaptedApp:
         host.extension.hold(invocation["request_id"])
         try:
             host.telemetry.begin(invocation["request_id"])
-            await self._app(scope, receive, _never_empty(send))
+            async with give_up_after_limit(scope, host):
+                await self._app(scope, receive, _never_empty(send))
         finally:
             try:
                 await leftover.finish(host.mesh, host.telemetry)
