@@ -72,7 +72,7 @@ def test_the_layer_alone_has_all_that_a_function_can_import():
     code = """
 import importlib, pkgutil, sys
 sys.path.append(sys.argv[1])
-import intentmesh, intentmesh_core, jsonschema_rs, jwt.algorithms
+import intentmesh, intentmesh_core, jsonschema_rs, jwt.algorithms, uvicorn.protocols.http.h11_impl
 assert jwt.algorithms.has_crypto
 for package in (intentmesh, intentmesh_core):
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
