@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from itertools import count
 
 from hypothesis import given, settings
@@ -23,12 +24,12 @@ TURN = st.fixed_dictionaries(
         "text": TEXT,
         "named": st.none() | st.none() | st.sampled_from(["order-status", *DESTRUCTIVE]),
         "recipient": st.none() | st.sampled_from(PROTOCOLS),
-        "link": st.sampled_from([None, "follows", "taskId", "contextId"]),
+        "link": st.sampled_from([None, "follows", "conversation_id", "taskId", "contextId"]),
     }
 )
 
 
-def _request(turn, request_id, last):
+def _request(turn, request_id, conversation_id, last):
     """The path and body of a turn, linked to the last one in whichever way its door allows."""
     envelope = {"request_id": request_id, "text": turn["text"]}
     envelope |= {"intent": turn["named"]} if turn["named"] else {}
@@ -36,11 +37,15 @@ def _request(turn, request_id, last):
     link, is_a2a = turn["link"], turn["door"].startswith("a2a")
     if link == "follows" and last.get(link) and not is_a2a:
         envelope["follows"] = last[link]
+    if link == "conversation_id" and not is_a2a:
+        envelope[link] = conversation_id
     path, body = DOORS[turn["door"]](envelope)
     if turn["door"] == "mcp":
         del envelope["request_id"]
     if is_a2a and link in ("taskId", "contextId") and last.get(link):
         body["params"]["message"][link] = last[link]
+    if is_a2a and link == "conversation_id":
+        body["params"]["message"]["contextId"] = conversation_id
     return path, body
 
 
@@ -69,14 +74,14 @@ async def test_no_text_rule_or_follow_up_starts_a_destructive_skill(start_mesh, 
         target="refund",
     )
     logs, ids, loop = mesh.mesh.telemetry.logs, count(), asyncio.get_running_loop()
-    seen = set()
+    seen, moves = set(), set()
 
     async def converse(turns):
-        last = {}
+        last, conversation_id = {}, f"c-{next(ids)}"
         for turn in turns:
             logs.clear()
             request_id = f"r-{next(ids)}"
-            path, body = _request(turn, request_id, last)
+            path, body = _request(turn, request_id, conversation_id, last)
             reply = await mesh.post(path, json=body)
             assert reply.status_code != 500
             await mesh.mesh.background.flush()
@@ -84,6 +89,7 @@ async def test_no_text_rule_or_follow_up_starts_a_destructive_skill(start_mesh, 
             started = {log["intent"] for log in outcomes if log["attempts"]} & set(DESTRUCTIVE)
             assert started <= {turn["named"]}, json.dumps(turns)
             seen.update((turn["door"], log["status"]) for log in outcomes)
+            moves.update(re.findall(r'"move": ?"(\w+)"', reply.text))
             last = _links(reply.json(), request_id)
 
     @settings(max_examples=150)
@@ -93,3 +99,4 @@ async def test_no_text_rule_or_follow_up_starts_a_destructive_skill(start_mesh, 
 
     await asyncio.to_thread(check)
     assert seen >= {(door, status) for door in DOORS for status in ("ok", "confirm")}
+    assert moves >= {"started", "stayed", "moved"}

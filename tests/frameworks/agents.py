@@ -53,15 +53,15 @@ class Seen(NamedTuple):
     final: str  # what the client takes for the answer
 
 
-def _content(text, role="model"):
+def adk_content(text, role="model"):
     return types.Content(role=role, parts=[types.Part(text=text)])
 
 
 class AdkModel(BaseLlm):
     async def generate_content_async(self, llm_request, stream=False):
         async for token in Script.tokens():
-            yield LlmResponse(content=_content(token), partial=True)
-        yield LlmResponse(content=_content(WHOLE))
+            yield LlmResponse(content=adk_content(token), partial=True)
+        yield LlmResponse(content=adk_content(WHOLE))
 
 
 def adk_app(port, *, chunks):
@@ -90,19 +90,19 @@ async def adk_client(url):
         runner = InMemoryRunner(remote)
         ids = {"app_name": runner.app_name, "user_id": "user"}
         session = await runner.session_service.create_session(**ids)
-        pieces, asked = [], _content("Tell a story", "user")
+        pieces, asked = [], adk_content("Tell a story", "user")
         async for event in runner.run_async(
             user_id="user", session_id=session.id, new_message=asked
         ):
             assert not event.error_message, event.error_message
-            if text := _adk_text(event):
+            if text := adk_text(event):
                 pieces.append(text)
                 Script.saw(text)
         kept = await runner.session_service.get_session(**ids, session_id=session.id)
-        return Seen(pieces, [text for text in map(_adk_text, kept.events) if text][-1])
+        return Seen(pieces, [text for text in map(adk_text, kept.events) if text][-1])
 
 
-def _adk_text(event):
+def adk_text(event):
     return "".join(part.text or "" for part in event.content.parts) if event.content else ""
 
 

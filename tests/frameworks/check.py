@@ -1,61 +1,36 @@
-"""Streams from real ADK and Strands agents, through a mesh, to their own clients.
+"""Streams and conversations between real ADK and Strands agents and clients, through a mesh.
 
 `make test-frameworks` runs it in an environment of its own, with the path of `intentmesh`.
 """
 
 import asyncio
-import json
 import logging
-import socket
 import sys
-import tempfile
 import warnings
 from contextlib import asynccontextmanager
-from pathlib import Path
+from functools import partial
 
 import agents
-import uvicorn
+import conversations
 from agents import WHOLE, Script
+from processes import meshes, serving
 
 FRAMEWORKS = {
     "ADK": (agents.adk_app, agents.adk_client),
     "Strands": (agents.strands_app, agents.strands_client),
 }
-
-
-@asynccontextmanager
-async def serving(make_app, chunks):
-    sock = socket.create_server(("127.0.0.1", 0))
-    port = sock.getsockname()[1]
-    server = uvicorn.Server(uvicorn.Config(make_app(port, chunks=chunks), log_level="error"))
-    running = asyncio.create_task(server.serve([sock]))
-    while not (server.started or running.done()):
-        await asyncio.sleep(0.02)
-    try:
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.should_exit = True
-        await running
+CONVERSATIONS = {
+    "ADK, a conversation that moves and returns": conversations.changes_subject,
+    "ADK, require_confirmation": conversations.confirms_a_tool,
+}
 
 
 @asynccontextmanager
 async def mesh_for(command, url):
     skill = {"id": "story", "keywords": ["story"]}
     peer = {"id": "teller", "url": url, "protocol": "a2a", "trust": "trusted", "skills": [skill]}
-    with tempfile.TemporaryDirectory() as folder:
-        config = Path(folder, "mesh.yaml")
-        config.write_text(json.dumps({"peers": [peer]}))
-        process = await asyncio.create_subprocess_exec(
-            *(command, "serve", "--json", "--port", "0", "--config", config),
-            *("--state", Path(folder, "mesh.db")),
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.DEVNULL,
-        )
-        try:
-            yield json.loads(await process.stdout.readline())["url"]
-        finally:
-            process.terminate()
-            await process.wait()
+    async with meshes(command, [peer]) as [mesh]:
+        yield mesh
 
 
 async def command_line(command, url):
@@ -79,7 +54,7 @@ async def command_line(command, url):
 
 async def check(command, name, chunks):
     make_app, client = FRAMEWORKS[name]
-    async with serving(make_app, chunks) as url, mesh_for(command, url) as mesh:
+    async with serving(partial(make_app, chunks=chunks)) as url, mesh_for(command, url) as mesh:
         direct = await client(url)
         routed = await client(f"{mesh}/a2a")
         faults = [] if Script.was_live else ["its client got the first token late"]
@@ -98,6 +73,10 @@ async def check(command, name, chunks):
 
 async def main(command):
     passed = [await check(command, name, chunks) for name in FRAMEWORKS for chunks in (False, True)]
+    for name, converse in CONVERSATIONS.items():
+        faults = await converse(command)
+        print(f"{name}: {'; '.join(faults) or 'ok'}", flush=True)
+        passed.append(not faults)
     return 0 if all(passed) else 1
 
 
