@@ -33,8 +33,13 @@ def recalling():
 def entry(id, at, *skills, protocol="a2a", **fields):
     offers = [{"id": skill, **SKILLS[skill]} for skill in skills]
     return {
-        **{"id": id, "url": at.url, "protocol": protocol, "trust": "trusted", "effect": "read"},
-        **{"skills": offers, **fields},
+        "id": id,
+        "url": at.url,
+        "protocol": protocol,
+        "trust": "trusted",
+        "effect": "read",
+        "skills": offers,
+        **fields,
     }
 
 

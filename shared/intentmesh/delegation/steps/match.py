@@ -10,7 +10,6 @@ from intentmesh_core.catalogue.catalogue import Catalogue, Offer
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.matching.lookup import resolve_intent
 from intentmesh_core.matching.parts import request_parts
-from intentmesh_core.matching.verdict import CONFIDENT
 from intentmesh_core.model.answer import Match, Matched, Unhandled
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.policy import trust
@@ -90,16 +89,19 @@ def with_stand_in(
 async def unhandled_parts(
     mesh: Mesh, snapshot: Snapshot, caller: Caller, envelope: Envelope, offers: Sequence[Offer]
 ) -> tuple[Unhandled, ...]:
-    """The parts of the text that are clearly for a skill which these peers will not run."""
+    """The parts of the text that seem to be for a skill which these peers will not run."""
     found: dict[str, str] = {}
+
+    def is_covered(intent: str) -> bool:
+        is_default = intent == snapshot.catalogue.router.default_intent
+        return is_default or all(_does(offer, intent) for offer in offers)
+
     for part in request_parts(envelope.text or ""):
-        alone = envelope.model_copy(update={"text": part, "recipient": None})
-        matched = await match_by_text(mesh, snapshot, caller, alone)
-        other = matched.intent
-        if other is None or other == snapshot.catalogue.router.default_intent:
-            continue
-        if matched.matches[0].confidence >= CONFIDENT and not all(_does(o, other) for o in offers):
-            found.setdefault(other, part)
+        alone = envelope.model_copy(update={"text": part.text, "recipient": None})
+        if other := part.other_skill(
+            await match_by_text(mesh, snapshot, caller, alone), is_covered
+        ):
+            found.setdefault(other, part.text)
     return tuple(Unhandled(intent=intent, text=text) for intent, text in found.items())
 
 
