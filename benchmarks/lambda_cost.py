@@ -31,7 +31,9 @@ from tests.support.peers import ScriptedPeer, echo
 
 STARTS = 5
 WARM_CALLS = 50
-ROUND_TRIP_S = 0.1  # long enough that calls which overlap can be told from calls in a row
+# Long enough that calls which overlap can be told from calls in a row, and short enough that the
+# work does not count as slow, which stores its record once more.
+ROUND_TRIP_S = 0.04
 WRITES = {"PutItem", "UpdateItem", "DeleteItem"}
 INDEXED = ("pk", "sk", "by_time_pk", "by_time_sk", *PROJECTED)
 
