@@ -63,6 +63,7 @@ class Extension:
                 lambda: self._invocation == invocation and not self._is_held, ARRIVAL_S
             )
             self._changed.wait_for(lambda: not self._is_held)
+            self._invocation = None  # Lambda reuses the id when it retries an asynchronous event
 
     def _ask(
         self, method: str, path: str, headers: dict[str, str], body: bytes | None = None
