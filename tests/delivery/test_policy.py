@@ -75,7 +75,7 @@ async def test_the_dry_run_gives_a_reason_for_every_exclusion(start_mesh):
         peer("dear", NOWHERE, cost_usd=100, clearance="restricted"),
         peer("resting", NOWHERE, drained=True, clearance="restricted"),
     ]
-    mesh = await start_mesh(peers=peers)
+    mesh = await start_mesh(peers=peers, policy={"max_root_cost_usd": 10})
     decision = (await mesh.route(classification="confidential", max_cost_usd=10)).json()
     assert [candidate["peer"] for candidate in decision["candidates"]] == ["fine"]
     assert {row["peer"]: row["code"] for row in decision["excluded"] if row["reason"]} == {

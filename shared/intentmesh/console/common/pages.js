@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
-import { count } from "./format.js";
+import { count, moment } from "./format.js";
 import { live } from "./live.js";
 import { toast } from "./toast.js";
 import { bareCard, button } from "./widgets.js";
@@ -22,10 +22,17 @@ export function pagedList({ path, field, query, render, signal }) {
       if (page.next !== after) return; // an earlier click has added this page
       page[field].push(...next[field]);
       page.next = next.next;
+      page.searched_to = next.searched_to;
       region.draw();
     } catch (error) {
       if (!signal.aborted) toast(error.message, "bad");
     }
+  }
+
+  /** The store may cut a search short, so an empty page does not mean that nothing matches. */
+  function extent({ [field]: rows, searched_to }) {
+    const back = searched_to ? `, back to ${moment(searched_to)}` : "";
+    return rows.length ? `${count(rows.length)} shown${back}` : `None found so far${back}. There is more to search.`;
   }
 
   const region = live({
@@ -37,7 +44,7 @@ export function pagedList({ path, field, query, render, signal }) {
       if (page !== paged) paged = null;
       return bareCard(
         (page[field].length > 0 || !page.next) && render(page[field]),
-        page.next && h("footer", null, `${count(page[field].length)} shown`, button("Show older", () => older(page))));
+        page.next && h("footer", null, extent(page), button("Show older", () => older(page))));
     },
   });
   return region;

@@ -13,5 +13,15 @@ export function link(view, params = {}) {
 /** Change the address without drawing the view again. */
 export function remember(changes) {
   const { view, params } = here();
-  history.replaceState(null, "", link(view, { ...params, ...changes }));
+  history.replaceState(history.state, "", link(view, { ...params, ...changes }));
 }
+
+/** Go to another address without drawing the view again, so that Back returns to this one. */
+export function visit(address) {
+  if (address !== location.hash) history.pushState(null, "", address);
+}
+
+/** Keep a value with this entry of the tab's history. It outlasts a reload, and no link carries it. */
+export const keep = (value) => history.replaceState(value, "");
+
+export const kept = () => history.state;

@@ -9,6 +9,8 @@ const TONES = {
   ok: "good",
   accepted: "info",
   in_progress: "info",
+  running: "info",
+  cancelled: "plain",
   unknown: "warn",
   rejected: "plain",
   invalid: "plain",

@@ -1,4 +1,4 @@
-// Nested calls, put under the calls that made them.
+// Nested calls, put under the calls that made them, and later turns, put under the first.
 
 const isNested = (call) => call.depth > 0 || call.root !== call.request_id;
 
@@ -31,4 +31,17 @@ export function asTrees(calls) {
     }
   }
   return rows;
+}
+
+/** Rows from `asTrees`, with each conversation's turns together and in order. A turn keeps its tree. */
+export function asThreads(rows) {
+  const trees = [];
+  for (const row of rows) {
+    if (row.level) trees.at(-1).push(row);
+    else trees.push([row]);
+  }
+  const threads = Map.groupBy(trees, ([top]) => (top.conversation ? `${top.caller} ${top.conversation}` : top));
+  return [...threads.values()].flatMap((turns) =>
+    turns.toSorted(([a], [b]) => a.turn - b.turn).flatMap((tree, place) =>
+      tree.map((row) => ({ ...row, level: row.level + Math.min(place, 1), threaded: row.turn > 1 || (turns.length > 1 && !row.level) }))));
 }

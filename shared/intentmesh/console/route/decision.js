@@ -3,6 +3,7 @@
 import { h, redraw } from "../common/dom.js";
 import { percent, plural, sentence, usd, words } from "../common/format.js";
 import { badge, card, chip, meter, more, named, peerLink, prose, table } from "../common/widgets.js";
+import { message } from "./wording.js";
 
 const PARTS = ["health", "latency", "quality", "trust"];
 
@@ -23,19 +24,7 @@ function scoreBar({ score, parts }, weights) {
     h("span.figure", null, score.toFixed(2)));
 }
 
-function whySharesDiffer(candidates) {
-  const at = candidates.findIndex((one, place) => {
-    const next = candidates[place + 1];
-    return next && one.score > next.score && one.chance + 0.01 < next.chance;
-  });
-  if (at < 0) return null;
-  const [better, worse] = candidates.slice(at);
-  const busy = better.in_flight > worse.in_flight ? `, with ${plural(better.in_flight, "call")} in flight` : "";
-  return h("p.body.quiet", null,
-    `Traffic follows load, recent speed and recent failures as well as score: ${better.peer} scores above ${worse.peer} but gets less${busy}.`);
-}
-
-function candidates({ candidates, weights }, picked) {
+function candidates({ candidates, weights, traffic_note }, picked) {
   const total = PARTS.reduce((sum, part) => sum + weights[part], 0);
   const key = (part) => h("span.key", null, h(`i.${part}`), words(part));
   const legend = PARTS.map((part) => h("span.key", null, h(`i.${part}`), `${words(part)} ${percent(weights[part] / total)}`));
@@ -43,10 +32,10 @@ function candidates({ candidates, weights }, picked) {
     ["Peer", "grow", (one) => h("span.line.wrap", null, peerLink(one.peer), one.peer === picked && badge("Drawn", "info"))],
     ["Score", "", (one) => scoreBar(one, weights)],
     ...PARTS.map((part) => [key(part), "number.wide", (one) => one.parts[part].toFixed(2)]),
-    ["Price", "number.widest", (one) => usd(one.cost_usd)],
+    ["Price", "number.wide", (one) => usd(one.cost_usd)],
     candidates.some((one) => one.in_flight) && ["In flight", "number.wide", (one) => one.in_flight],
-    ["Traffic", "share", (one) => meter(one.chance, percent(one.chance))],
-  ], candidates), whySharesDiffer(candidates));
+    ["Traffic", "share.wide", (one) => meter(one.chance, percent(one.chance))],
+  ], candidates), traffic_note && h("p.body.quiet.note", null, prose(traffic_note)));
 }
 
 function exclusions({ excluded }) {
@@ -54,7 +43,7 @@ function exclusions({ excluded }) {
   const draw = (shown) =>
     redraw(element,
       h("header", null, h("h2", null, "Excluded"), h("p", null, plural(excluded.length, "peer"))),
-      table([["Peer", "", (one) => peerLink(one.peer)], ["Reason", "text", (one) => prose(sentence(one.reason))]], excluded.slice(0, shown)),
+      table([["Peer", "", (one) => peerLink(one.peer)], ["Reason", "text", (one) => message(sentence(one.reason))]], excluded.slice(0, shown)),
       more(shown, excluded.length, () => draw(shown + 100)));
   draw(10);
   return element;

@@ -4,97 +4,101 @@ import { call, get } from "../common/api.js";
 import { fill, h } from "../common/dom.js";
 import { percent, plural } from "../common/format.js";
 import { loading } from "../common/live.js";
-import { bareCard, button, empty, field, heading, notice, prose, select } from "../common/widgets.js";
+import { link, visit } from "../common/place.js";
+import { toast } from "../common/toast.js";
+import { bareCard, button, empty, heading, notice } from "../common/widgets.js";
 import { decisionCards } from "./decision.js";
-import { sender } from "./send.js";
+import { envelopeText, requestForm } from "./form.js";
+import { conversation } from "./send.js";
+import { message } from "./wording.js";
 
-const CLASSES = ["public", "internal", "confidential", "restricted"];
+const NO_PEER = [undefined, "no_match", "no_peer_available"];
 
-function verdict({ decision, intent, candidates, reason, confirm }, send) {
+const canSend = ({ candidates, confirm, refusal }) => !refusal && (candidates.length > 0 || confirm);
+
+function headline({ decision, intent, candidates, confirm, refusal }) {
   const skill = h("strong", null, intent);
-  const likeliest = candidates.toSorted((a, b) => b.chance - a.chance)[0];
-  const text = {
-    local: () => [skill, " is the sender’s own skill, so it would do the work itself."],
-    none: () => (intent ? ["No peer can take ", skill, " now."] : confirm ? "One of a few skills may fit." : "No skill fits this request."),
-    peer: () =>
-      likeliest.chance === 1
-        ? [skill, " would go to ", h("strong", null, likeliest.peer), "."]
-        : [skill, ` would be shared among ${plural(candidates.length, "peer")}. `,
-           h("strong", null, likeliest.peer), ` gets most: ${percent(likeliest.chance)}.`],
-  }[decision]();
-  return h(`div.verdict.${decision === "none" || confirm ? "warn" : "info"}`, { role: "status" },
-    h("div", null, h("p", null, text, confirm && " The caller would be asked to confirm first."), reason && h("p.quiet", null, prose(reason))),
-    (candidates.length > 0 || confirm) && button("Send it", send, "primary"));
+  if (!NO_PEER.includes(refusal?.code)) return "This request would be refused.";
+  if (decision === "local") return [skill, " is the sender’s own skill, so it would do the work itself."];
+  if (decision === "none" && intent) return ["No peer can take ", skill, " now."];
+  if (decision === "none") return confirm ? "One of a few skills may fit." : "No skill fits this request.";
+  const [first, second] = candidates.toSorted((a, b) => b.chance - a.chance);
+  if (first.chance === 1) return [skill, " would go to ", h("strong", null, first.peer), "."];
+  const shared = [skill, ` would be shared among ${plural(candidates.length, "peer")}.`];
+  return percent(first.chance) === percent(second.chance) ? shared : [shared, " ", h("strong", null, first.peer), ` gets most: ${percent(first.chance)}.`];
+}
+
+function verdict(decision, send) {
+  const { confirm, needs_approval, reason, refusal } = decision;
+  return h(`div.verdict.${decision.decision === "none" || confirm || refusal ? "warn" : "info"}`, { role: "status" },
+    h("div", null,
+      h("p", null, headline(decision),
+        confirm && " The caller would be asked to confirm first.",
+        needs_approval && !refusal && " It would wait for an operator’s approval."),
+      reason && h("p.quiet", null, message(reason.replace(/^Nothing ran: (.)/, (_, first) => first.toUpperCase())))),
+    canSend(decision) && button("Send it", send, "primary"));
 }
 
 export default function routeView({ params, overview, signal }) {
-  const skills = new Set(overview.skills);
-  const need = h("input", {
-    required: true, list: "skills", autocomplete: "off", value: params.intent, "data-search": true,
-    placeholder: "A skill’s id, or the request in plain words",
-  });
-  const budget = h("input", { type: "number", min: 0, step: "any", inputmode: "decimal", placeholder: "No limit" });
-  const payload = h("textarea", { rows: 3, spellcheck: "false", placeholder: '{"to": "fr"}' });
-  const caller = select([["", `${overview.operator} (you)`], ...overview.callers.filter((id) => id !== overview.operator).map((id) => [id, id])], "");
-  const classification = select(CLASSES.map((name) => [name, name]), "internal");
-  const options = h("details", null, h("summary", null, "Payload, sender and classification"),
-    h("div.fields", null, field("Payload (JSON)", payload), field("Send as", caller), field("Classification", classification)));
   const result = h("div.stack");
-  let turn = 0;
-  let stale = false;
+  const form = requestForm({ params, overview, onExplain: explain, onEdit: markIfEdited });
+  const address = () => link("route", form.params());
+  let shown = null; // the `address` that was explained last, its `request`, `decision` and `turns`
+  let leaving = new AbortController();
 
-  /** The payload goes as it was typed, since parsing it here would round long numbers. */
-  function request() {
-    const typed = need.value.trim();
-    const envelope = JSON.stringify({
-      [skills.has(typed) ? "intent" : "text"]: typed,
-      max_cost_usd: budget.value ? budget.valueAsNumber : null,
-      sender: caller.value || null,
-      classification: classification.value,
-    });
-    if (!payload.value.trim()) return envelope;
-    try {
-      JSON.parse(payload.value);
-    } catch (error) {
-      options.open = true;
-      throw new Error(`The payload is not JSON. ${error.message}`);
-    }
-    return `${envelope.slice(0, -1)}, "payload": ${payload.value}}`;
+  function markIfEdited() {
+    result.classList.toggle("stale", Boolean(shown) && shown.address !== address());
   }
 
-  async function explain(event) {
-    event?.preventDefault();
-    const mine = ++turn;
-    stale = false;
+  /** Resolves to what is then `shown`, or to null if a later request has taken its place. */
+  async function explain({ isInAddress = false } = {}) {
+    const isSame = shown?.address === address();
+    if (!isSame) {
+      leaving.abort();
+      leaving = new AbortController();
+      if (!isInAddress) visit(address());
+    }
+    const mine = (shown = { address: address(), turns: isSame && shown.turns });
+    const ends = AbortSignal.any([signal, leaving.signal]);
+    markIfEdited();
     fill(result, loading());
     let content;
     try {
-      const body = request();
-      const decision = await call("POST", "v1/route", { body, signal });
-      const answers = sender(); // its own, so an earlier request's answer never shows under this one
+      mine.request = form.request();
+      mine.decision = await call("POST", "v1/route", { body: envelopeText(mine.request), signal: ends });
+      if (mine !== shown) return null;
+      const { skill, degraded } = mine.decision;
+      form.showInputs(skill?.intent, skill?.input_schema);
+      mine.turns ||= conversation({ operator: overview.operator, signal: ends, resend: send, onAnswer });
       content = [
-        // What is on screen is what is sent. An edit since then is explained first.
-        verdict(decision, () => (stale ? explain() : answers.send(body))),
-        decision.degraded && notice("warn", "Matched without the semantic stage: ", decision.degraded),
-        answers.element,
-        decisionCards(decision),
+        verdict(mine.decision, send),
+        degraded && notice("warn", "Matched without the semantic stage: ", degraded),
+        mine.turns.element,
+        decisionCards(mine.decision),
       ];
     } catch (error) {
-      content = notice("bad", prose(error.message));
+      content = notice("bad", message(error.message));
     }
-    if (mine !== turn) return;
+    if (mine !== shown) return null;
     fill(result, content);
-    markIfStale();
+    return mine;
   }
 
-  function markIfStale() {
-    result.classList.toggle("stale", stale && turn > 0);
-    if (stale) result.querySelector(".verdict button")?.replaceChildren("Explain again");
+  function onAnswer({ intent, input_schema }) {
+    if (input_schema) form.showInputs(intent, input_schema);
   }
 
-  function edited() {
-    stale = true;
-    markIfStale();
+  /** What is on screen is what is sent. An edit is explained first, and must not change the skill. */
+  async function send(changes = {}) {
+    const before = shown;
+    if (before.address !== address()) {
+      if (!form.element.reportValidity()) return;
+      const decision = (await explain())?.decision;
+      if (!decision || !canSend(decision)) return;
+      const isOffered = !changes.intent || decision.choices?.some(({ intent }) => intent === changes.intent);
+      if (decision.intent !== before.decision.intent || !isOffered) return toast("The edited request is for another skill, so it was not sent.", "warn");
+    }
+    shown.turns.send(shown.request, changes);
   }
 
   /** A skill's id alone gives its peer nothing to work on, so its first example is tried. */
@@ -106,20 +110,13 @@ export default function routeView({ params, overview, signal }) {
   }
 
   const example = (skill) => button(skill, async () => {
-    need.value = (await firstExample(skill).catch(() => null)) ?? skill;
-    explain();
+    form.write((await firstExample(skill).catch(() => null)) ?? skill);
+    if (!signal.aborted) explain();
   }, "small");
-  fill(result, bareCard(skills.size
+  fill(result, bareCard(overview.skills.length
     ? empty("Try a request", "Explaining is a dry run: nothing is sent and nothing is charged.", h("div.line.wrap", null, overview.skills.slice(0, 6).map(example)))
-    : empty("No skills yet", "Add a peer with a skill to `mesh.yaml`, and requests can be routed to it.")));
-  if (params.intent) explain();
+    : empty("No skills yet", "Add a peer with a skill, and requests can be routed to it.", h("a.button", { href: link("peers") }, "Go to Peers"))));
+  if (params.intent) explain({ isInAddress: true });
 
-  return [
-    heading("Route", "Who would get a request, and why?"),
-    h("form.card.ask", { onsubmit: explain, oninput: edited },
-      h("div.fields", null, field("Capability or sentence", need), field("Budget (USD)", budget), h("button.button.primary", null, "Explain")),
-      options,
-      h("datalist", { id: "skills" }, overview.skills.slice(0, 2000).map((value) => h("option", { value })))),
-    result,
-  ];
+  return [heading("Route", "Who would get a request, and why?"), form.element, result];
 }

@@ -1,75 +1,107 @@
-// Sending a request from the Route view, and its answer.
+// Sending the request that was explained, and going on with it as a conversation.
+//
+// The mesh gives each request its key, and says if it has been sent before. Such a request is never
+// sent again without a question: its earlier answer is shown.
 
-import { call, unrounded } from "../common/api.js";
+import { call } from "../common/api.js";
 import { confirm } from "../common/dialogs.js";
-import { fill, h, redraw } from "../common/dom.js";
-import { duration, usd } from "../common/format.js";
-import { link } from "../common/place.js";
-import { badge, button, card, notice, prose, statusBadge, toneOf } from "../common/widgets.js";
-import { timeline } from "../history/attempts.js";
+import { fill, h } from "../common/dom.js";
+import { keep, kept } from "../common/place.js";
+import { toast } from "../common/toast.js";
+import { field } from "../common/widgets.js";
+import { questionIn } from "./answer.js";
+import { envelopeText } from "./form.js";
+import { schemaFields } from "./schema.js";
+import { turnCard } from "./turn.js";
 
-const SHOWN_CHARS = 20_000;
+const newId = () => [...crypto.getRandomValues(new Uint32Array(4))].map((part) => part.toString(16).padStart(8, "0")).join("");
 
-// A request keeps its key while the page is open, so sending it twice runs it once.
-const keys = new Map();
-
-const newKey = () => `console-${crypto.getRandomValues(new BigUint64Array(2)).join("")}`;
-
-function answerCard(answer, again, pick) {
-  const result = JSON.stringify(answer.result, null, 2);
-  const asks = ["input-required", "auth-required"].includes(answer.result?.state) && typeof answer.result.question === "string";
-  const history = h("a", { href: link("history", { request_id: answer.request_id }) }, "See it in History");
-  return card("Answer", history,
-    h("div.body.stack", null,
-      h("div.line.wrap", null,
-        asks ? badge("Needs an answer", "warn") : statusBadge(answer.status),
-        answer.peer && h("span", null, "from ", h("strong", null, answer.peer), ` for ${usd(answer.cost_usd)}`),
-        !answer.choices && h("span.push", null, button("Run it again", again))),
-      answer.replayed && notice("info", "This is the stored answer. The work did not run again."),
-      asks && notice("warn",
-        h("p", null, "The work is not done. The peer asks: ", h("strong", null, answer.result.question)),
-        h("p", null, "Answer with ", h("code", null, `intentmesh delegate --follows ${answer.request_id} TEXT`), ".")),
-      answer.error && notice(toneOf(answer.status), prose(answer.error.message)),
-      answer.choices && h("div.line.wrap", null,
-        answer.choices.map((choice) => button(`Run ${choice.intent} (${choice.effect})`, () => pick(choice.intent)))),
-      answer.awaits_approval && notice("info", "It awaits an operator's approval. ", h("code", null, "intentmesh approvals"), " lists it."),
-      answer.result != null && h("pre", { tabindex: 0 }, result.slice(0, SHOWN_CHARS), result.length > SHOWN_CHARS && "…")),
-    answer.attempts.length > 0 && timeline(answer.attempts));
+function askToRunAgain(status) {
+  const consequence = status === "unknown"
+    ? "Nobody knows yet whether it ran. If it did, the work is done and charged a second time."
+    : "A peer will do the work, and charge for it, a second time.";
+  return confirm("Run it again?", consequence, "Run again");
 }
 
-/** `send(request)` takes an envelope as JSON text, and shows what becomes of it in `element`. */
-export function sender() {
-  const element = h("div.answer");
-  let sending = false;
-
-  async function again(request) {
-    if (!(await confirm("Run it again?", "It gets a new key, so a peer may do the work and charge for it again.", "Run again"))) return;
-    keys.delete(request);
-    send(request);
+/** A form for the next turn. If the peer has asked for a form to be filled in, it has those fields. */
+function replyForm(answer, onReply) {
+  const asks = questionIn(answer);
+  const payload = { value: "" };
+  const requests = Object.values((asks && answer.result.input_requests) || {});
+  const inputs = requests.length === 1 && schemaFields(requests[0]?.params?.requestedSchema, payload);
+  const text = h("input", { required: true, autocomplete: "off", placeholder: asks ? "" : "The conversation goes on with the same skill, or moves to another" });
+  function submit(event) {
+    event.preventDefault();
+    onReply(inputs ? { payload: payload.value || "{}" } : { text: text.value.trim() });
   }
+  return h("form.card.reply", { onsubmit: submit },
+    inputs?.element,
+    h("div.fields", null, !inputs && field(asks ? "Your answer" : "Next message", text), h("button.button.push", null, "Reply")));
+}
 
-  async function send(request) {
-    if (sending) return;
-    sending = true;
-    if (!keys.has(request)) keys.set(request, newKey());
-    const began = performance.now();
-    const clock = h("span");
-    const ticking = setInterval(() => fill(clock, duration(performance.now() - began)), 100);
-    fill(element, card("Answer", clock, h("div.body", { role: "status" }, "Waiting for a peer…", h("span.progress"))));
-    try {
-      const body = `{"idempotency_key": "${keys.get(request)}", ${request.slice(1)}`;
-      const answer = await call("POST", "v1/delegate", { body, reviver: unrounded, timeoutMs: null }).catch((error) => {
-        if (error.answer?.request_id) return error.answer;
-        throw error;
-      });
-      const pick = (intent) => send(`${request.slice(0, -1)}, "intent": ${JSON.stringify(intent)}}`);
-      redraw(element, answerCard(answer, () => again(request), pick));
-    } catch (error) {
-      fill(element, notice("bad", prose(error.message), " Sending it again is safe: it keeps its key."));
+/**
+ * The turns of one conversation, in `element`. They come back after a reload.
+ *
+ * `send(request)` starts it anew. To run the first request again or pick its skill, it calls
+ * `resend({ intent, replace })`, since that request may have been edited. `onAnswer` gets each answer.
+ */
+export function conversation({ operator, signal, resend, onAnswer }) {
+  const cards = h("div.turns");
+  const next = h("div");
+  const turns = []; // each has what was `sent`, its `element`, and an AbortController to `stop` it
+  let isAsking = false;
+
+  /** Show what was `sent` as the turn at `place`, and drop any from there on. */
+  async function show(place, sent, body) {
+    for (const { element, stop } of turns.splice(place)) {
+      stop.abort();
+      element.remove();
     }
-    clearInterval(ticking);
-    sending = false;
+    const stop = new AbortController();
+    const repeat = (changes) => (place ? send(sent.request, changes, place) : resend(changes));
+    const { element, ended } = turnCard({
+      ...sent,
+      body,
+      signal: AbortSignal.any([signal, stop.signal]),
+      again: async () => (await askToRunAgain((await ended).status)) && repeat({ intent: sent.picked, replace: sent.key }),
+      pick: (intent) => repeat({ intent }),
+    });
+    const said = place > 0 && h("p.said", null, sent.request.text ?? sent.request.payload);
+    const turn = { sent, stop, element: h("div.turn", null, said, element) };
+    turns.push(turn);
+    cards.append(turn.element);
+    keep(turns.map((one) => one.sent));
+    const hadFocus = next.contains(document.activeElement);
+    fill(next);
+    if (body) turn.element.scrollIntoView({ block: "nearest" });
+
+    const answer = await ended;
+    if (!answer || turn !== turns.at(-1)) return;
+    if (!place) onAnswer(answer);
+    if (!place && answer.status !== "ok") return;
+    const { max_cost_usd, classification } = turns[0].sent.request;
+    const sender = sent.caller === operator ? null : sent.caller;
+    const settings = { max_cost_usd, classification, sender, conversation_id: sent.conversation };
+    fill(next, replyForm(answer, (reply) => send({ ...settings, ...reply }, {}, place + 1)));
+    if (hadFocus) next.querySelector("input, select, textarea").focus();
   }
 
-  return { element, send };
+  /** `intent` picks a skill for the request's text. `replace` is the key of the run to repeat. */
+  async function send(request, { intent, replace } = {}, place = 0) {
+    if (isAsking) return;
+    isAsking = true;
+    const whole = intent ? { ...request, intent } : request;
+    const given = await call("POST", "v1/keys", { body: envelopeText(whole), query: { replace }, signal })
+      .catch((error) => signal.aborted || toast(`${error.message} Nothing was sent.`, "bad"));
+    isAsking = false;
+    if (signal.aborted || !given?.idempotency_key) return;
+    const { idempotency_key: key, conversation_id, earlier } = given;
+    const requestId = earlier?.request_id ?? newId();
+    const caller = earlier?.caller ?? request.sender ?? operator;
+    const body = !earlier && envelopeText({ ...whole, idempotency_key: key, request_id: requestId, conversation_id });
+    show(place, { request, picked: intent, key, conversation: conversation_id, requestId, caller, earlier }, body);
+  }
+
+  (kept() ?? []).forEach((sent, place) => show(place, sent));
+  return { element: h("div.answer", null, cards, next), send };
 }
