@@ -8,9 +8,12 @@ from intentmesh.mesh import Mesh
 from intentmesh.net.client import HttpFailure
 from intentmesh_core.catalogue.cards import has_card
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.model.addresses import address_under
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.findings import Finding, ok, problem, warning
+from intentmesh_core.model.validation import nearest
 from intentmesh_core.model.values import TRUST_SCORE
+from intentmesh_core.text.chat import objects_in
 
 PAGE = 25  # peers that are checked at once; one page fits in a gateway's time limit
 TIMEOUT_S = 15.0
@@ -66,8 +69,11 @@ async def _reach(mesh: Mesh, catalogue: Catalogue, peer: Peer, subject: str) -> 
     if peer.protocol_spec.invokes_function:
         await mesh.transports.get(peer.protocol).dry_run(peer)
         return ok(subject, "The function exists, and the mesh may invoke it.")
-    # OPTIONS reaches the server and its authentication, and runs nothing.
-    status = (await mesh.transports.peer_http.request(peer, catalogue, "OPTIONS", peer.url)).status
+    # Either request reaches the server and its authentication, and runs nothing.
+    is_model = peer.protocol_spec.speaks_chat
+    method, url = ("GET", address_under(peer.url, "models")) if is_model else ("OPTIONS", peer.url)
+    response = await mesh.transports.peer_http.request(peer, catalogue, method, url)
+    status = response.status
     if status == 401 and peer.auth.type != "forward":
         cause = "wants a credential" if peer.auth.type == "none" else "refuses the credential"
         return problem(subject, f"It {cause} (HTTP 401). Check the peer's `auth`.")
@@ -76,5 +82,11 @@ async def _reach(mesh: Mesh, catalogue: Catalogue, peer: Peer, subject: str) -> 
     if status in (502, 503, 504):
         return problem(subject, f"Its server answers HTTP {status}. Check that the agent is up.")
     if status == 404:
-        return warning(subject, "Its server answers HTTP 404 to OPTIONS. Check the url's path.")
+        return warning(subject, f"Its server answers HTTP 404 to {method}. Check the url's path.")
+    if is_model and (listed := objects_in(response.json_object().get("data"))):
+        names = [str(model.get("id")) for model in listed]
+        if peer.model in names:
+            return ok(subject, "It answers, and lists the model.")
+        advice = f"The nearest is {response.scrub(nearest(peer.model or '', names, 0) or '')!r}."
+        return warning(subject, f"It does not list the model {peer.model!r}. {advice}")
     return ok(subject, "Its address answers.")

@@ -24,6 +24,7 @@ from intentmesh_core.policy.sign_in import scopes_to_ask_for
 AREAS = (
     "native.delegations",
     "native.service",
+    "chat.endpoints",
     "a2a.endpoints",
     "mcp.endpoints",
     "hercules.endpoints",

@@ -45,6 +45,7 @@ class HeldTurn:
 
     turn: Turn | None = None
     pending: PendingTurn | None = None
+    fallback_id: str | None = None  # the conversation to go on with, if the named one is unknown
 
 
 @dataclass(frozen=True, slots=True)

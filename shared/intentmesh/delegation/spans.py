@@ -49,14 +49,15 @@ async def trace_attempt(
 ) -> Reply:
     name, attributes = _describe(call)
     span = tracer.start(name, "client", call.headers, attributes)
-    outcome = "cancelled"
+    outcome, learnt = "cancelled", None
     try:
         reply = await send(replace(call, headers={**call.headers, "traceparent": span.traceparent}))
-        outcome = reply.outcome
+        outcome, learnt = reply.outcome, reply.span_attributes
         return reply
     finally:
         is_good = outcome in ("ok", "accepted", "cancelled")
-        span.end({"intentmesh.outcome": outcome, "error.type": None if is_good else outcome})
+        ending = {"intentmesh.outcome": outcome, "error.type": None if is_good else outcome}
+        span.end({**(learnt or {}), **ending})
 
 
 def _describe(call: Call) -> tuple[str, Attributes]:
@@ -71,5 +72,8 @@ def _describe(call: Call) -> tuple[str, Attributes]:
     if peer.protocol == "mcp":
         tool = {"mcp.method.name": "tools/call", "gen_ai.tool.name": skill_id}
         return f"tools/call {skill_id}", {**shared, **tool, "gen_ai.operation.name": "execute_tool"}
+    if peer.protocol == "openai":
+        model = {"gen_ai.provider.name": "openai", "gen_ai.request.model": peer.model}
+        return f"chat {peer.model}", {**shared, **model, "gen_ai.operation.name": "chat"}
     agent = {"gen_ai.agent.id": peer.id, "gen_ai.agent.name": peer.name or peer.id}
     return f"invoke_agent {peer.id}", {**shared, **agent, "gen_ai.operation.name": "invoke_agent"}

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Literal, Protocol
 
-Attributes = Mapping[str, str | int | float | bool | None]  # never a payload, a text or a token
+Value = str | int | float | bool | list[str]
+Attributes = Mapping[str, Value | None]  # never a payload, a text or a token
 
 
 class Span(Protocol):

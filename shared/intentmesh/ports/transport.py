@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from intentmesh.ports.tracing import Attributes
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model.conversation import PeerIds, ReplyDetails, RequestDetails
@@ -31,6 +32,9 @@ class Observer:
     def delta(self, text: str) -> None:
         """Report the next piece of the output. The `Reply` still holds the whole result."""
 
+    def fragment(self, choice: dict[str, Any]) -> None:
+        """Report a streamed choice that is not text, such as a piece of a model's tool call."""
+
     def task_started(self, ids: PeerIds) -> None:
         """Report the peer's id for the work, with which any instance can `resume` it."""
 
@@ -53,6 +57,8 @@ class Call:
     skill_guessed: bool = field(default=False, kw_only=True)
     # A digest that names the user whose token the caller sent, even if the peer does not get it.
     user: str | None = field(default=None, kw_only=True)
+    # The limit on a model's output that the caller's budget has paid for, if it has a budget.
+    max_output_tokens: int | None = field(default=None, kw_only=True)
     observer: Observer = field(default_factory=Observer)
 
 
@@ -66,6 +72,7 @@ class Reply:
     cost_usd: Decimal | None = None  # as the peer reports it
     retry_after_s: float | None = None
     details: ReplyDetails | None = None  # small; stored with the outcome
+    span_attributes: Attributes | None = None  # for the attempt's span
 
 
 class Discovery(NamedTuple):

@@ -23,6 +23,10 @@ class PeerOutput:
         self._held_back = ""  # the end of the output, while it may be the start of a credential
         self._progress_end = ""  # the same for the progress messages, which are not held back
 
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self._secrets)
+
     def delta(self, text: str) -> None:
         """Pass on the next piece of the output. Raises `HttpFailure` past the size limit."""
         self._bytes += len(text) if text.isascii() else len(text.encode())
@@ -30,7 +34,7 @@ class PeerOutput:
             raise reply_too_large()
         if self._secrets:
             text = self.redact(self._held_back + text)
-            self._held_back = self._unfinished_secret(text)
+            self._held_back = self.unfinished_secret(text)
             text = text.removesuffix(self._held_back)
         if text:
             self._observer.delta(text)
@@ -46,7 +50,7 @@ class PeerOutput:
         if message and self._secrets:
             joined = self.redact(self._progress_end + message)
             message = joined.removeprefix(self._progress_end)
-            self._progress_end = self._unfinished_secret(joined)
+            self._progress_end = self.unfinished_secret(joined)
             if len(self._progress_end) >= SECRET_CHARS:
                 message = message[: -len(self._progress_end)]
         if message or fraction is not None:
@@ -67,7 +71,7 @@ class PeerOutput:
             return [self.redact_json(each) for each in value]
         return self.redact(value) if isinstance(value, str) else value
 
-    def _unfinished_secret(self, text: str) -> str:
+    def unfinished_secret(self, text: str) -> str:
         """The longest end of `text` that a credential starts with."""
         earliest = len(text)
         for secret in self._secrets:

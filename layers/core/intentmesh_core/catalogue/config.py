@@ -238,6 +238,19 @@ class Skill(Section):
     )
 
 
+class TokenPrices(Section):
+    """What a model's tokens cost. A call costs this on top of its skill's `cost_usd`."""
+
+    input_usd_per_million: Usd = Field(description="The price of a million input tokens.")
+    output_usd_per_million: Usd = Field(description="The price of a million output tokens.")
+    cached_usd_per_million: Usd | None = Field(
+        default=None, description="The price of a million cached input tokens, where it differs."
+    )
+    max_output_tokens: int = Field(
+        default=4096, ge=1, le=10**9, description="Reserved for a request that names no limit."
+    )
+
+
 _ONLY_WITH_COMMAND = ("env", "env_from", "cwd")
 _NOT_WITH_COMMAND = ("url", "url_from", "headers", "headers_from", "health_url")
 
@@ -266,6 +279,10 @@ class PeerSpec(Section):
     )
     url_from: SecretRef | None = Field(
         default=None, description="For `mcp`: where the whole address is kept, if it has a secret."
+    )
+    model: Text | None = Field(default=None, description="For `openai`: the model's name there.")
+    token_prices: TokenPrices | None = Field(
+        default=None, description="For `openai`: what its tokens cost."
     )
     shared_session: bool = Field(
         default=False, description="For `mcp`: all callers use one session, or one process."
@@ -331,6 +348,18 @@ class PeerSpec(Section):
                 "with `auth: {type: sigv4, service: lambda}`",
                 "url",
             )
+        return self
+
+    @model_validator(mode="after")
+    def _model_fits_protocol(self, info: ValidationInfo) -> Self:
+        if not self.protocol_spec.speaks_chat:
+            for name in ("model", "token_prices"):
+                if getattr(self, name):
+                    raise fault("is for chat models. Add `protocol: openai`", name)
+        elif self.url.partition("?")[0].rstrip("/").endswith("/chat/completions"):
+            raise fault("must be the base address, as in https://models.example/v1", "url")
+        elif info.context is USER_INPUT and not self.model:
+            raise fault("is required with `protocol: openai`. Add the model's name", "model")
         return self
 
 

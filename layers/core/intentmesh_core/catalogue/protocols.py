@@ -27,6 +27,8 @@ class ProtocolSpec:
     reads_words: bool = False
     # Whether the peer remembers nothing, so that the mesh keeps its turns and sends them again.
     needs_earlier_turns: bool = False
+    # Whether the peer has the Chat Completions API, and so can take a chat client's whole request.
+    speaks_chat: bool = False
 
 
 PROTOCOLS = {
@@ -38,6 +40,9 @@ PROTOCOLS = {
     "hercules": ProtocolSpec("hercules.peer:HerculesTransport", discovery="for_skills"),
     "mcp": ProtocolSpec("mcp.peer:McpTransport", discovery="for_skills"),
     "lambda": ProtocolSpec("aws_lambda.peer:LambdaTransport", invokes_function=True),
+    "openai": ProtocolSpec(
+        "openai.peer:OpenAiTransport", reads_words=True, needs_earlier_turns=True, speaks_chat=True
+    ),
 }
 
 # Pydantic validates a name against the table's keys. Type checkers cannot read a computed Literal.

@@ -30,7 +30,7 @@ _READ_ONLY = {*Peer.model_fields, "awaits_approval", "notes", "revision"} - set(
 # What a peer may set. Any other field, also one that is added later, is for operators only.
 _ITS_OWN = ("id", "url", "name", "protocol", "skills", "health_url", "max_concurrency")
 _OPERATOR_ONLY = [name for name in PeerSpec.model_fields if name not in _ITS_OWN]
-_KEPT_ON_LEAVING = ("trust", "clearance", "drained", "pool", "effect", "weight")
+_KEPT_ON_LEAVING = ("trust", "clearance", "drained", "pool", "effect", "weight", "token_prices")
 _OF_ITS_SKILLS = ("skills", "skills_from", "pending", "rejected", "withdrawn", "written", "renamed")
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from pydantic import BaseModel, ConfigDict
 
 from intentmesh_core.delivery.record import Record
-from intentmesh_core.model.conversation import EarlierTurn, PeerIds, ReplyDetails
+from intentmesh_core.model.conversation import EarlierTurn, PeerIds, ReplyDetails, Speaker
 from intentmesh_core.model.questions import question_in
 from intentmesh_core.model.replies import text_of_result
 
@@ -96,6 +96,10 @@ class Conversation(_Stored):
     confirm: ConfirmTurn | None = None
     # The `confirm` that a turn answered, by the turn's record id. A retry answers the same one.
     picks: dict[str, ConfirmTurn] = {}
+    speakers: tuple[Speaker, ...] = ()  # only in a chat
+    # Several chats may have this history. Only the turn `taken_by` gets the peers' contexts.
+    is_shared: bool = False
+    taken_by: str | None = None
 
     @property
     def skill(self) -> str | None:
@@ -118,6 +122,14 @@ class Conversation(_Stored):
 
     def turns_of(self, peer: str) -> tuple[EarlierTurn, ...]:
         return tuple(turn for owner, turn in self.transcript if owner == peer)
+
+    def without_contexts(self, lasting_id: str) -> Self:
+        """The same subject and peers, as a conversation that those peers have not seen."""
+        return self._with(
+            lasting_id=lasting_id,
+            peers=dict.fromkeys(self.peers, PeerContext()),
+            last=self.last and self.last.model_copy(update={"question": None}),
+        )
 
     def with_turn(self, turn: PendingTurn | None, pick: tuple[str, ConfirmTurn] | None) -> Self:
         """Count one more turn. It is None if it has no delegation, as when it declines."""

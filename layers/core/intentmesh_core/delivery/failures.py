@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from intentmesh_core.delivery.record import UNKNOWN_ADVICE
 from intentmesh_core.model.answer import Exclusion
-from intentmesh_core.model.errors import MeshError, forbidden, over_budget
+from intentmesh_core.model.errors import MeshError, forbidden, invalid, over_budget
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS, Outcome
 
 _SAFE = "It is safe to send it again."
@@ -58,9 +58,9 @@ def out_of_time() -> MeshError:
     return MeshError("timeout", "deadline", message)
 
 
-def budget_used_up() -> MeshError:
-    message = "An earlier attempt has used up `max_cost_usd`. Raise it, and send it again."
-    return over_budget("over_budget", message)
+def budget_used_up(*, has_spent: bool) -> MeshError:
+    cause = "An earlier attempt has used up" if has_spent else "Its tokens may cost more than"
+    return over_budget("over_budget", f"{cause} `max_cost_usd`. Raise it, and send it again.")
 
 
 def still_running() -> MeshError:
@@ -122,6 +122,9 @@ def none_permitted(intent: str, excluded: Sequence[Exclusion], recipient: str | 
     if "no_token" in codes:
         message = f"{intent!r} needs a user's token ({reasons}). Send it in `auth.token`."
         return forbidden("token_required", message)
+    if "not_chat" in codes:
+        message = f"messages: only an `openai` peer can take these ({reasons}). Change them."
+        return invalid("needs_chat_peer", message)
     if "loop" in codes:
         return forbidden("loop", f"Delegating {intent!r} would close a ring ({reasons}).")
     if recipient and "drained" not in codes:

@@ -158,3 +158,9 @@ def can_be_public(host: str) -> bool:
 def _has_parent_segment(path: str) -> bool:
     """Whether a server, or one behind a proxy that decodes first, could read a `..` segment."""
     return ".." in re.split(r"[/\\;]", unquote(unquote(path)))
+
+
+def address_under(url: str, path: str) -> str:
+    """An address below a base address, which keeps its query."""
+    base, mark, query = url.partition("?")
+    return f"{base.rstrip('/')}/{path}{mark}{query}"

@@ -41,6 +41,14 @@ class EarlierTurn(NamedTuple):
     reply: str
 
 
+class Speaker(NamedTuple):
+    """Who had a chat's turns from this one on. It is stored as a list, so the order is fixed."""
+
+    first_turn: int  # its place in the client's history, from 0
+    skill: str
+    peer: str  # empty, as `skill` is, for turns that the mesh answered itself
+
+
 class RequestDetails(PeerIds):
     """What a transport needs beside the envelope: the ids to continue, and an A2A message."""
 
@@ -51,6 +59,8 @@ class RequestDetails(PeerIds):
     answers_question: bool = Field(default=False, exclude_if=not_)
     # Its own turns, oldest first, if its protocol `needs_earlier_turns`.
     earlier_turns: tuple[EarlierTurn, ...] = Field(default=(), exclude_if=not_)
+
+    speakers: tuple[Speaker, ...] = Field(default=(), exclude_if=not_)  # of a chat client's history
 
     # An A2A caller's message. Its parts give only the layout; their content is in the envelope.
     a2a_message: dict[str, Any] | None = Field(default=None, alias="message", exclude_if=not_)
@@ -94,6 +104,8 @@ class ReplyDetails(PeerIds):
     # A tool's result as its server sent it. It may be large, so the ledger keeps it with the
     # result and not in the record.
     mcp_result: dict[str, Any] | None = Field(default=None, exclude=True, repr=False)
+    # The same for a model's whole completion, if a chat client asked for it.
+    chat_completion: dict[str, Any] | None = Field(default=None, exclude=True, repr=False)
 
     hercules_mode: str | None = Field(default=None, alias="mode", exclude_if=_is_none)
     hercules_confidence: float | None = Field(default=None, alias="confidence", exclude_if=_is_none)

@@ -28,6 +28,8 @@ from intentmesh_core.model.validation import parse_model
 from intentmesh_core.model.values import Classification, Usd, any_spelling
 
 CURRENT_VERSION = "1.1"
+# The extra field in which a chat client's whole request travels, and is stored with a job.
+CHAT_REQUEST = "intentmesh.chat"
 
 _VERSION = re.compile(r"1(?:\.([0-9]{1,6})(?:\.[0-9]+)?)?")
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
@@ -135,6 +137,19 @@ class Envelope(WireModel):
             raise ValueError("give `intent` (a skill's id) or `text` (plain words)")
         return self
 
+    @property
+    def chat_request(self) -> dict[str, Any] | None:
+        """A chat client's whole request. It holds other peers' turns, so is never sent as it is."""
+        found = self.model_extra and self.model_extra.get(CHAT_REQUEST)
+        return found if found and isinstance(found, dict) else None
+
+    def without_chat_request(self) -> Self:
+        if not self.chat_request:
+            return self
+        copy = self.model_copy()
+        (copy.model_extra or {}).pop(CHAT_REQUEST)
+        return copy
+
     def fingerprint(self) -> str:
         """A digest of what was asked. Ids, deadlines, tokens and waiting do not change it."""
         schema = self.response_schema
@@ -150,6 +165,8 @@ class Envelope(WireModel):
         ]
         if self.conversation_id and not self.follows:  # `follows` names its conversation too
             asked.append(self.conversation_id)
+        if chat := self.chat_request:
+            asked.append({name: chat[name] for name in chat.keys() - {"stream", "stream_options"}})
         usual, digits = short_digest(_CANONICAL.encode(asked).encode()), long_digits(self.payload)
         return f"{usual}.{short_digest(digits.encode())}" if digits else usual
 

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer
 from intentmesh_core.catalogue.config import Caller, Skill
+from intentmesh_core.model import limits
 from intentmesh_core.model.answer import Exclusion
 from intentmesh_core.model.envelope import Auth, Envelope
 from intentmesh_core.model.errors import forbidden
 from intentmesh_core.model.values import CLASS_RANK, TRUST_SCORE
+from intentmesh_core.text.chat import RESULT_ROLES, objects_in
 
 
 def acting_caller(catalogue: Catalogue, caller: Caller, sender: str | None) -> Caller:
@@ -68,8 +70,21 @@ def _exclusion_reason(
         )
     if peer.auth.type == "forward" and not envelope.auth.token:
         return "no_token", "it acts for a user, and the request has no `auth.token` to forward"
+    if not peer.protocol_spec.speaks_chat and (cause := _needs_chat_peer(envelope)):
+        return "not_chat", cause
     if peer.drained:
         return "drained", "an operator has drained it"
+    return None
+
+
+def _needs_chat_peer(envelope: Envelope) -> str | None:
+    """Why the envelope's text cannot stand for a chat client's request, if it cannot."""
+    if not (chat := envelope.chat_request):
+        return None
+    if any(last.get("role") in RESULT_ROLES for last in objects_in(chat.get("messages"))[-1:]):
+        return "the last message is a tool's result"
+    if len(envelope.text or "") >= limits.TEXT_CHARS:
+        return f"the last message reaches the limit of {limits.TEXT_CHARS:,} characters"
     return None
 
 

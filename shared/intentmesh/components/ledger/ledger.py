@@ -20,6 +20,7 @@ from intentmesh_core.model.values import to_nanos
 INLINE_BYTES = 8_000  # above this a blob is cheaper than DynamoDB's write units
 INDEX_LAG_S = 0.3  # how long a look-up waits for an index that lags behind the table
 UNSAVED_KEPT = 2048  # outcomes kept in memory while the store is down
+_KEPT_WITH_RESULT = ("mcp_result", "chat_completion")  # the reply's large details, in stored order
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +41,11 @@ _Decide = Callable[[StoredDelegation | None], Awaitable[StoredDelegation | None]
 
 
 def result_body(answer: Answer) -> bytes:
-    """The stored body of an outcome: its result, and on a second line any MCP tool's own result."""
+    """The stored body of an outcome: its result, then a line for each of `_KEPT_WITH_RESULT`."""
     body, details = write_json(answer.result), answer.reply_details
-    return (
-        b"%b\n%b" % (body, write_json(details.mcp_result))
-        if details and details.mcp_result
-        else body
-    )
+    if not (details and (details.mcp_result or details.chat_completion)):
+        return body
+    return b"\n".join([body, *(write_json(getattr(details, name)) for name in _KEPT_WITH_RESULT)])
 
 
 def time_partition(shard: int) -> str:
@@ -281,9 +280,10 @@ class Ledger:
     async def answer(self, stored: StoredDelegation, *, replayed: bool = False) -> Answer:
         record, details = stored.record, stored.record.reply_details
         has_body = record.answer.status == "ok" or (record.answer.status == "error" and details)
-        body, _, mcp_result = (await self.body(stored) if has_body else b"").partition(b"\n")
-        if details and mcp_result:
-            details = details.model_copy(update={"mcp_result": load_json(mcp_result)})
+        body, *lines = (await self.body(stored) if has_body else b"").split(b"\n")
+        if details and lines:
+            kept = zip(_KEPT_WITH_RESULT, map(load_json, lines), strict=False)
+            details = details.model_copy(update=dict(kept))
         return record.answer.model_copy(
             update={
                 "result": load_json(body) if body else None,

@@ -8,7 +8,7 @@ however many delegations are running.
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.ports.alarm import Alarm
@@ -31,6 +31,8 @@ class Run:
         self.owner = record.owner
         self.view = view  # gives the record with its attempts so far, which the store may not have
         self.log = EventLog(len(record.answer.attempts) * _NOTICES_PER_ATTEMPT)
+        # A model's output that is not text. Only the chat client that started the work reads it.
+        self.fragments: list[dict[str, Any]] = []
         self.cancel_requested = False
         self.is_followed = False  # its output goes out as it comes, and its events are stored
         self.is_followed_remotely = False  # so its events must be stored promptly

@@ -41,7 +41,8 @@ async def take_turn(mesh: Mesh, request: AdmittedRequest, turn: Turn) -> Admitte
         mesh, arrival.snapshot, request.caller, request.envelope, request.context, turn
     )
     text = None
-    if needs_earlier_turns(arrival.snapshot.catalogue, intent):
+    # A chat client sends its earlier turns itself.
+    if not envelope.chat_request and needs_earlier_turns(arrival.snapshot.catalogue, intent):
         said = "\n".join(filter(None, [envelope.text, text_of_result(envelope.payload)]))
         text = cut_to_bytes(said, TEXT_KEPT_BYTES)
     pending = PendingTurn(
@@ -95,6 +96,7 @@ async def address(
             "last_request_id": known.last_request_id if known else None,
             "answers_question": choice.answers_question,
             "earlier_turns": conversation.turns_of(peer),
+            "speakers": conversation.speakers,
         }
     )
     move = _move(turn, choice.intent)

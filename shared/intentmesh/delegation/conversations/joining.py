@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation.confirmations import NextTurn, read_next_turn
-from intentmesh.delegation.conversations.storing import after_delegation, open_turn
+from intentmesh.delegation.conversations.storing import after_delegation, open_held_turn, open_turn
 from intentmesh.delegation.request import RequestContext, Turn
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import Key, new_token
 from intentmesh_core.catalogue.catalogue import Catalogue
-from intentmesh_core.delivery.conversation import ConfirmTurn, Conversation
+from intentmesh_core.delivery.conversation import ConfirmTurn
 from intentmesh_core.delivery.record import Record, record_id
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError, invalid, not_found
@@ -34,8 +34,9 @@ async def join(
     elif turn is None and envelope.conversation_id:
         user = user_of(envelope.auth.token)
         turn = await open_turn(mesh, caller_id, user, envelope.conversation_id)
-        if context.held_turn and turn.item is None:
-            turn = replace(turn, conversation=Conversation(lasting_id=f"chat-{new_token()}"))
+        if context.held_turn:
+            own_id = envelope.idempotency_key or new_token()
+            turn = await open_held_turn(mesh, turn, context.held_turn, own_id)
         envelope, context, turn = await _pick_if_awaited(mesh, turn, envelope, context)
     if turn is None:
         return envelope, context

@@ -113,16 +113,56 @@ async def save_turn(
         raise still_running() from None
 
 
-async def save_turn_as(mesh: Mesh, held: HeldTurn, conversation_id: str) -> None:
+async def save_turn_as(
+    mesh: Mesh,
+    held: HeldTurn,
+    conversation_id: str,
+    *,
+    is_shared: bool = False,
+    asks_to_confirm: bool = False,
+) -> None:
     """Store a held turn's conversation under a new name, and leave the one that it came from."""
     if (turn := held.turn) is None:  # the request was refused before it became a turn
         return
     key = _key(turn.caller_id, turn.user, conversation_id)
+    after = turn.conversation.with_turn(held.pending, turn.pick)
+    if asks_to_confirm and held.pending:
+        # Take the `confirm` in now. A pick replaces its record, and a retry of the pick reads this
+        # same conversation, so it would otherwise be asked again about work that has run.
+        after = await _take_in(mesh, after, held.pending)
 
-    async def overwrite(_: Item | None) -> Item:
-        return _item(mesh, key, turn.conversation.with_turn(held.pending, turn.pick))
+    async def overwrite(item: Item | None) -> Item:
+        other = item and _conversation_in(item)
+        has_twin = bool(other and (other.is_shared or other.lasting_id != after.lasting_id))
+        sharing = {"is_shared": is_shared or has_twin, "taken_by": None}
+        return _item(mesh, key, after.model_copy(update=sharing))
 
     await update(mesh.store.table, key, overwrite, current=None, sync=False, resend=True)
+
+
+async def open_held_turn(mesh: Mesh, turn: Turn, held: HeldTurn, own_id: str) -> Turn:
+    """Make a turn that was opened by its history the only one to continue the peers' contexts.
+
+    Two people may have the same history, as after the same greeting. The first to go on keeps the
+    stored contexts. Any other starts new ones, so that neither sees what the other says next.
+    """
+    if turn.item is None and held.fallback_id:
+        turn = await open_turn(mesh, turn.caller_id, turn.user, held.fallback_id)
+    if turn.item and not turn.conversation.is_shared:
+        return turn
+
+    async def take(item: Item | None) -> Item | None:
+        stored = _conversation_in(item)
+        if not (item and turn.item and item.version == turn.item.version) or stored.taken_by:
+            return None
+        return _item(mesh, item.key, stored.model_copy(update={"taken_by": own_id}))
+
+    if turn.item and (
+        turn.conversation.taken_by == own_id
+        or (await update(mesh.store.table, turn.item.key, take, current=turn.item)).applied
+    ):
+        return turn
+    return replace(turn, conversation=turn.conversation.without_contexts(f"chat-{new_token()}"))
 
 
 def _item(mesh: Mesh, key: Key, conversation: Conversation) -> Item:

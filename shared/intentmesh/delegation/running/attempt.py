@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from typing import Any
 
 from intentmesh.components.budgets.budgets import Reservation
 from intentmesh.components.health.health import Pick
@@ -40,6 +41,7 @@ class RunningAttempt(Observer):
         self.began = self._last_text_at = self._last_heard_at = mesh.clock.now()
         self.ended: float | None = None  # when the peer replied
         self.held_text = bytearray()  # output that has not gone out
+        self.held_fragments: list[dict[str, Any]] = []
         self.text_bytes = 0
         self.is_streaming = False  # its output goes out, so no other attempt's may
         self.has_task = resumed is not None
@@ -57,7 +59,8 @@ class RunningAttempt(Observer):
         try:
             if self.listens_late:
                 send_deadline.start(work.until - mesh.clock.now())
-            reply = await send(mesh, work, self.offer, until - mesh.clock.now(), self, resumed)
+            left_s, reserved = until - mesh.clock.now(), self.reservation.nanos
+            reply = await send(mesh, work, self.offer, left_s, self, resumed, reserved)
             self.ended = now = mesh.clock.now()
             schema = work.envelope.response_schema
             left_s = (work.until if now < work.until else until) - now
@@ -89,12 +92,13 @@ class RunningAttempt(Observer):
     def start_streaming(self) -> None:
         self.is_streaming = True
         self._run.log.add_text(self.held_text)
-        self.held_text = bytearray()
+        self._run.fragments += self.held_fragments
+        self.held_text, self.held_fragments = bytearray(), []
         self._run.wake_readers()
 
     def mute(self) -> None:
         """Drop whatever the transport reports from now on."""
-        self._is_muted, self.held_text = True, bytearray()
+        self._is_muted, self.held_text, self.held_fragments = True, bytearray(), []
 
     def stop(self) -> None:
         """Close the connection, and ask the peer to stop if its protocol has a way to."""
@@ -122,6 +126,18 @@ class RunningAttempt(Observer):
             self._run.wake_readers()
         else:
             self.held_text += utf8
+            if self._run.is_followed:
+                self._run.attempts_alarm.ring()
+
+    def fragment(self, choice: dict[str, Any]) -> None:
+        if self._is_muted:
+            return
+        self._last_text_at = self._last_heard_at = self._mesh.clock.now()
+        if self.is_streaming:
+            self._run.fragments.append(choice)
+            self._run.wake_readers()
+        else:
+            self.held_fragments.append(choice)
             if self._run.is_followed:
                 self._run.attempts_alarm.ring()
 

@@ -114,7 +114,7 @@ class Attempts:
 
     async def _let_output_out(self) -> None:
         """Choose the attempt whose output the followers get, and give up all others."""
-        first = next((attempt for attempt in self._running if attempt.held_text), None)
+        first = next((one for one in self._running if one.held_text or one.held_fragments), None)
         if first is None:
             return
         record = self._lease.stored.record

@@ -38,7 +38,7 @@ class Failover:
     def __init__(self, mesh: Mesh, work: Work, lease: Lease, tally: Tally) -> None:
         self._mesh, self._work, self._lease, self._tally = mesh, work, lease, tally
         self._untried = work.plan.offers
-        self._refusal = None if self._usable() else budget_used_up()
+        self._refusal = None if self._usable() else budget_used_up(has_spent=tally.spent > 0)
         self._excluded: list[Exclusion] = []  # why no peer could be chosen, if none could
         self._retry_after: list[float] = []  # the waits that peers and breakers have asked for
 
@@ -73,7 +73,7 @@ class Failover:
             except MeshError as error:
                 await self._mesh.health.abandon(pick)
                 self._refusal = error  # a cheaper peer may still fit
-                offers = [o for o in offers if o.skill.cost_usd < offer.skill.cost_usd]
+                offers = [o for o in offers if self._least_price(o) < self._least_price(offer)]
         return None
 
     def use(self, chosen: NextAttempt) -> None:
@@ -101,7 +101,11 @@ class Failover:
         if max_cost_usd is None:
             return offers
         budget = to_nanos(max_cost_usd) - self._tally.spent
-        return [offer for offer in offers if to_nanos(offer.skill.cost_usd) <= budget]
+        return [offer for offer in offers if self._least_price(offer) <= budget]
+
+    def _least_price(self, offer: Offer) -> int:
+        quote = self._work.quote(offer)
+        return quote.price_within(0) if quote else to_nanos(offer.skill.cost_usd)
 
     async def _choose(self, offers: list[Offer], is_hedge: bool) -> Pick | None:
         tally, excluded = self._tally, []
@@ -149,6 +153,8 @@ class Failover:
     async def _reserve(self, offer: Offer) -> Reservation:
         work, lease, nanos = self._work, self._lease, to_nanos(offer.skill.cost_usd)
         try:
+            if quote := work.quote(offer):
+                nanos = quote.price_within(await self._budget_left())
             if nanos and work.envelope.max_cost_usd and lease.can_be_taken_over:
                 # Store the cost first, so that a new owner counts it against `max_cost_usd`.
                 cost = {"cost_usd": to_usd(self._tally.spent + nanos)}
@@ -163,3 +169,13 @@ class Failover:
             )
         except StoreUnavailable as error:
             raise store_down() from error
+
+    async def _budget_left(self) -> int:
+        """The most that the next attempt may spend, by the tightest budget."""
+        work, spent = self._work, self._tally.spent
+        left = [to_nanos(work.catalogue.policy.max_root_cost_usd) - spent]
+        if work.envelope.max_cost_usd is not None:
+            left.append(to_nanos(work.envelope.max_cost_usd) - spent)
+        if (daily := work.caller.budget_usd_per_day) is not None:
+            left.append(to_nanos(daily) - await self._mesh.budgets.spent_today(work.caller.id))
+        return min(left)

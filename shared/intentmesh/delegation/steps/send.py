@@ -26,9 +26,14 @@ async def send(
     timeout_s: float,
     observer: Observer,
     resumed: PeerIds | None,
+    reserved: int,
 ) -> Reply:
     """Send the work or, with `resumed`, follow the task that an earlier owner's send began."""
     call, send_call = _build_call(work, offer, timeout_s, observer), partial(_call, mesh, resumed)
+    if quote := work.quote(offer):
+        tokens = quote.tokens_within(reserved)
+        if work.has_budget or tokens < quote.most_tokens:
+            call = replace(call, max_output_tokens=tokens)
     reply = await (trace_attempt(mesh.tracer, call, send_call) if mesh.tracer else send_call(call))
     if resumed and not OUTCOME_TRAITS[reply.outcome].started:
         # This proves nothing, as the earlier owner may have gone on to another peer.
@@ -68,6 +73,8 @@ async def check_result(
 def _build_call(work: Work, offer: Offer, timeout_s: float, observer: Observer) -> Call:
     peer, skill = offer
     record, envelope, origin = work.stored.record, work.envelope, work.origin
+    if not peer.protocol_spec.speaks_chat:
+        envelope = envelope.without_chat_request()
     auth = envelope.auth.model_copy(
         update={
             "token": envelope.auth.token if peer.auth.type == "forward" else None,

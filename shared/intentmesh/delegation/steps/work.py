@@ -10,6 +10,7 @@ from intentmesh.delegation.steps.plan import Plan
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.record import LISTEN_S, RequestOrigin
+from intentmesh_core.delivery.token_costs import Quote
 from intentmesh_core.model.answer import Answer, Decision
 from intentmesh_core.model.envelope import Envelope
 
@@ -32,6 +33,14 @@ class Work:
     def listen_until(self) -> float:
         """Until when a late result is waited for."""
         return min(self.until + LISTEN_S, self.host_until or math.inf)
+
+    @property
+    def has_budget(self) -> bool:
+        return not (self.envelope.max_cost_usd is None and self.caller.budget_usd_per_day is None)
+
+    def quote(self, offer: Offer) -> Quote | None:
+        """What the call may cost at a peer that is paid by the token. None for any other."""
+        return Quote.of(offer, self.envelope, self.origin.details.earlier_turns)
 
     def is_repeatable_at(self, offer: Offer) -> bool:
         return self.envelope.retry_safe or offer.skill.idempotent

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from intentmesh.ports.tracing import Attributes
+from intentmesh.ports.tracing import Attributes, Value
 
 _PROPAGATOR = TraceContextTextMapPropagator()
 _KINDS = {"server": trace.SpanKind.SERVER, "client": trace.SpanKind.CLIENT}
@@ -70,5 +70,5 @@ class OtelSpan:
         self._span.end()
 
 
-def _present(attributes: Attributes) -> dict[str, str | int | float | bool]:
+def _present(attributes: Attributes) -> dict[str, Value]:
     return {name: value for name, value in attributes.items() if value is not None}

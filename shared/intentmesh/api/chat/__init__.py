@@ -1,0 +1,1 @@
+"""The Chat Completions API, for chat clients as callers."""

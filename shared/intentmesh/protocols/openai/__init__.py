@@ -1,0 +1,1 @@
+"""Peers that have the Chat Completions API."""
