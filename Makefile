@@ -24,7 +24,7 @@ test-servers: $(VENV)/.dev .tools/mcp-servers/.installed ## Import six published
 	cd $(@D) && npm ci --loglevel error --ignore-scripts
 	@touch $@
 
-test-frameworks: $(VENV)/.dev .tools/frameworks/.done ## Stream from real ADK and Strands agents to their own clients
+test-frameworks: $(VENV)/.dev .tools/frameworks/.done ## Stream and converse with real ADK, Strands and LangChain
 	OTEL_SDK_DISABLED=true NO_PROXY=127.0.0.1 .tools/frameworks/bin/python tests/frameworks/check.py $(VENV)/bin/intentmesh
 
 .tools/frameworks/.done: requirements/frameworks.txt | $(UV)
@@ -47,7 +47,7 @@ lock: $(UV) ## Pin the dependencies in pyproject.toml
 	printf 'litellm[proxy]\na2a-sdk\n' | $(PIN) - -o requirements/litellm.txt
 	printf '%s\n' langchain-mcp-adapters mcp-server-git mcp-server-sqlite mcp-server-time | $(PIN) - -o requirements/mcp-servers.txt
 	cd requirements/mcp-servers && npm install --silent --package-lock-only --omit-lockfile-registry-resolved
-	printf 'google-adk[a2a]\nstrands-agents[a2a]\n' | $(PIN) - -o requirements/frameworks.txt
+	printf 'google-adk[a2a]\nlangchain-openai\nstrands-agents[a2a]\n' | $(PIN) - -o requirements/frameworks.txt
 	echo fastmcp | $(PIN) - -o requirements/fastmcp.txt
 	echo uv | $(PIN) - -o requirements/uv.txt
 
