@@ -100,6 +100,24 @@ def test_text_plainly_asks_for_a_skill_or_leaves_a_doubt(text, doubt):
     assert doubt_about(text, TICKET) == doubt
 
 
+@pytest.mark.parametrize(
+    ("skill", "text", "doubt"),
+    [
+        ("book-room", "book a room and a taxi", "second_request"),
+        ("book-room", "book a room & taxi", "second_request"),
+        ("book-room", "book a room, a taxi and a table", "second_request"),
+        ("book-room", "book a room for Friday and a taxi to the airport", "second_request"),
+        ("book-room", "book the room and the flight", "second_request"),
+        ("book-room", "book a room with a desk and a bath", None),
+        ("book-room", "book a room for Ann and Bob", None),
+        ("book-room", "book a room and thank you", None),
+        ("add-to-list", "add eggs and milk to my list", None),
+    ],
+)
+def test_a_second_object_is_a_second_request(skill, text, doubt):
+    assert doubt_about(text, [Skill(id=skill)]) == doubt
+
+
 def test_a_skills_own_verb_is_no_negation():
     stop = [Skill(id="stop-timer")]
     assert doubt_about("stop the timer", stop) is None

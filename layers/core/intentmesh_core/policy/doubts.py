@@ -7,6 +7,7 @@ lists lean towards doubt, which costs only a confirmation.
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from intentmesh_core.catalogue.config import Skill
@@ -60,7 +61,7 @@ _REFUSAL = re.compile(
         "(?:not|never|no_longer|(?:do|did|would)n'?t)_(?:really_)?"
         "(?:want|need|wish|mean|ask|intend|think)(?:ed)? no_need rather_not better_not not_to "
         "never_?mind forget_(?:it|that|about) (?:scratch|cancel|ignore|disregard)_(?:that|it) "
-        "changed?_(?:my|our)_minds? second_thoughts? hold_(?:off|on) kidding unnecessary "
+        "changed?_(?:my|our)_minds? second_thoughts? hold_(?:off|on) kidding jk unnecessary "
         "under_no by_no_means no_way on_no_account refuse_to decided_against"
     )
 )
@@ -131,6 +132,10 @@ _REPORTS = re.compile(
     r"(?:i|we|you|he|she|they|someone)(?:'ve| have| had)?(?: just)? "
     r"(?:(?!need)\w+ed|was|were|did)\b"
 )
+_JOINS = re.compile(r" (?:and|or|[&+]) |, (?=an? [\w-]+(?: [\w-]+)?(?:,| and |$))")
+_INDEFINITE = re.compile(r"\ban? ")
+_PREPOSITION = re.compile(" " + _any_of("about at by for from in of on regarding to with"))
+_NO_THING = re.compile(_any_of("i we you it he she they there this that thanks thank please"))
 
 
 class _Clause(NamedTuple):
@@ -181,7 +186,8 @@ def doubt_about(text: str, skills: Iterable[Skill]) -> Doubt | None:
     # The request itself is not a second one, and nor is the start of its material.
     material = next((clause for clause in clauses if clause.is_material), None)
     others = (clause for clause in clauses if clause is not request and clause is not material)
-    return "second_request" if any(map(_asks_for_more, others)) else None
+    is_more = any(map(_asks_for_more, others)) or _names_another_thing(unquoted, action)
+    return "second_request" if is_more else None
 
 
 def _clauses(text: str, action: _Action) -> list[_Clause]:
@@ -225,3 +231,23 @@ def _asks_for_more(clause: _Clause) -> bool:
     if clause.is_added and (_WISH.match(clause.words) or not _SUBJECT.match(clause.words)):
         return True
     return _COMMAND.match(clause.words) is not None
+
+
+def _names_another_thing(text: str, action: _Action) -> bool:
+    """Whether a second object is joined to the skill's own, as in "book a room and a taxi".
+
+    In "add eggs and milk" and "a ticket about a cable and a dock", neither is the skill's own.
+    """
+    for sentence in _SENTENCE.findall(_MATERIAL.split(text, maxsplit=1)[0]):
+        for before, after in pairwise(_JOINS.split(sentence.rstrip(".!?;"))):
+            thing = _PREPOSITION.split(after, maxsplit=1)[0]
+            if _NO_THING.match(thing) or action.is_in(thing):
+                continue
+            _, *objects = _INDEFINITE.split(before)
+            if objects and _INDEFINITE.match(thing):
+                first = _PREPOSITION.split(objects[-1], maxsplit=1)[0]
+            else:
+                first = " ".join(before.split()[1:][-1:])  # its last word, unless that is the verb
+            if action.is_in(first):
+                return True
+    return False

@@ -7,6 +7,7 @@ from intentmesh.mesh import Mesh
 from intentmesh.net.client import HttpFailure
 from intentmesh_core.catalogue.catalogue import Offer
 from intentmesh_core.model.answer import Exclusion
+from intentmesh_core.model.arguments import unpacked
 from intentmesh_core.model.envelope import Envelope
 
 
@@ -44,6 +45,7 @@ async def _mismatch(mesh: Mesh, caller_id: str, envelope: Envelope, offer: Offer
 def _sdk_arguments(schema: dict[str, Any], envelope: Envelope) -> Any:
     """The arguments that an SDK skill makes of a request. Text or a bare value may fill one."""
     payload, required, fields = envelope.payload, schema.get("required"), schema.get("properties")
+    payload = unpacked(payload, fields if isinstance(fields, dict) else ())
     only = str(required[0]) if isinstance(required, list) and len(required) == 1 else None
     if not isinstance(payload, dict | None):
         return {only: payload} if only else payload

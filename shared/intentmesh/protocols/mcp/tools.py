@@ -13,6 +13,7 @@ from intentmesh.net.client import HttpFailure
 from intentmesh.protocols.mcp.wire import header_value
 from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model import limits
+from intentmesh_core.model.arguments import misspelt, unpacked
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.values import EffectName
 from intentmesh_core.text.words import spell_out
@@ -122,6 +123,7 @@ def has_valid_headers(tool: dict[str, Any]) -> bool:
 
 _LOCATION = re.compile(r"(?:.* )?(?:path|dir|directory|folder|file ?name|file|url|uri)")
 _SENTENCE = re.compile(r"\s*[^\s/\\]+\s+\S")
+_FIRST_KEY = re.compile(r"""\s*\{\s*['"]?([\w-]*)""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +135,7 @@ class Tool:
     # The path of each argument that must be repeated in a header, and that header's name.
     header_arguments: tuple[tuple[tuple[str, ...], str], ...] = ()
     wraps_result: bool = False  # its output schema has `result` alone
+    names: tuple[str, ...] = ()  # of all its arguments
 
     @classmethod
     def listed(cls, tool: dict[str, Any]) -> Self:
@@ -156,16 +159,15 @@ class Tool:
                 if path
             ),
             list(as_object(as_object(tool.get("outputSchema")).get("properties"))) == ["result"],
+            tuple(properties),
         )
 
     def arguments(self, envelope: Envelope) -> dict[str, Any]:
         """Build the arguments from the payload, and the text if one argument clearly takes it."""
-        payload, text = envelope.payload, envelope.text
+        payload, text = self._payload_and_text(envelope)
         if isinstance(payload, str) and self.text_argument:
             payload, text = None, payload
-        elif _SENTENCE.match(text or "") and _LOCATION.fullmatch(
-            spell_out(self.text_argument or "")
-        ):
+        elif _SENTENCE.match(text or "") and self._takes_location:
             text = None  # "create a directory" is a request, and not the name of one
         if not isinstance(payload, dict | None):
             if len(self.required) == 1:
@@ -176,7 +178,29 @@ class Tool:
             arguments = {name: text} | arguments
         if payload is None and not arguments.keys() >= set(self.required):
             raise self._unsendable()
+        # Most servers ignore an unknown argument, so `dry_run` for `dryRun` would be a real run.
+        if slip := misspelt(arguments, self.names):
+            message = f"The tool has no argument {slip[0][:128]!r}: write {slip[1][:128]!r}."
+            raise HttpFailure("unsendable", message)
         return arguments
+
+    @property
+    def _takes_location(self) -> bool:
+        return _LOCATION.fullmatch(spell_out(self.text_argument or "")) is not None
+
+    def _payload_and_text(self, envelope: Envelope) -> tuple[Any, str | None]:
+        """Leave out a blank payload, and decode arguments that came as JSON text."""
+        payload, text = envelope.payload, envelope.text
+        if isinstance(payload, str) and not payload.strip():
+            payload = None
+        given = unpacked(text if payload is None else payload, self.names)
+        if isinstance(given, dict):
+            return given, None if payload in (None, text) else text
+        # It was meant as an object, and is broken or has other arguments.
+        opening = _FIRST_KEY.match(given) if isinstance(given, str) else None
+        if opening and (opening[1] in self.names or self._takes_location):
+            raise self._unsendable()
+        return payload, text
 
     def _unsendable(self) -> HttpFailure:
         needed = f", with {', '.join(self.required)}" if self.required else ""
@@ -196,6 +220,7 @@ class Tool:
 
 def arguments_for(input_schema: dict[str, Any], envelope: Envelope) -> dict[str, Any]:
     """The arguments that a tool with this schema would get. Raises `HttpFailure`."""
-    if isinstance(envelope.payload, dict) and envelope.text is None:
-        return envelope.payload  # the usual call, for which the schema need not be read
+    payload, declared = envelope.payload, as_object(input_schema.get("properties"))
+    if isinstance(payload, dict) and envelope.text is None and payload.keys() <= declared.keys():
+        return payload  # the usual call, for which the rest of the schema need not be read
     return Tool.listed({"inputSchema": input_schema}).arguments(envelope)

@@ -23,6 +23,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from intentmesh.sdk.context import Context
 from intentmesh.sdk.results import as_type
 from intentmesh_core.model import limits
+from intentmesh_core.model.arguments import unpacked
 from intentmesh_core.model.envelope import Envelope
 
 # Synchronous skills run here. They mostly wait on I/O, so asyncio's own pool is too small.
@@ -105,6 +106,7 @@ class SkillFunction:
         payload, text = envelope.payload, envelope.text
         if not self._takes_object:
             return text if payload is None else payload
+        payload = unpacked(payload, self._fields)
         required = [name for name, field in self._fields.items() if field.is_required()]
         only = required[0] if len(required) == 1 else None
         if not isinstance(payload, dict | None):
