@@ -156,9 +156,31 @@ def choices(*confidences):
     ],
 )
 def test_a_pick_is_the_whole_of_the_text(text, pick):
-    assert read_pick(text, choices(0.4, 0.3, 0.2)) == pick
+    assert read_pick(text, choices(0.4, 0.3, 0.2), "my order") == pick
 
 
 @pytest.mark.parametrize("offered", [choices(0.1), choices(0.8, 0.1)], ids=["only", "favourite"])
 def test_yes_picks_the_choice_that_the_caller_was_asked_about(offered):
-    assert read_pick("Yes please!", offered) == "cancel-order"
+    assert read_pick("Yes please!", offered, "cancel my order") == "cancel-order"
+
+
+@pytest.mark.parametrize(
+    ("skill", "text", "is_picked"),
+    [
+        ("git_reset", "list all staged changes", False),
+        ("delete_notes", "could you show me the deleted notes?", False),
+        ("move_file", "which files were moved?", False),
+        ("cancel-order", "do not cancel my order", False),
+        ("refund", "thanks", False),
+        ("refund", "Yes please", False),
+        ("refund", "can I get a refund?", True),
+        ("refund", "I don't want these shoes, refund me", True),
+        ("refund", "again", True),
+        ("list_tables", "show me the tables", True),
+        ("weather", "what is the weather", True),
+    ],
+)
+def test_yes_picks_no_destructive_skill_that_the_request_did_not_ask_for(skill, text, is_picked):
+    offered = [Choice(intent=skill, confidence=0.9, effect="destructive")]
+    assert read_pick("yes", offered, text) == (skill if is_picked else NoPick.UNCLEAR)
+    assert read_pick("1", offered, text) == skill

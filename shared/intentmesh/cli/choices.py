@@ -13,21 +13,21 @@ def show_choices(choices: list[dict[str, Any]]) -> None:
         echo_stderr(f"{line}: {choice['description']}" if choice["description"] else line)
 
 
-def ask_for_pick(listed: list[dict[str, Any]]) -> str | None:
+def ask_for_pick(listed: list[dict[str, Any]], request: str) -> str | None:
     """The id of the choice that the person at the terminal picks. Enter alone picks none."""
     from intentmesh_core.model.answer import Choice
-    from intentmesh_core.policy.confirmation import meant_by_yes
-    from intentmesh_core.policy.picks import NoPick, read_pick
+    from intentmesh_core.policy.picks import NoPick, meant_by_yes, read_pick
 
     choices = [Choice.model_validate(choice) for choice in listed]
     echo_stderr("Nothing has run yet. The request may mean:", colour="cyan")
     show_choices(listed)
-    if meant := meant_by_yes(choices):
+    if meant := meant_by_yes(choices, request):
         question = f"Run {meant}? [y/N{', or a number' if len(choices) > 1 else ''}]"
     else:
         question = "Run which? [a number, or Enter for none]"
     while True:
-        pick = read_pick(typer.prompt(question, "no", show_default=False, err=True), choices)
+        typed = typer.prompt(question, "no", show_default=False, err=True)
+        pick = read_pick(typed, choices, request)
         if isinstance(pick, str):
             return pick
         if pick is NoPick.DECLINED:

@@ -104,7 +104,7 @@ def _read_turn(
         named, payload = payload["intent"], None
     if named and text in ("", (original.text or "").strip()):
         return named, payload
-    pick = read_pick(text, choices)
+    pick = read_pick(text, choices, original.text or "")
     return named if named and pick not in (NoPick.OTHER, NoPick.DECLINED) else pick, payload
 
 

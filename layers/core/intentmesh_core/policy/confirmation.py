@@ -3,7 +3,6 @@
 It applies whenever the caller did not name the skill, however the mesh arrived at it.
 """
 
-from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from intentmesh_core.model.errors import MeshError, forbidden
 from intentmesh_core.policy import trust
 from intentmesh_core.policy.doubts import Doubt, doubt_about
 from intentmesh_core.policy.effects import effect_of, needs_approval
+from intentmesh_core.policy.picks import meant_by_yes
 
 WORTH_OFFERING = 0.05  # the confidence at which another skill is offered beside the best
 
@@ -31,11 +31,13 @@ class Confirmation(NamedTuple):
 
     choices: list[Choice]  # best first
     cause: str
+    request: str  # its text
 
     @property
     def error(self) -> MeshError:
-        asked = f"Run {meant!r}?" if (meant := meant_by_yes(self.choices)) else "Which should run?"
-        if len(self.choices) > 1:
+        meant = meant_by_yes(self.choices, self.request)
+        asked = f"Run {meant!r}?" if meant else "Which should run?"
+        if len(self.choices) > 1 or not meant:
             listed = (
                 f"{place}. {one.intent!r} ({one.effect})"
                 for place, one in enumerate(self.choices, 1)
@@ -43,11 +45,6 @@ class Confirmation(NamedTuple):
             asked += f" The choices are: {'; '.join(listed)}."
         advice = "To go ahead, send the request again with `intent`."
         return MeshError("confirm", "confirm", f"Nothing ran: {self.cause}. {asked} {advice}")
-
-
-def meant_by_yes(choices: Sequence[Choice]) -> str | None:
-    """The skill that the caller is asked about by name: the only one, or the clear favourite."""
-    return choices[0].intent if len(choices) == 1 or choices[0].confidence > 0.5 else None
 
 
 def confirmation_for(
@@ -75,7 +72,7 @@ def confirmation_for(
         for name in names
     ]
     choices.sort(key=attrgetter("confidence"), reverse=True)
-    return Confirmation(choices, cause) if choices else None
+    return Confirmation(choices, cause, envelope.text or "") if choices else None
 
 
 def why_not_run(catalogue: Catalogue, intent: str, confidence: float, text: str) -> str | None:

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.text.filler import is_filler
 from intentmesh_core.text.stems import WordForms
+from intentmesh_core.text.verbs import Action
 from intentmesh_core.text.words import fold, spell_out, terms
 
 Doubt = Literal["negation", "question", "second_request"]
@@ -128,6 +129,9 @@ _WISH = re.compile(r"(?:i|we)(?:'d| would)? (?:want|need|like)\b")
 # A request that opens with one of these is for something else, unless the word is the skill's own.
 _UNDOES = re.compile(_any_of(r"cancel clear close delete drop remove revert withdraw un\w+"))
 _LOOKS = re.compile(_any_of("check find list look read review search see show track view"))
+_ASKS_TO_SEE = re.compile(
+    _any_of("describe display list read see show view which who what_(?:was|were|got|did|has_been)")
+)
 _REPORTS = re.compile(
     r"(?:i|we|you|he|she|they|someone)(?:'ve| have| had)?(?: just)? "
     r"(?:(?!need)\w+ed|was|were|did)\b"
@@ -188,6 +192,22 @@ def doubt_about(text: str, skills: Iterable[Skill]) -> Doubt | None:
     others = (clause for clause in clauses if clause is not request and clause is not material)
     is_more = any(map(_asks_for_more, others)) or _names_another_thing(unquoted, action)
     return "second_request" if is_more else None
+
+
+def only_looks(text: str, skill: Skill) -> bool:
+    """Whether `text` opens by asking to see something, while the skill has no verb for that."""
+    action = _Action([skill])
+    clauses = _clauses(fold(text), action)
+    if not clauses or Action.of_skill(skill.id, skill.description).kind == "read":
+        return False
+    return action.is_replaced(_ASKS_TO_SEE, clauses[0])
+
+
+def refuses(text: str, skill: Skill) -> bool:
+    """Whether one clause of `text` both names the skill's action and negates it."""
+    action = _Action([skill])
+    clauses = _clauses(fold(text).replace("’", "'"), action)
+    return any(action.is_in(each.words) and _negates(each, action) for each in clauses)
 
 
 def _clauses(text: str, action: _Action) -> list[_Clause]:

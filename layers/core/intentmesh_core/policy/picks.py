@@ -7,8 +7,9 @@ import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
+from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model.answer import Choice
-from intentmesh_core.policy.confirmation import meant_by_yes
+from intentmesh_core.policy.doubts import only_looks, refuses
 from intentmesh_core.text.words import spell_out, tokens
 
 _LONGEST_CHARS = 400
@@ -21,6 +22,7 @@ _NO = "no|nope|n|neither|none|none of those|never mind|nevermind|don t|do not|ne
 _COURTESY = "please|thanks|thank you"
 _ORDINALS = ("first|1st|one", "second|2nd|two", "third|3rd|three", "fourth|4th", "fifth|5th")
 _SAYS_YES = re.compile(f"(?:(?:{_COURTESY}) )*(?:{_YES}) (?:(?:{_YES}|{_COURTESY}) )*")
+_ONLY_AGREES = re.compile(f"(?:(?:{_YES}|{_COURTESY}) )+")
 _SAYS_NO = re.compile(f"(?:{_NO}) (?:(?:{_NO}|do it|do that|{_COURTESY}) )*")
 _BEFORE_NAME = f"(?:(?:{_YES}|{_COURTESY}|i mean|i meant|run|use|do|with|the|option|number) )*"
 _AFTER_NAME = f"(?:(?:{_COURTESY}|one|option|choice|it) )*"
@@ -32,8 +34,30 @@ class NoPick(Enum):
     OTHER = auto()  # it is a request of its own
 
 
-def read_pick(text: str, choices: Sequence[Choice]) -> str | NoPick:
-    """The id of the choice that `text` picks, by name, by number or by a plain yes."""
+def meant_by_yes(choices: Sequence[Choice], request: str) -> str | None:
+    """The skill that the caller is asked about by name: the only one, or the clear favourite.
+
+    A destructive skill is never that one if the text of the `request` did not ask for it.
+    """
+    best = choices[0]
+    if len(choices) > 1 and best.confidence <= 0.5:
+        return None
+    return None if best.effect == "destructive" and _is_unasked(best, request) else best.intent
+
+
+def _is_unasked(choice: Choice, request: str) -> bool:
+    """Whether `request` says not to do it, only asks to see something, or is a mere "thanks"."""
+    skill = Skill.model_construct(id=choice.intent, description=choice.description)
+    if len(request) <= _LONGEST_CHARS and _ONLY_AGREES.fullmatch(_plain(request)):
+        return True
+    return only_looks(request, skill) or refuses(request, skill)
+
+
+def read_pick(text: str, choices: Sequence[Choice], request: str) -> str | NoPick:
+    """The id of the choice that `text` picks, by name, by number or by a plain yes.
+
+    `request` is the text that was answered `confirm`.
+    """
     if exact := [one.intent for one in choices if one.intent == text.strip()]:
         return exact[0]
     if len(text) > _LONGEST_CHARS or _HAS_SIGN.search(text):
@@ -42,7 +66,7 @@ def read_pick(text: str, choices: Sequence[Choice]) -> str | NoPick:
     if _SAYS_NO.fullmatch(words):
         return NoPick.DECLINED
     if _SAYS_YES.fullmatch(words):
-        return meant_by_yes(choices) or NoPick.UNCLEAR
+        return meant_by_yes(choices, request) or NoPick.UNCLEAR
     picked = [one.intent for place, one in enumerate(choices) if _names(words, one, place)]
     return picked[0] if len(picked) == 1 else NoPick.UNCLEAR if picked else NoPick.OTHER
 

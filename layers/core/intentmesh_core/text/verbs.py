@@ -9,8 +9,8 @@ _VERBS = {
     "read": "list get show display describe view read fetch retrieve find search query check "
     "what which",
     "create": "create add new make generate insert write upload",
-    "update": "set update change modify edit rename configure",
-    "delete": "delete remove drop clear cancel",
+    "update": "set update change modify edit rename configure reset revert restore move",
+    "delete": "delete remove drop clear cancel erase wipe purge destroy",
 }
 _ACTIONS = {verb: action for action, verbs in _VERBS.items() for verb in verbs.split()}
 _OPENING_CHARS = 40

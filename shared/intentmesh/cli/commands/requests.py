@@ -153,7 +153,7 @@ def delegate(
     answer = _send(view, envelope, key)
     can_ask = sys.stdin.isatty() and not as_json
     if answer["status"] == "confirm" and can_ask:
-        picked = ask_for_pick(answer["choices"])
+        picked = ask_for_pick(answer["choices"], envelope.get("text") or "")
         if picked is None:
             echo_stderr("Nothing ran.")
             raise typer.Exit(BY_STATUS["confirm"])

@@ -197,7 +197,10 @@ async def _match_and_screen(
     if permitted:
         return Plan(matched, permitted, excluded, needs_approval=needs_approval(offers))
     if recipient and all(peer.id != recipient for peer, _ in offers):
-        message = f"{recipient!r} does not offer {matched.intent!r}. Leave `recipient` out."
+        # Leaving `recipient` out would send a call for staging's tool to production's.
+        own = f"{recipient}.{matched.intent}"
+        fix = f"Its skill is {own!r}." if own in catalogue.offers else "Leave `recipient` out."
+        message = f"{recipient!r} does not offer {matched.intent!r}. {fix}"
         return Plan(matched, [], excluded, _no_route("not_offered", message))
     return Plan(matched, [], excluded, none_permitted(matched.intent, excluded, recipient))
 
