@@ -179,3 +179,12 @@ async def test_only_a_confirmed_choice_is_proposed_as_an_example(shop, start_mes
 
     await shop.post("/v1/corrections/accept", json={"ids": [proposal["id"]]})
     assert (await shop.delegate(text=text)).json()["status"] == "confirm"
+
+
+async def test_a_call_for_one_peers_skill_is_not_advised_to_go_to_its_twin(start_mesh, start_peer):
+    at = await start_peer()
+    twins = [("prod", "insert"), ("staging", "staging.insert")]
+    mesh = await start_mesh(peers=[shop_peer(at, id=id, skills=[{"id": s}]) for id, s in twins])
+    answer = (await mesh.delegate(intent="insert", recipient="staging")).json()
+    assert answer["error"]["message"].endswith("Its skill is 'staging.insert'.")
+    assert ran(at) == []

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from intentmesh.cli.commands.apply import on_a_stack
-from intentmesh.hosts.serve.mcp_servers import ToolListWatch, allow_commands
+from intentmesh.hosts.serve.mcp_servers import ToolListWatch, allow_commands, retry_failed_commands
 from intentmesh.protocols.mcp import handshake, servers
 from intentmesh_core.catalogue.catalogue import MeshFile
 from tests.support.deadlines import skip_ahead
@@ -239,6 +239,16 @@ async def test_a_command_that_hangs_is_named_and_then_stopped(
     await eventually(gives_up)
     await watch.stop()
     await ends(first)
+
+
+async def test_a_command_that_hung_is_not_waited_for_on_the_next_start(serve, monkeypatch):
+    first_start = "intentmesh.components.registry.card_reader.FIRST_START_S"
+    monkeypatch.setattr("intentmesh.protocols.mcp.peer.START_WAIT_S", 0.05)
+    monkeypatch.setattr(first_start, 0)
+    mesh = await serve(entry(*python("import time; time.sleep(600)")))
+    monkeypatch.setattr(first_start, 600)
+    await asyncio.wait_for(retry_failed_commands(mesh.mesh), 30)
+    assert "has not answered" in (await mesh.get("/v1/peers/child")).json()["notes"][0]
 
 
 async def test_restarts_back_off(serve, movable_clock, monkeypatch, tmp_path):

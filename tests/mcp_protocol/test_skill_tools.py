@@ -211,3 +211,16 @@ async def test_any_peers_binary_result_is_a_content_block(
     )
     assert [each["type"] for each in reply.json()["result"]["content"]] == [block]
     assert reply.text.count("AAAA") == 1
+
+
+async def test_delegate_runs_no_skill_whose_input_is_outside_the_payload(mesh, worker):
+    async with connect(f"{mesh.url}/mcp", "ann") as client:
+        for asked in [
+            {"intent": "open-ticket", "arguments": {"order": 7}},
+            {"intent": "refund", "order": 7},
+        ]:
+            result = await client.call_tool("delegate", asked)
+            assert "goes in `payload`" in result.structured_content["error"]["message"]
+        assert not worker.calls
+        result = await client.call_tool("delegate", {"intent": "open-ticket", "sessionId": "s"})
+    assert not result.is_error

@@ -63,6 +63,7 @@ async def test_a_request_becomes_the_arguments_of_its_skill(host, new_agent, pla
         ("by_name", {"schema": "a", "times": 2}, "unused", "aa"),
         ("by_name", None, "b", "b"),
         ("by_name", "c", None, "c"),
+        ("by_name", '{"schema": "d", "times": 2}', None, "dd"),
         ("with_text", {"to": "fr"}, "hello", ["hello", "fr"]),
         ("whole", [1, 2], None, [3, "planner"]),
         ("nothing", None, "ignored", None),

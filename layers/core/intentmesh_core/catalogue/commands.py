@@ -12,6 +12,7 @@ from intentmesh_core.model.errors import MeshError, forbidden
 
 COMMAND_FIELDS = ("command", "env", "env_from", "cwd")
 STILL_STARTING = "starting"  # the code of a failure to read a command's tools so far
+NO_ANSWER = "No answer came within"  # in the cause of every failure by silence
 ONLY_FROM_THE_FILE = (
     "A `command` runs only from the config file that `intentmesh serve` was started with."
 )

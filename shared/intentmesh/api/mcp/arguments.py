@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from intentmesh_core.model.envelope import decode_embedded
+from intentmesh_core.catalogue.catalogue import Catalogue
+from intentmesh_core.model.envelope import Envelope, decode_embedded
 from intentmesh_core.model.errors import invalid
 
 _STRUCTURED = ("payload", "candidates", "response_schema", "auth")
+_MEANT_AS_PAYLOAD = ("arguments", "args", "input", "params", "parameters")
 
 
 def as_meant(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -22,3 +24,21 @@ def as_meant(arguments: dict[str, Any]) -> dict[str, Any]:
     if fields.get("text") and fields.get("payload") == {}:
         del fields["payload"]
     return fields
+
+
+def refuse_misplaced(arguments: dict[str, Any], intent: str | None, catalogue: Catalogue) -> None:
+    """Refuse a skill's input that is outside `payload`, since the skill would run without it.
+
+    Other unknown arguments are ignored, because some hosts add their own to every call.
+    """
+    unknown = arguments.keys() - Envelope.model_fields.keys()
+    offers = catalogue.offers.get(intent or "", []) if unknown else []
+    declared = [(skill.input_schema or {}).get("properties") for _, skill in offers]
+    names = {name for fields in declared if isinstance(fields, dict) for name in fields}
+    payload = as_meant(arguments).get("payload")
+    if not payload:
+        names.update(_MEANT_AS_PAYLOAD)
+    elif isinstance(payload, dict):
+        names -= payload.keys()
+    if misplaced := sorted(name for name in unknown & names if arguments[name] not in (None, {})):
+        raise invalid("bad_envelope", f"{misplaced[0]}: a skill's input goes in `payload`.")

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from intentmesh.api.endpoint import ApiRequest
 from intentmesh.api.mcp import results
-from intentmesh.api.mcp.arguments import as_meant
+from intentmesh.api.mcp.arguments import as_meant, refuse_misplaced
 from intentmesh.api.mcp.delegating import Delegating
 from intentmesh.api.mcp.exchange import Exchange
 from intentmesh.api.mcp.questions import Question
@@ -123,6 +123,7 @@ async def _search(exchange: Exchange, arguments: dict[str, Any]) -> results.Tool
 
 async def _delegate(exchange: Exchange, arguments: dict[str, Any]) -> results.ToolResult:
     envelope = exchange.request.envelope(as_meant(arguments))
+    refuse_misplaced(arguments, envelope.intent, exchange.request.catalogue)
     outcome = await Delegating(exchange, envelope, asks_words=False).run()
     if isinstance(outcome, Question):
         return results.input_required(outcome)

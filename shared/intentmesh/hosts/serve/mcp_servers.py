@@ -6,7 +6,7 @@ from pathlib import Path
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile
-from intentmesh_core.catalogue.commands import commands_in
+from intentmesh_core.catalogue.commands import NO_ANSWER, commands_in
 
 
 def allow_commands(mesh: Mesh, file: MeshFile, path: Path) -> None:
@@ -17,23 +17,28 @@ def allow_commands(mesh: Mesh, file: MeshFile, path: Path) -> None:
 
 
 async def retry_failed_commands(mesh: Mesh) -> None:
-    """Wait for the commands that never started in an earlier run, whose cause may be mended."""
+    """Wait for the commands that never started in an earlier run, whose cause may be mended.
+
+    A command that hung keeps its problem, so that it gets only a short wait.
+    """
     peers = (await mesh.registry.latest()).catalogue.peers
     failed = [peer.id for peer in peers if peer.unread and peer.id in mesh.transports.host.commands]
+    hung = {peer.id for peer in peers if NO_ANSWER in (peer.problem or "")}
+    cleared = set(failed) - hung
 
     def without_problems(stored: Catalogue) -> Catalogue:
         return stored.replace(
             peers=[
-                peer.model_copy(update={"problem": None}) if peer.id in failed else peer
+                peer.model_copy(update={"problem": None}) if peer.id in cleared else peer
                 for peer in stored.peers
             ]
         )
 
-    if failed:
+    if cleared:
         await mesh.registry.change(
             without_problems, actor="serve", action="peer.refresh", target="peers"
         )
-        await asyncio.gather(*map(mesh.registry.refresh_peer, failed))
+    await asyncio.gather(*map(mesh.registry.refresh_peer, failed))
 
 
 class ToolListWatch:

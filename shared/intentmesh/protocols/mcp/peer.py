@@ -17,7 +17,12 @@ from intentmesh.protocols.mcp.tools import Tool, skills_of
 from intentmesh.protocols.peer_http import DISCOVERY_TIMEOUT_S, PeerHttp
 from intentmesh.protocols.peer_response import scrub
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
-from intentmesh_core.catalogue.commands import NOT_ON_LAMBDA, ONLY_FROM_THE_FILE, STILL_STARTING
+from intentmesh_core.catalogue.commands import (
+    NO_ANSWER,
+    NOT_ON_LAMBDA,
+    ONLY_FROM_THE_FILE,
+    STILL_STARTING,
+)
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import invalid
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS, Outcome
@@ -231,5 +236,5 @@ def _without_work(context: Context) -> Context:
 
 
 def _silence(slot: Slot, seconds: float) -> str:
-    cause = f"No answer came within {seconds:.3g} s."
+    cause = f"{NO_ANSWER} {seconds:.3g} s."
     return slot.starting.explained(cause) if slot.starting else cause

@@ -17,6 +17,7 @@ from intentmesh.protocols.mcp.tools import as_object
 from intentmesh.protocols.peer_http import DISCOVERY_TIMEOUT_S
 from intentmesh.protocols.peer_response import scrub
 from intentmesh_core.catalogue.cards import OWN_SKILLS
+from intentmesh_core.catalogue.commands import NO_ANSWER
 from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import write_json
 
@@ -127,7 +128,7 @@ class Session:
             # The link's own limit comes first, since it knows whether the request was sent.
             await asyncio.wait([request.response], timeout=timeout_s + 0.1)
             if not request.response.done():
-                raise HttpFailure("timeout", f"No answer came within {timeout_s:.3g} s.")
+                raise HttpFailure("timeout", f"{NO_ANSWER} {timeout_s:.3g} s.")
             return request.result()
         finally:
             request.abandon()
