@@ -4,11 +4,17 @@ import dataclasses
 
 import pytest
 
+from intentmesh.components.ledger.turn_log import LoggedTurn, TurnLog, TurnLogs
+from intentmesh.delegation.delegate import delegate
+from intentmesh.delegation.request import RequestContext
 from intentmesh.ports.storage import ITEM_BYTES, StoreUnavailable
+from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.catalogue.protocols import PROTOCOLS
 from intentmesh_core.delivery.conversation import TEXT_KEPT_BYTES, TURNS_KEPT
+from intentmesh_core.delivery.record import record_id
+from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.limits import DAY_S
-from tests.conversations.agents import FLIGHT, REFUND, entry, say
+from tests.conversations.agents import FLIGHT, REFUND, entry, say, send
 
 
 @pytest.fixture
@@ -98,3 +104,27 @@ async def test_many_large_turns_that_wait_still_fit_the_store(forgetful):
     for _ in range(ITEM_BYTES // TEXT_KEPT_BYTES + 2):
         answer = await say(forgetful, "\x01" * 99_000, intent="flights", respond_async=True)
         assert answer["status"] == "accepted"
+
+
+async def test_a_context_that_format_1_stored_goes_on_and_replays(mesh, travel):
+    """It has a turn log, and each follow-up's key stands for the request with its address."""
+    logs, caller = TurnLogs(mesh.mesh.store.table, mesh.mesh.clock, "local"), Caller(id="local")
+    for key, text, intent, peer in [
+        ("1", FLIGHT, "flights", "travel"),
+        ("2", REFUND, "refunds", "billing"),
+    ]:
+        envelope = Envelope(idempotency_key=key, text=text, intent=intent, recipient=peer)
+        await delegate(mesh.mesh, caller, envelope, RequestContext(thread="old"))
+
+    async def as_stored(_):
+        return TurnLog(turns=[LoggedTurn(record_id("local", key)) for key in "12"])
+
+    await logs.update(logs.context_key("old"), as_stored)
+    replies = [
+        await send(mesh, "a", FLIGHT, contextId="old", metadata={"idempotency_key": "1"}),
+        await send(mesh, "b", "thanks", contextId="old"),
+        await send(mesh, "c", FLIGHT, contextId="old"),
+    ]
+    texts = [task["artifacts"][0]["parts"][0]["text"] for task in replies]
+    assert texts == [FLIGHT, f"{REFUND} / thanks", f"{FLIGHT} / {FLIGHT}"]
+    assert len(travel.calls) == 2
