@@ -6,15 +6,16 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from intentmesh.components.ledger.event_store import stored_after
+from intentmesh.components.ledger.event_store import rest_of_result, stored_after
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.components.ledger.runs import Run
 from intentmesh.delegation.request import RequestContext
 from intentmesh.mesh import Mesh
 from intentmesh.ports.alarm import Alarm
 from intentmesh.ports.storage import StoreUnavailable
+from intentmesh_core.delivery.event_log import IDS_PER_BYTE, IDS_PER_USE, first_id
 from intentmesh_core.delivery.events import Event
-from intentmesh_core.delivery.failures import own_fault
+from intentmesh_core.delivery.failures import own_fault, superseded
 from intentmesh_core.delivery.record import LEASE_S
 from intentmesh_core.model.answer import Answer
 
@@ -55,7 +56,18 @@ async def stream(
         answer = answering.result()
         if (answer.error and not answer.replayed) or answer.awaits_approval:
             return answer
-    return _live(mesh, run, alarm, answering)
+    return _counted_from(
+        first_id(run.earlier_uses) if run else 0, _live(mesh, run, alarm, answering)
+    )
+
+
+def _counted_from(first: int, events: Events) -> Events:
+    async def shifted() -> Events:
+        async with aclosing(events):
+            async for event in events:
+                yield Event(first + event.id, event.data)
+
+    return shifted() if first else events
 
 
 async def _live(
@@ -79,13 +91,26 @@ async def _live(
     yield Event(last_id + 1, answer)
 
 
-async def follow(
+def follow(
     mesh: Mesh, stored: StoredDelegation, after: int = 0, until: float | None = None
 ) -> Events:
     """The events of a delegation that come after the one with the id `after`.
 
     If the host is stopping, or its time ends at `until`, the last event is the answer so far.
     """
+    first, place = first_id(stored.record.earlier_uses), after % IDS_PER_USE
+    if after - place == first:
+        return _counted_from(first, _follow(mesh, stored, place, until))
+    if place < IDS_PER_BYTE:  # the reader has none of the text of another use of the key
+        return _counted_from(first, _follow(mesh, stored, 0, until))
+    return _only(Event(after + 1, stored.record.answer_for(superseded())))
+
+
+async def _only(event: Event) -> Events:
+    yield event
+
+
+async def _follow(mesh: Mesh, stored: StoredDelegation, after: int, until: float | None) -> Events:
     clock, wait_s = mesh.clock, POLL_S
     alarm, last_read_at, told_owner = Alarm(clock), clock.now(), None
     while True:
@@ -103,7 +128,11 @@ async def follow(
                     yield event
                 after, wait_s = batch[-1].id, POLL_S
             if stored.record.final or mesh.stopping or (until and clock.now() >= until):
-                yield Event(after + 1, await mesh.ledger.answer(stored))
+                answer, table = await mesh.ledger.answer(stored), mesh.store.table
+                for event in await rest_of_result(table, stored.record, answer.result, after):
+                    yield event
+                    after = event.id
+                yield Event(after + 1, answer)
                 return
             if stored.record.state == "running" and stored.record.owner != told_owner:
                 if mesh.runs.get(stored.record):

@@ -3,6 +3,9 @@
 An event's id holds how many bytes of output came before its end, times `IDS_PER_BYTE`. Events
 other than deltas add a count of their own. An id therefore tells any instance exactly how much text
 its reader has, however the text was cut into pieces, and even if another instance produced it.
+
+A key that is used again has a new text. The ids that readers get therefore also count its earlier
+uses (`first_id`), so that an id from one use is never taken for a place in another's text.
 """
 
 from collections import deque
@@ -12,6 +15,8 @@ from itertools import takewhile
 from intentmesh_core.delivery.events import AttemptStarted, Delta, Event, Progress
 
 IDS_PER_BYTE = 1_000_000
+IDS_PER_USE = 10**7 * IDS_PER_BYTE  # room for more than the largest reply
+_USES = 900  # counted before the ids start again, which keeps each exact as a double
 NOTICES_KEPT = 1024  # `attempt` and `progress` events; a reader that is further behind misses some
 # One read gives at most this much, which bounds a stored batch and what waits for a slow reader.
 TEXT_BYTES_PER_READ = 32 * 1024
@@ -78,6 +83,11 @@ class EventLog:
         while self._text[position] & 0xC0 == 0x80:
             position -= 1
         return position
+
+
+def first_id(earlier_uses: int) -> int:
+    """What is added to each id of a delegation whose key has had this many uses before."""
+    return earlier_uses % _USES * IDS_PER_USE
 
 
 def unread(events: Iterable[Event], id: int) -> Iterator[Event]:

@@ -146,6 +146,7 @@ class Record(BaseModel):
     taken_over: bool = Field(default=False, exclude_if=not_)  # from an owner that may have sent it
     # Some of a repeatable job's output has gone out, so a worker must not run it again.
     streamed: bool = Field(default=False, exclude_if=not_)
+    earlier_uses: int = Field(default=0, exclude_if=not_)  # of its key, freed or taken over since
     finished_at: float | None = None
     filed_at: float | None = None  # its place in history and usage, fixed by its outcome
     root: str

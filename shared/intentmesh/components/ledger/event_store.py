@@ -3,7 +3,7 @@
 from pydantic_core import from_json
 
 from intentmesh.ports.storage import Item, Key, Table, new_token
-from intentmesh_core.delivery.event_log import unread
+from intentmesh_core.delivery.event_log import IDS_PER_BYTE, EventLog, unread
 from intentmesh_core.delivery.events import AttemptStarted, Delta, Event, Progress
 from intentmesh_core.delivery.record import REPLAY_S, Record
 from intentmesh_core.model.decimals import write_json
@@ -43,3 +43,26 @@ async def stored_after(table: Table, record: Record, id: int) -> list[Event]:
         for event_id, name, data in from_json(batch.data)
     )
     return list(unread(events, id))
+
+
+async def rest_of_result(table: Table, record: Record, result: object, id: int) -> list[Event]:
+    """The end of the text, if the stored events stop before the end of the result.
+
+    They do when the result came late, or when their last write failed. A result need not be the
+    same as the text, so it counts only if it begins with all the text that is stored.
+    """
+    whole = result.encode(errors="replace") if isinstance(result, str) else b""
+    if not 0 < id // IDS_PER_BYTE < len(whole):
+        return []
+    text, last_id = bytearray(), 0
+    while batch := await stored_after(table, record, last_id):
+        text += "".join(data.text for _, data in batch if isinstance(data, Delta)).encode()
+        last_id = batch[-1].id
+    if not (text and whole.startswith(text)):
+        return []
+    log = EventLog()
+    events: list[Event] = []
+    log.add_text(whole)
+    while piece := log.after(id):
+        events, id = events + piece, piece[-1].id
+    return events

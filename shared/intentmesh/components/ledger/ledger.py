@@ -123,13 +123,16 @@ class Ledger:
             if action != "take_over" or now >= earlier.record.deadline:
                 earlier = await self.expire_if_overdue(current)
                 action = action_on_repeat(earlier.record, new.record, now)
+            if action not in ("take_over", "replace"):
+                return None
+            carried: dict[str, object] = {"earlier_uses": earlier.record.earlier_uses + 1}
             if action == "take_over":  # what the last owner spent still counts
                 spent = {"cost_usd": earlier.record.answer.cost_usd}
-                answer = new.record.answer.model_copy(update=spent)
-                return replace(
-                    new, record=new.record.model_copy(update={"answer": answer, "taken_over": True})
-                )
-            return new if action == "replace" else None
+                carried |= {
+                    "answer": new.record.answer.model_copy(update=spent),
+                    "taken_over": True,
+                }
+            return replace(new, record=new.record.model_copy(update=carried))
 
         applied, stored = await self._write(new, take_key, sync=not new.record.final)
         if not (applied and stored):

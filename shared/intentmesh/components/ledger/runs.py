@@ -28,7 +28,7 @@ class Run:
     """One delegation while this instance owns it: what its owner and its followers share."""
 
     def __init__(self, record: Record, clock: Clock, view: Callable[[], StoredDelegation]) -> None:
-        self.owner = record.owner
+        self.owner, self.earlier_uses = record.owner, record.earlier_uses
         self.view = view  # gives the record with its attempts so far, which the store may not have
         self.log = EventLog(len(record.answer.attempts) * _NOTICES_PER_ATTEMPT)
         # A model's output that is not text. Only the chat client that started the work reads it.
