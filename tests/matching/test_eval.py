@@ -112,3 +112,30 @@ def test_cases_read_the_same_however_they_were_saved(saved):
 def test_a_bad_file_gets_its_line_and_its_cause(saved, told):
     with pytest.raises(MeshError, match=told):
         read_cases(saved, "f", CATALOGUE)
+
+
+DIALOGUES = """dialogue,text,skill,reply
+0,forecast for Oslo,weather,Sun.
+b,refund invoice 12,billing,Done.
+0,make it Tuesday,weather,Rain.
+0,refund invoice 12,billing,Done.
+b,ciao in German,translate,Hallo.
+b,thanks,translate,
+"""
+
+
+def test_dialogues_are_scored_by_kind_and_a_wrong_turn_carries_on(run, tmp_path):
+    (tmp_path / "turns.csv").write_text(DIALOGUES)
+    report = json.loads(run("turns.csv", "--json").stdout)
+    kinds = {kind: (one["turns"], one["accuracy"]) for kind, one in report["kinds"].items()}
+    assert kinds == {"first": (2, 1), "follow_up": (2, 0.5), "switch": (2, 0.5)}
+    assert [(one["matched"], one["count"]) for one in report["confused"]] == [("billing", 2)]
+    result = run("turns.csv", "--min-accuracy", "0.7")
+    assert result.exit_code == 1 and "6 turns in 2 dialogues" in result.stdout
+
+
+def test_a_turn_may_accept_several_skills(run, tmp_path):
+    turn = {"dialogue": 0, "text": "a refund", "skill": "weather", "accept": ["billing"]}
+    (tmp_path / "turns.jsonl").write_text(json.dumps(turn))
+    report = json.loads(run("turns.jsonl", "--json").stdout)
+    assert (report["dialogues"], report["accuracy"]) == (1, 1)

@@ -17,6 +17,7 @@ from intentmesh_core.model.validation import nearest
 # In order of preference.
 _TEXT_NAMES = ("text", "request", "query", "utterance", "prompt", "input")
 _SKILL_NAMES = ("skill", "intent", "expected", "label", "category")
+_DIALOGUE_NAMES = ("dialogue", "dialog")
 _OUT_OF_SCOPE = ("", "null", "none", "oos", "out of scope", "no match")
 _HEADER_WITHIN = 20  # rows, for a title or notes above it
 _LONGEST_SHOWN = 60
@@ -29,6 +30,17 @@ _RULE = re.compile(r"[\s:]*---[\s:-]*")  # under the header of a Markdown table
 class Case(NamedTuple):
     text: str
     skill: str | None  # None: no skill should match
+    # For a turn of a conversation.
+    dialogue: str | None = None  # the same for all its turns
+    reply: str = ""  # the peer's answer to this turn
+    accept: tuple[str, ...] = ()  # other skills that would be right
+
+
+class _Row(NamedTuple):
+    at: int | str
+    text: Any
+    skill: Any
+    fields: dict[str, Any]  # all of them, by their normalised names
 
 
 class _CaseError(Exception):
@@ -46,7 +58,7 @@ def read_cases(raw: bytes, name: str, catalogue: Catalogue) -> list[Case]:
     content = _FENCE.sub(lambda fence: "\n" * fence[0].count("\n"), content)
     rows = _json_rows if _JSON.search(content[:4096]) else _csv_rows
     try:
-        cases = [_case(at, text, skill, catalogue) for at, text, skill in rows(content)]
+        cases = [_case(row, catalogue) for row in rows(content)]
     except _CaseError as error:
         raise invalid("bad_cases", f"{name}:{error.at}: {error.message}") from None
     if not cases:
@@ -64,7 +76,7 @@ def _columns(names: Sequence[str]) -> tuple[int, int] | None:
     return (text[0], skill[0]) if text and skill else None
 
 
-def _json_rows(content: str) -> Iterator[tuple[int | str, Any, Any]]:
+def _json_rows(content: str) -> Iterator[_Row]:
     for at, entry in _json_entries(content):
         columns = _columns(list(entry)) if isinstance(entry, dict) else None
         if not columns:
@@ -74,7 +86,7 @@ def _json_rows(content: str) -> Iterator[tuple[int | str, Any, Any]]:
         text, skill = values[columns[0]], values[columns[1]]
         if isinstance(skill, float):  # 1.10 and 1.1 are two ids, and one number
             raise _CaseError(at, "the skill is a number. Put it in quotes.")
-        yield at, text, skill
+        yield _Row(at, text, skill, dict(zip(map(_normalise, entry), values, strict=True)))
 
 
 def _json_entries(content: str) -> Iterator[tuple[int | str, Any]]:
@@ -97,7 +109,7 @@ def _read(text: str, first_line: int) -> Any:
         raise _CaseError(line, f"{cause} Write one JSON object a line, or one array.") from None
 
 
-def _csv_rows(content: str) -> Iterator[tuple[int, str, str]]:
+def _csv_rows(content: str) -> Iterator[_Row]:
     for delimiter in ",;\t|":
         reader = csv.reader(
             io.StringIO(content, newline=""),
@@ -115,7 +127,7 @@ def _csv_rows(content: str) -> Iterator[tuple[int, str, str]]:
         raise _CaseError(
             1, "no header names the columns. Start the file with the row `text,skill`."
         )
-    line = reader.line_num + 1
+    line, names = reader.line_num + 1, list(map(_normalise, header))
     try:
         for cells in reader:
             joined = "".join(cells)
@@ -127,22 +139,39 @@ def _csv_rows(content: str) -> Iterator[tuple[int, str, str]]:
                         f"Put a text that holds {delimiter!r} in double quotes, and leave the "
                         "skill's cell empty if none fits.",
                     )
-                yield line, cells[columns[0]], cells[columns[1]]
+                fields = dict(zip(names, cells, strict=False))
+                yield _Row(line, cells[columns[0]], cells[columns[1]], fields)
             line = reader.line_num + 1
     except csv.Error as error:
         raise _CaseError(line, f"not CSV ({error}). Check this row's double quotes.") from None
 
 
-def _case(at: int | str, text: Any, skill: Any, catalogue: Catalogue) -> Case:
+def _case(row: _Row, catalogue: Catalogue) -> Case:
+    at, text, skill, fields = row
     if not isinstance(text, str) or not text.strip():
         raise _CaseError(at, "the case has no text. Write one, or remove the case.")
     if len(text) > limits.TEXT_CHARS:
         raise _CaseError(at, f"the text is over the limit of {limits.TEXT_CHARS:,} characters.")
-    label = "" if skill is None else str(skill).strip()
+    case = Case(text.strip(), _skill(at, skill, catalogue))
+    dialogue = next(filter(None, (_cell(fields.get(name)) for name in _DIALOGUE_NAMES)), None)
+    if dialogue is None:
+        return case
+    accept = fields.get("accept")
+    labels = accept if isinstance(accept, list) else _cell(accept).replace(",", " ").split()
+    others = tuple(filter(None, (_skill(at, label, catalogue) for label in labels)))
+    return case._replace(dialogue=dialogue, reply=_cell(fields.get("reply")), accept=others)
+
+
+def _cell(value: Any) -> str:
+    return "" if value is None else str(value).strip()
+
+
+def _skill(at: int | str, skill: Any, catalogue: Catalogue) -> str | None:
+    label = _cell(skill)
     if label not in catalogue.offers and _normalise(label) in _OUT_OF_SCOPE:
-        return Case(text.strip(), None)
+        return None
     if known := resolve_intent(catalogue, label):
-        return Case(text.strip(), known)
+        return known
     close = nearest(label, list(catalogue.offers))
     fix = f"Did you mean {close!r}?" if close else "Add the skill, or leave it empty if none fits."
     raise _CaseError(at, f"no peer in the config lists the skill {label[:_LONGEST_SHOWN]!r}. {fix}")

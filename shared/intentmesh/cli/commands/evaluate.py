@@ -12,7 +12,8 @@ import typer
 
 from intentmesh.admin import evaluation
 from intentmesh.admin.cases import Case, read_cases
-from intentmesh.admin.evaluation import EvaluationReport, MemoryBlobs, Progress
+from intentmesh.admin.dialogues import DialogueReport, match_dialogues, score_dialogues
+from intentmesh.admin.evaluation import Confusion, EvaluationReport, MemoryBlobs, Progress
 from intentmesh.cli.commands.check import read_config
 from intentmesh.cli.exits import FAILED
 from intentmesh.cli.options import Json, read_input
@@ -70,6 +71,8 @@ def evaluate(
     ]
     if as_json:
         show_json({"status": "error" if misses else "ok", **report.model_dump()})
+    elif isinstance(report, DialogueReport):
+        _show_dialogues(report)
     else:
         _show(report)
     if report.degraded:
@@ -83,12 +86,15 @@ def evaluate(
 
 async def _run(
     catalogue: Catalogue, cases: list[Case] | None, progress: Progress
-) -> EvaluationReport:
+) -> EvaluationReport | DialogueReport:
     http = HttpClient()
     matcher = Matcher(MemoryBlobs(), http, HostSecrets(), Telemetry())
     try:
         if cases is None:
             return await evaluation.cross_validate(matcher, catalogue, progress)
+        if any(case.dialogue for case in cases):
+            dialogues = await match_dialogues(matcher, catalogue, cases, progress)
+            return score_dialogues(catalogue, dialogues)
         return await evaluation.evaluate(matcher, catalogue, cases, progress)
     finally:
         await http.close()
@@ -140,6 +146,37 @@ def _percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
+def _show_confusions(pairs: list[Confusion]) -> None:
+    if pairs:
+        echo()
+        show_table(
+            ["Expected", "Matched", ">Cases", "For example"],
+            [
+                (pair.expected or "(none)", pair.matched or "(none)", pair.count, pair.example)
+                for pair in pairs
+            ],
+        )
+
+
+def _show_dialogues(report: DialogueReport) -> None:
+    echo(f"{count(report.turns, 'turn')} in {count(report.dialogues, 'dialogue')}.")
+    echo()
+    scores = {
+        "First turns": report.kinds["first"],
+        "Follow-ups": report.kinds["follow_up"],
+        "Switches": report.kinds["switch"],
+        "All": report,
+    }
+    show_table(
+        ["Kind", ">Turns", ">Accuracy", ">Wrong skill"],
+        [
+            (kind, score.turns, _percent(score.accuracy), _percent(score.wrong_skill))
+            for kind, score in scores.items()
+        ],
+    )
+    _show_confusions(report.confused)
+
+
 def _show(report: EvaluationReport) -> None:
     if report.cross_validated:
         echo(f"Cross-validated {count(report.in_scope, 'example')}.")
@@ -158,15 +195,7 @@ def _show(report: EvaluationReport) -> None:
             "Calibration error": _percent(report.calibration_error),
         }
     )
-    if report.confused:
-        echo()
-        show_table(
-            ["Expected", "Matched", ">Cases", "For example"],
-            [
-                (pair.expected or "(none)", pair.matched or "(none)", pair.count, pair.example)
-                for pair in report.confused
-            ],
-        )
+    _show_confusions(report.confused)
     echo()
     show_table(
         [

@@ -156,12 +156,9 @@ def _choose_by_text(
     ):
         reason = f"No peer of {present!r} may have this turn, so it was matched afresh."
         return _Choice(fresh.intent, reason, fresh)
-    if present == catalogue.router.default_intent and has_other:
-        reason = f"The last turn was with the default skill, {present!r}, which takes only text"
-        return _Choice(fresh.intent, f"{reason} that nothing else fits.", fresh)
-    earlier = [skill for skill in reversed(conversation.peer_of_skill) if skill != present]
+    earlier = conversation.peer_of_skill.keys() - {present}
     said = conversation.last.said if conversation.last else ""
-    intent, reason = choose_subject(envelope.text or "", matched, present, earlier, said)
+    intent, reason = choose_subject(catalogue, envelope.text or "", matched, present, earlier, said)
     chosen = with_skill(matched, intent, "conversation") if intent else fresh
     return _Choice(chosen.intent, reason, chosen)
 
