@@ -16,6 +16,7 @@ async def test_the_demo_routes_abstains_fails_over_replays_and_confirms(cleanup)
     try:
         shown = json.loads(await demo.stdout.readline())
         client = await cleanup.enter_async_context(Client(shown["url"]))
+        client.headers["Authorization"] = f"Bearer {shown['token']}"
         assert (await client.delegate(text="5 feet in cm")).json()["result"]["value"] == 152.4
     finally:
         demo.terminate()

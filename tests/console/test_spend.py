@@ -28,7 +28,9 @@ async def test_spend_names_the_spender_and_recovers_from_a_failure(page, start_m
     await expect(row(card(page, "By peer"), "cheap")).to_contain_text("$0.000001")
 
     await page.route("**/v1/usage*", lambda route: route.abort())
-    await page.clock.run_for(5000)
+    await page.clock.run_for(30_000)
     await expect(page.get_by_role("alert")).to_contain_text("Not up to date")
+    await page.set_viewport_size({"width": 390, "height": 800})
+    await expect(page.get_by_text("30% of $1.00")).to_be_visible()
     await card(page, "By caller").get_by_role("link", name="big").click()
     await expect(page.locator("main button.name")).to_have_text(["work"] * 3)

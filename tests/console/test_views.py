@@ -1,3 +1,6 @@
+from contextlib import suppress
+from functools import partial
+
 import pytest
 from playwright.async_api import expect
 from starlette.routing import Mount, Router
@@ -5,7 +8,7 @@ from starlette.routing import Mount, Router
 from intentmesh.api.app import create_app
 from intentmesh.hosts.serve.server import listening
 from tests.console.steps import button, card, explain, row, sign_in, visit
-from tests.support.meshes import as_caller, caller, peer, token_of
+from tests.support.meshes import as_caller, caller, eventually, peer, token_of
 
 pytestmark = pytest.mark.browser
 
@@ -22,14 +25,9 @@ async def test_an_empty_mesh_explains_each_view_under_a_prefix_by_keyboard(
     await expect(page.get_by_text("No skills yet")).to_be_visible()
     await page.goto(f"{url}/live/mesh/")
     await expect(page.get_by_text("No skills yet")).to_be_visible()
-    states = [
-        "No peers yet",
-        "No delegations yet",
-        "No calls in this",
-        "No proposals",
-        "No changes",
-    ]
-    for key, state in zip("23456", states, strict=True):
+    states = ["Nothing waits", "No peers yet", "No skills yet", "No delegations yet"]
+    states += ["No calls in this", "No proposals", "No changes"]
+    for key, state in zip("2345678", states, strict=True):
         await page.keyboard.press(key)
         await expect(page.get_by_text(state)).to_be_visible()
     await page.keyboard.press("/")
@@ -93,7 +91,7 @@ async def test_hostile_text_stays_text_and_fits_a_phone(page, start_mesh, start_
     await explain(page, HOSTILE)
     await button(page, "Send it").click()
     await is_inert(card(page, "Answer"))
-    for view in ("Peers", "History"):
+    for view in ("Peers", "Skills", "History"):
         await visit(page, view)
         await is_inert(main)
         for opener in await main.locator("button.name").all():
@@ -102,6 +100,8 @@ async def test_hostile_text_stays_text_and_fits_a_phone(page, start_mesh, start_
             await page.keyboard.press("Escape")
     await visit(page, "Spend")
     await is_inert(main, entry["id"])
+    await visit(page, "Inbox")
+    await is_inert(main)
     await visit(page, "Corrections")
     await is_inert(main)
     await button(page, "Accept").click()
@@ -109,3 +109,42 @@ async def test_hostile_text_stays_text_and_fits_a_phone(page, start_mesh, start_
     await visit(page, "Audit")
     await is_inert(main)
     assert await page.title() == "Audit · intentmesh"
+
+
+async def test_old_data_is_never_shown_as_current(page, start_mesh, start_peer):
+    client = await start_mesh(peers=[peer("a", await start_peer()), peer("b", await start_peer())])
+    await page.clock.install()
+    await page.goto(f"{client.url}/mesh#/peers")
+    warning = page.get_by_role("alert").filter(has_text="Not up to date")
+
+    async def refreshes_to(assertion):
+        """Move the clock on until a poll has had this effect."""
+
+        async def holds():
+            await page.clock.fast_forward(5000)
+            with suppress(AssertionError):
+                await assertion(timeout=500)
+                return True
+
+        await eventually(holds)
+
+    await page.get_by_text("In rotation", exact=True).select_text()
+    await client.patch("/v1/peers/a", json={"drained": True})
+    await refreshes_to(partial(expect(warning).to_contain_text, "text is selected"))
+    await page.evaluate("getSelection().empty()")
+    await refreshes_to(expect(button(page, "Resume: a")).to_be_visible)
+    await expect(warning).to_have_count(0)
+
+    # While the mesh hangs, one action waits and does not make the next one be dropped.
+    hung = []
+    await page.route("**/v1/**", lambda route: hung.append(route))
+    await button(page, "Resume: a").press("Enter")
+    await button(page, "Drain: b").press("Enter")
+    await refreshes_to(expect(warning).to_be_visible)
+    await expect(button(page, "Drain: b")).to_be_disabled()
+    await page.route("**/v1/**", lambda route: route.continue_())
+    for route in hung:
+        await route.continue_()
+    await refreshes_to(expect(button(page, "Resume: b")).to_be_visible)
+    await expect(button(page, "Drain: a")).to_be_visible()
+    await expect(warning).to_have_count(0)

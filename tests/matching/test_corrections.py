@@ -45,7 +45,8 @@ async def test_a_correction_changes_nothing_until_it_is_accepted(mesh, start_mes
     assert await intent(mesh, MISREAD) == "weather"
     (proposal,) = (await listed(mesh))["proposals"]
     assert [proposal[key] for key in ("caller", "intent", "text")] == ["ann", "billing", MISREAD]
-    assert (await decide(mesh, "accept", [proposal])).json() == {"proposals": [proposal]}
+    accepted = (await decide(mesh, "accept", [proposal])).json()
+    assert accepted == {"proposals": [proposal], "warnings": []}
     assert await intent(mesh, "a rain cheque on this order") == "billing"
     assert await listed(mesh) == {"proposals": [], "total": 0}
     restarted = await start_mesh(**config, router={"max_attempts": 2})
@@ -79,7 +80,7 @@ async def test_an_accepted_example_can_be_moved_and_taken_back(mesh):
         await correct(mesh, "ann", MISREAD, skill)
         await decide(mesh, "accept", (await listed(mesh))["proposals"])
     learned = await mesh.get("/v1/corrections/learned", headers=OPERATOR)
-    assert learned.json() == {"learned": {"translate": [MISREAD]}}
+    assert learned.json() == {"learned": {"translate": [MISREAD]}, "overridden": {}}
     for code in (200, 404):
         body = {"intent": "translate", "text": MISREAD}
         reply = await mesh.post("/v1/corrections/forget", json=body, headers=OPERATOR)

@@ -62,6 +62,13 @@ def _value_problem(key: str, text: str, is_null: bool) -> str | None:
     return None
 
 
+def read_document(raw: bytes) -> Document:
+    """Parse mesh.yaml, or a part of it. Raises `YamlError`."""
+    return Document(
+        raw, text_keys=("id", "intent"), schema_keys=("input_schema",), check=_value_problem
+    )
+
+
 def parse_located(raw: bytes, name: str) -> Config:
     """Read YAML or JSON. `name` is what errors call it."""
     if len(raw) > limits.CONFIG_BYTES:
@@ -72,9 +79,7 @@ def parse_located(raw: bytes, name: str) -> Config:
             f"{name}: the file is empty. For a mesh with no peers, write `peers: []`."
         )
     try:
-        document = Document(
-            raw, text_keys=("id", "intent"), schema_keys=("input_schema",), check=_value_problem
-        )
+        document = read_document(raw)
     except YamlError as error:
         raise ConfigError(f"{name}:{error.line}: {error}") from None
     data = {} if document.data is None else document.data

@@ -214,9 +214,7 @@ async def approve(mesh: Mesh, caller: Caller, peer_id: str, revision: str | None
 
 
 async def reject(mesh: Mesh, caller: Caller, peer_id: str, revision: str | None) -> PeerView:
-    return await _adjust(
-        mesh, caller, peer_id, lambda peer, _: peer_changes.rejected(peer, revision)
-    )
+    return await _adjust(mesh, caller, peer_id, partial(peer_changes.rejected, seen=revision))
 
 
 async def _adjust(

@@ -18,6 +18,7 @@ ROUND_TIMEOUT_S = 25.0
 # on until the next round, each time by a queue message: "recheck PEER WAIT_S".
 RECHECK = "recheck "
 LONGEST_RECHECK_WAIT_S = 16
+_UP: tuple[ReportedState, str] = "up", ""
 
 
 async def probe_peers(mesh: Mesh) -> int:
@@ -40,8 +41,9 @@ async def probe_peers(mesh: Mesh) -> int:
         nonlocal checked
         for peer, url in queue:
             at = mesh.clock.now()
-            if state := await _check(mesh, catalogue, peer, url):
-                await mesh.health.record_check(peer.id, state, at=at)
+            if found := await _check(mesh, catalogue, peer, url):
+                state, cause = found
+                await mesh.health.record_check(peer.id, state, at=at, cause=cause)
                 checked += 1
                 if state == "down" and peer.id not in was_down:
                     await _queue_recheck(mesh, peer, 1)
@@ -60,7 +62,7 @@ async def recheck(mesh: Mesh, message: str) -> None:
     peer, at = catalogue.peer_by_id.get(peer_id), mesh.clock.now()
     if not (peer and peer.health_url and peer.trust != "denied"):
         return
-    if await _check(mesh, catalogue, peer, peer.health_url) == "up":
+    if await _check(mesh, catalogue, peer, peer.health_url) == _UP:
         await mesh.health.record_check(peer.id, "up", at=at)
     elif int(waited_s) < LONGEST_RECHECK_WAIT_S:
         await _queue_recheck(mesh, peer, 2 * int(waited_s))
@@ -70,8 +72,10 @@ async def _queue_recheck(mesh: Mesh, peer: Peer, wait_s: int) -> None:
     await mesh.store.queue.send(f"{RECHECK}{peer.id} {wait_s}", delay_s=wait_s)
 
 
-async def _check(mesh: Mesh, catalogue: Catalogue, peer: Peer, url: str) -> ReportedState | None:
-    """Return the peer's state, or None if the address guard refuses its URL.
+async def _check(
+    mesh: Mesh, catalogue: Catalogue, peer: Peer, url: str
+) -> tuple[ReportedState, str] | None:
+    """Return the peer's state and its cause, or None if the address guard refuses its URL.
 
     Any status below 500 counts as up. No credential is sent, so a healthy peer may answer 401.
     """
@@ -90,7 +94,9 @@ async def _check(mesh: Mesh, catalogue: Catalogue, peer: Peer, url: str) -> Repo
         except HttpFailure as failure:
             if failure.outcome == "unsendable":
                 return None
+            cause = f"Its health check failed. {failure.message}"
         else:
             if reply.status < 500:
-                return "up"
-    return "down"
+                return _UP
+            cause = f"Its health check was answered with HTTP {reply.status}."
+    return "down", cause

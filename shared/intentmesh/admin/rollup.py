@@ -6,6 +6,8 @@ bucket is stored before the head moves past it.
 
 A call is filed at most `LATE_S` before its outcome is written, so an older part of the index
 gains no more outcomes.
+
+As it passes each call, the roll-up also notes each peer's last failure and lists unknown outcomes.
 """
 
 import asyncio
@@ -19,8 +21,9 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from intentmesh.components.ledger import unknown_list
 from intentmesh.components.ledger.ledger import time_position
-from intentmesh.components.ledger.timeline import Row, rows_past
+from intentmesh.components.ledger.timeline import Row, page_past, rows_past
 from intentmesh.delegation.queueing import schedule
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import ITEM_BYTES, Item, Key, StoreUnavailable, new_token
@@ -59,6 +62,26 @@ class Bucket:
 class Head:
     through: str | None = None  # the last position counted
     newest: dict[int, Bucket] = field(default_factory=dict)  # by length
+    failures: dict[str, str] = field(default_factory=dict)  # each peer's last, as a position
+    # In a store from before unknown outcomes were listed: the position below which they are not.
+    unlisted: str | None = None
+
+
+def is_failure(outcome: str, status: str) -> bool:
+    """Whether an attempt with this outcome, in a call with this status, is the peer's failure."""
+    if outcome == "accepted":
+        return status not in ("ok", "accepted", "in_progress", "cancelled")
+    return outcome not in ("ok", "running", "cancelled")
+
+
+def _failures(rows: Iterable[Row]) -> dict[str, str]:
+    """The position of each peer's last failure among rows that are in order of time."""
+    return {
+        peer: row.position
+        for row in rows
+        for peer, outcome, _, _ in row.attempts()
+        if is_failure(outcome, row.labels["status"])
+    }
 
 
 def by_minute(rows: Iterable[Row]) -> Iterable[Bucket]:
@@ -72,7 +95,7 @@ def by_minute(rows: Iterable[Row]) -> Iterable[Bucket]:
             failed = int(labels["status"] not in ("ok", "confirm"))
             _count(bucket.callers, labels["caller"], [1, failed, int(labels["cost"]), 0])
             for peer, outcome, ms, nanos in row.attempts():
-                good = outcome == "ok" or (outcome == "accepted" and not failed)
+                good = not is_failure(outcome, labels["status"])
                 _count(bucket.peers, peer, [1, 0, nanos, ms] if good else [1, 1, nanos, 0])
         yield bucket
 
@@ -107,7 +130,8 @@ async def _load_head(mesh: Mesh) -> tuple[Head, Item | None]:
         return Head(), None
     head = await _load(mesh, item)
     newest = {int(length): Bucket(**bucket) for length, bucket in head["newest"].items()}
-    return Head(head["through"], newest), item
+    unlisted = head.get("unlisted", f"{head['through']}~")
+    return Head(head["through"], newest, head.get("failures", {}), unlisted), item
 
 
 async def _advance(mesh: Mesh, head: Head, rows: Sequence[Row], now: float) -> None:
@@ -122,7 +146,16 @@ async def _advance(mesh: Mesh, head: Head, rows: Sequence[Row], now: float) -> N
                 await _store(mesh, key, bucket, bucket.start + kept_s, None)
                 bucket = head.newest[length] = Bucket(start)
             bucket.absorb(minute)
+    await unknown_list.add(mesh.store.table, rows)
+    head.failures |= _failures(rows)
     head.through = rows[-1].position
+
+
+async def _list_older_unknowns(mesh: Mesh, head: Head) -> None:
+    table, where = mesh.store.table, {"status": ["unknown"]}
+    older = await page_past(table, head.unlisted, limit=PAGE, reverse=True, where=where)
+    await unknown_list.add(table, older.rows)
+    head.unlisted = older.next
 
 
 async def _schedule_deadline_check(mesh: Mesh, row: Row) -> None:
@@ -143,11 +176,16 @@ async def roll_up(mesh: Mesh, *, share: float = 0.75) -> tuple[Head, list[Row]]:
         began = time.thread_time()
         rows = await rows_past(mesh.store.table, head.through, limit=PAGE)
         settled = list(takewhile(lambda row: row.position < horizon, rows))
-        if settled:
-            for row in settled:
-                if row.labels["status"] == "in_progress":
-                    await _schedule_deadline_check(mesh, row)
-            await _advance(mesh, head, settled, now)
+        for row in settled:
+            if row.labels["status"] == "in_progress":
+                await _schedule_deadline_check(mesh, row)
+        if settled or head.unlisted:
+            if settled:
+                await _advance(mesh, head, settled, now)
+            if head.unlisted:
+                await _list_older_unknowns(mesh, head)
+            oldest = time_position(now - KEPT_S[DAY_S])
+            head.failures = {peer: at for peer, at in head.failures.items() if at > oldest}
             item = await _store(mesh, _HEAD, head, now + KEPT_S[DAY_S], item)
         if len(settled) < PAGE:
             return head, rows[len(settled) :]
@@ -156,8 +194,11 @@ async def roll_up(mesh: Mesh, *, share: float = 0.75) -> tuple[Head, list[Row]]:
         await asyncio.sleep(min(MAX_PAUSE_S, (time.thread_time() - began) * (1 / share - 1)))
 
 
-async def buckets(mesh: Mesh, length: int, since: int) -> dict[int, Bucket]:
-    """The buckets of one length from `since` up to this moment, by their start."""
+async def buckets_and_failures(
+    mesh: Mesh, length: int, since: int
+) -> tuple[dict[int, Bucket], dict[str, str]]:
+    """The buckets of one length from `since` up to this moment, by their start, and the position
+    of each peer's last failure."""
     head, recent = await roll_up(mesh)
     table, found = mesh.store.table, dict[int, Bucket]()
     if newest := head.newest.get(length):
@@ -171,4 +212,4 @@ async def buckets(mesh: Mesh, length: int, since: int) -> dict[int, Bucket]:
     for minute in by_minute(recent):
         start = minute.start - minute.start % length
         found.setdefault(start, Bucket(start)).absorb(minute)
-    return found
+    return found, head.failures | _failures(recent)

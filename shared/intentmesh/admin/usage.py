@@ -1,21 +1,22 @@
 """Spend, calls and share of traffic over a window of time, by caller and by peer."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from intentmesh.admin.rollup import Bucket, Totals, buckets
+from intentmesh.admin.rollup import Bucket, Totals, buckets_and_failures
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.model.limits import DAY_S
 from intentmesh_core.model.values import Usd, to_usd
 
-Window = Literal["15m", "1h", "24h", "7d", "30d"]
+Window = Literal["today", "15m", "1h", "24h", "7d", "30d"]
 # A step's seconds and the number of steps. The last step is the one now under way.
 STEPS: dict[Window, tuple[int, int]] = {
+    "today": (3600, 24),  # as many of them as have begun in this UTC day
     "15m": (60, 15),
     "1h": (300, 12),
     "24h": (3600, 24),
@@ -23,6 +24,9 @@ STEPS: dict[Window, tuple[int, int]] = {
     "30d": (DAY_S, 30),
 }
 _ZEROS = [0, 0, 0, 0]
+_NEAR_BUDGET = 0.8
+
+BudgetState = Literal["within", "near", "spent"]
 
 
 class CallerUsage(BaseModel, defer_build=True):
@@ -33,6 +37,8 @@ class CallerUsage(BaseModel, defer_build=True):
     spend_usd: Usd
     budget_usd_per_day: Usd | None
     spent_today_usd: Usd | None = Field(description="Against the budget, running calls included.")
+    budget_used: float | None = Field(description="The share of today's budget.")
+    budget_state: BudgetState | None = Field(description=f"`near` is from {_NEAR_BUDGET:.0%}.")
 
 
 class PeerSeries(BaseModel, defer_build=True):
@@ -66,7 +72,10 @@ class Usage(BaseModel, defer_build=True):
     spend_usd: Usd
     unattributed_usd: Usd = Field(description="Charged for attempts lost in a crash.")
     series: Series
-    callers: list[CallerUsage] = Field(description="The biggest spender first.")
+    callers: list[CallerUsage] = Field(
+        description="The biggest spender first. For `today`, those near their budget come before."
+    )
+    top_spender: str | None
     peers: list[PeerUsage]
 
 
@@ -78,10 +87,10 @@ def _mean_ms(calls: int, failed: int, ms: int) -> int | None:
     return ms // (calls - failed) if calls > failed else None
 
 
-def _peers(steps: Sequence[Totals]) -> list[PeerUsage]:
+def _peers(steps: Sequence[Totals], names: Iterable[str]) -> list[PeerUsage]:
     attempts = sum(figures[0] for step in steps for figures in step.values())
     peers = []
-    for name in set().union(*steps):
+    for name in names:
         calls, failed, nanos, ms = zip(*[step.get(name, _ZEROS) for step in steps], strict=True)
         peers.append(
             PeerUsage(
@@ -99,6 +108,12 @@ def _peers(steps: Sequence[Totals]) -> list[PeerUsage]:
     return sorted(peers, key=lambda peer: (-peer.spend_usd, -peer.calls, peer.peer))
 
 
+def _budget_state(used: float | None) -> BudgetState | None:
+    if used is None:
+        return None
+    return "spent" if used >= 1 else "near" if used >= _NEAR_BUDGET else "within"
+
+
 async def _callers(
     mesh: Mesh, catalogue: Catalogue, steps: Sequence[Totals], all_calls: int
 ) -> list[CallerUsage]:
@@ -110,6 +125,7 @@ async def _callers(
     }
     spent = await asyncio.gather(*map(mesh.budgets.spent_today, budgets))
     today = dict(zip(budgets, map(to_usd, spent), strict=True))
+    used = {name: float(today[name] / limit) if limit else 1 for name, limit in budgets.items()}
     callers = []
     for name in set(budgets).union(*steps):
         calls, failed, nanos, _ = _sums([step[name] for step in steps if name in step])
@@ -122,24 +138,49 @@ async def _callers(
                 spend_usd=to_usd(nanos),
                 budget_usd_per_day=budgets.get(name),
                 spent_today_usd=today.get(name),
+                budget_used=used.get(name),
+                budget_state=_budget_state(used.get(name)),
             )
         )
     return sorted(callers, key=lambda caller: (-caller.spend_usd, -caller.calls, caller.caller))
 
 
+async def _steps(mesh: Mesh, window: Window) -> list[Bucket]:
+    (step_s, count), now = STEPS[window], int(mesh.clock.now())
+    since = now - now % DAY_S if window == "today" else (now // step_s - count + 1) * step_s
+    found, _ = await buckets_and_failures(mesh, step_s, since)
+    return [found.get(start) or Bucket(start) for start in range(since, now + 1, step_s)]
+
+
+class UsageOfPeers(NamedTuple):
+    since: datetime
+    step_s: int
+    peers: dict[str, PeerUsage]  # those that had an attempt
+
+
+async def peer_usage(mesh: Mesh, window: Window, peer_ids: Iterable[str]) -> UsageOfPeers:
+    steps = await _steps(mesh, window)
+    totals = [step.peers for step in steps]
+    found = _peers(totals, set(peer_ids) & set().union(*totals))
+    since = datetime.fromtimestamp(steps[0].start, UTC)
+    return UsageOfPeers(since, STEPS[window][0], {one.peer: one for one in found})
+
+
+def _nearest_budget_first(caller: CallerUsage) -> float:
+    return -(caller.budget_used or 0) if caller.budget_state in ("near", "spent") else 0
+
+
 async def usage(mesh: Mesh, catalogue: Catalogue, window: Window) -> Usage:
-    step_s, count = STEPS[window]
-    since = (int(mesh.clock.now() // step_s) - count + 1) * step_s
-    found = await buckets(mesh, step_s, since)
-    starts = range(since, since + count * step_s, step_s)
-    steps = [found.get(start) or Bucket(start) for start in starts]
+    steps = await _steps(mesh, window)
     totals = [_sums(list(step.callers.values())) for step in steps]
     calls, failed, nanos, _ = _sums(totals)
-    peers = _peers([step.peers for step in steps])
+    by_peer = [step.peers for step in steps]
+    peers = _peers(by_peer, set().union(*by_peer))
+    callers = await _callers(mesh, catalogue, [step.callers for step in steps], calls)
     return Usage(
         window=window,
-        since=datetime.fromtimestamp(since, UTC),
-        step_s=step_s,
+        since=datetime.fromtimestamp(steps[0].start, UTC),
+        step_s=STEPS[window][0],
         calls=calls,
         failed=failed,
         spend_usd=to_usd(nanos),
@@ -149,6 +190,7 @@ async def usage(mesh: Mesh, catalogue: Catalogue, window: Window) -> Usage:
             failed=[total[1] for total in totals],
             spend_usd=[to_usd(total[2]) for total in totals],
         ),
-        callers=await _callers(mesh, catalogue, [step.callers for step in steps], calls),
+        callers=sorted(callers, key=_nearest_budget_first) if window == "today" else callers,
+        top_spender=callers[0].caller if nanos else None,
         peers=peers,
     )

@@ -6,11 +6,13 @@ import { words } from "./common/format.js";
 import { failure, loading } from "./common/live.js";
 import { here, link } from "./common/place.js";
 import { button } from "./common/widgets.js";
+import { countBadge, watchCount } from "./inbox/count.js";
 import { signInView } from "./signin.js";
 import { themeButton } from "./theme.js";
 
 // Each is a module, fetched when first shown: on Lambda, every file asked for at once takes an instance.
-const VIEWS = ["route", "peers", "history", "spend", "corrections", "audit"];
+const VIEWS = ["route", "inbox", "peers", "skills", "history", "spend", "corrections", "audit"];
+const RETRY_MS = 5000;
 const UNLOADED = { message: "The mesh did not send this view. It may have been upgraded, or have stopped." };
 
 const [main, nav, account, skip] = ["main", "views", "account", "skip"].map((id) => document.getElementById(id));
@@ -21,7 +23,7 @@ function leave() {
   leaving.abort();
   leaving = new AbortController();
   session.onExpired = () => {};
-  document.querySelector("dialog.question")?.close();
+  for (const question of document.querySelectorAll("dialog.question")) question.close();
   return leaving.signal;
 }
 
@@ -38,7 +40,7 @@ function signIn(problem) {
 function frame(current, operator) {
   document.title = `${words(current)} · intentmesh`;
   redraw(nav, VIEWS.map((view) =>
-    h("a", { href: link(view), "data-key": view, "aria-current": view === current && "page" }, words(view))));
+    h("a", { href: link(view), "data-key": view, "aria-current": view === current && "page" }, words(view), view === "inbox" && countBadge)));
   fill(account,
     h("span.name.quiet", null, session.token ? operator : "Open to this machine"),
     themeButton(),
@@ -55,7 +57,10 @@ async function show() {
   } catch (error) {
     if (signal.aborted) return;
     if (error.http === 401 || error.answer?.error?.code === "operator_only") signIn(session.token && expired);
-    else fill(main, failure(error, show));
+    else {
+      fill(main, failure(error, show));
+      setTimeout(() => signal.aborted || show(), RETRY_MS);
+    }
     return;
   }
   if (signal.aborted) return;
@@ -63,6 +68,7 @@ async function show() {
   const { view, params } = here();
   const current = VIEWS.includes(view) ? view : "route";
   frame(current, overview.operator);
+  watchCount(signal);
   const draw = await import(`./${current}/${current}.js`).then(
     (module) => module.default,
     () => () => failure(UNLOADED, () => location.reload()),

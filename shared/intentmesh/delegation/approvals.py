@@ -6,6 +6,7 @@ conditional write decides it. The list is only an index of such records.
 
 import asyncio
 import re
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -34,6 +35,7 @@ _ID = re.compile(r"[0-9a-f]{48}")  # the record's id, and then the hold's own to
 class HeldCall(BaseModel, defer_build=True):
     id: str = Field(description="Names this exact request, and no later use of its key.")
     caller: str
+    sent_by: str = Field(description="Who signed in: the caller, or an operator in its name.")
     intent: str | None
     text: str | None
     payload: Any
@@ -85,22 +87,37 @@ async def _load(mesh: Mesh, id: str) -> StoredDelegation | None:
     return stored if stored and _approval_id(stored.record) == id else None
 
 
-async def held_calls(mesh: Mesh, *, after: str | None, limit: int) -> HeldCalls:
-    calls: list[HeldCall] = []
-    bytes_left = PAGE_BYTES
+async def _held(mesh: Mesh, after: str | None) -> AsyncIterator[tuple[str, StoredDelegation]]:
+    """Each held call with its place in the list, oldest first."""
     while entries := await mesh.store.table.query(_PARTITION, after=after, limit=25):
         ids = [entry.key.sk.partition("-")[2] for entry in entries]
         loaded = await asyncio.gather(*(_load(mesh, id) for id in ids))
         for entry, stored in zip(entries, loaded, strict=True):
             if stored and stored.record.is_held and not stored.record.is_overdue(mesh.clock.now()):
-                body = await mesh.ledger.body(stored)
-                bytes_left -= len(body)
-                if len(calls) == limit or (calls and bytes_left < 0):
-                    return HeldCalls(approvals=calls, next=after)
-                calls.append(_held_call(stored.record, load_json(body)))
+                yield entry.key.sk, stored
             elif stored:  # it was cancelled
                 await remove_from_list(mesh, stored.record)
-            after = entry.key.sk
+        after = entries[-1].key.sk
+
+
+async def count_held(mesh: Mesh, most: int) -> int:
+    count = 0
+    async for _ in _held(mesh, None):
+        if (count := count + 1) == most:
+            break
+    return count
+
+
+async def held_calls(mesh: Mesh, *, after: str | None, limit: int) -> HeldCalls:
+    calls: list[HeldCall] = []
+    bytes_left = PAGE_BYTES
+    async for place, stored in _held(mesh, after):
+        body = await mesh.ledger.body(stored)
+        bytes_left -= len(body)
+        if len(calls) == limit or (calls and bytes_left < 0):
+            return HeldCalls(approvals=calls, next=after)
+        calls.append(_held_call(stored.record, load_json(body)))
+        after = place
     return HeldCalls(approvals=calls, next=None)
 
 
@@ -108,6 +125,7 @@ def _held_call(record: Record, envelope: dict[str, Any]) -> HeldCall:
     return HeldCall(
         id=_approval_id(record),
         caller=record.caller,
+        sent_by=record.approval.sent_by if record.approval else record.caller,
         intent=record.answer.intent,
         text=envelope.get("text"),
         payload=envelope.get("payload"),
@@ -118,6 +136,11 @@ def _held_call(record: Record, envelope: dict[str, Any]) -> HeldCall:
     )
 
 
+def is_own_call(catalogue: Catalogue, operator: Caller, caller: str, sent_by: str) -> bool:
+    """Whether another operator must decide. A mesh with no callers has only the one."""
+    return bool(catalogue.callers) and operator.id in (caller, sent_by)
+
+
 async def decide(
     mesh: Mesh, catalogue: Catalogue, operator: Caller, id: str, *, approve: bool
 ) -> Record:
@@ -125,7 +148,7 @@ async def decide(
     stored = await _load(mesh, id)
     if stored is None or stored.record.approval is None:
         raise not_found("no_approval", "No call awaits approval under this id. List them again.")
-    if catalogue.callers and operator.id in (stored.record.caller, stored.record.approval.sent_by):
+    if is_own_call(catalogue, operator, stored.record.caller, stored.record.approval.sent_by):
         raise forbidden("own_call", "You sent this call, so another operator must decide on it.")
     stored, now = await mesh.ledger.expire_if_overdue(stored), mesh.clock.now()
 

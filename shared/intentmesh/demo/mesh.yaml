@@ -1,8 +1,15 @@
-# The demo's mesh. Each `url` is replaced with the port that its agent gets.
+# The demo's mesh. Each `url` is replaced with the port that its agent gets, and each caller
+# gets a new token.
 router:
   selection: best
 history:
   payloads: true
+callers:
+  - {id: ops, role: operator}
+  - {id: planner, budget_usd_per_day: 5}
+  - {id: support-bot, budget_usd_per_day: 2}
+  - {id: reporter, budget_usd_per_day: 0.5}
+  - {id: wordsmith}
 peers:
   - id: units-east
     url: http://127.0.0.1/

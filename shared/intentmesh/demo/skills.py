@@ -65,6 +65,10 @@ def weekday(text: str) -> dict[str, object]:
     return {"weekday": f"{_dates(text, 1)[0]:%A}"}
 
 
+def archive(text: str) -> dict[str, object]:
+    return {"archived": text}
+
+
 class TicketDesk:
     """Work that must not run twice, or on a guess."""
 

@@ -46,6 +46,7 @@ class StoredReport(NamedTuple):
     at: float = 0  # when it takes effect: `observed_at`, but no later than its arrival
     until: float = 0
     max_observed_at: float = 0  # over this report and all before it
+    cause: str = ""  # why a scheduled check failed
 
     def state_at(self, now: float) -> ReportedState:
         return self.state if now < self.until else "up"

@@ -30,7 +30,9 @@ class Change(BaseModel, defer_build=True):
     def __str__(self) -> str:
         if self.op == "change":
             return f"~ {self.path}: {self.before} -> {self.after}"
-        return f"+ {self.path}: {self.after}" if self.op == "add" else f"- {self.path}"
+        if self.op == "add":
+            return f"+ {self.path}: {self.after}"
+        return f"- {self.path}: {self.before}" if self.before else f"- {self.path}"
 
 
 def diff(before: Catalogue, after: Catalogue) -> list[Change]:
@@ -53,12 +55,23 @@ def _diff_values(path: str, before: Any, after: Any) -> Iterator[Change]:
             if name not in _BOOKKEEPING:
                 inner = f"{path}.{name}".removeprefix(".")
                 yield from _diff_values(inner, getattr(before, name), getattr(after, name))
+    elif path == "learned":
+        yield from _diff_learned(before, after)
     elif path.rpartition(".")[2] in ("peers", "callers", "skills"):
         yield from _diff_lists(path, before, after)
     else:
         yield Change(
             op="change", path=path, before=_display(path, before), after=_display(path, after)
         )
+
+
+def _diff_learned(before: dict[str, list[str]], after: dict[str, list[str]]) -> Iterator[Change]:
+    """Each accepted example that went or came, with its skill."""
+    for intent in before | after:
+        was, now = (dict.fromkeys(side.get(intent, ())) for side in (before, after))
+        path = f"learned.{intent}"
+        yield from (Change(op="remove", path=path, before=text) for text in was if text not in now)
+        yield from (Change(op="add", path=path, after=text) for text in now if text not in was)
 
 
 def _pending(peer: Peer) -> str:
@@ -94,8 +107,6 @@ def _display(path: str, value: Any) -> str:
         text = value.role
     elif isinstance(value, Skill):
         text = value.description or "no description"
-    elif name == "learned":
-        text = f"{sum(map(len, value.values()))} examples"
     elif isinstance(value, bool | list | dict | Section):
         text = to_json(value).decode()
     else:

@@ -92,8 +92,7 @@ def _check_revision(peer: Peer, seen: str | None) -> None:
     if seen not in (None, revision(peer)):
         raise wrong_state(
             "peer_changed",
-            f"{peer.id} has changed since you looked, so nothing was done. Look again with "
-            f"`intentmesh peers show {peer.id}`.",
+            f"{peer.id} has changed since you looked, so nothing was done. Look at it again.",
         )
 
 
@@ -124,9 +123,14 @@ def _with_pending_applied(peer: Peer) -> Peer:
     return with_withdrawn(peer, peer.model_copy(update={"skills": skills, "pending": []}))
 
 
-def rejected(peer: Peer, seen: str | None) -> Peer:
-    """Turn the pending changes down. They are not shown again while the peer offers the same."""
+def rejected(peer: Peer, catalogue: Catalogue, seen: str | None) -> Peer:
+    """Deny a newcomer, or turn the pending changes down.
+
+    Those are not shown again while the peer offers the same.
+    """
     _check_revision(peer, seen)
+    if catalogue.awaits_approval(peer):
+        return peer.model_copy(update={"trust": "denied"})
     if not pending_changes(peer):
         raise wrong_state(
             "nothing_pending",
@@ -135,15 +139,18 @@ def rejected(peer: Peer, seen: str | None) -> Peer:
     return peer.model_copy(update={"rejected": True})
 
 
-def notes_on(peer: Peer, catalogue: Catalogue) -> list[str]:
-    """What an operator should know of this peer's card, its skills' ids and its changes."""
+def notes_on(peer: Peer, catalogue: Catalogue, *, in_review: bool = False) -> list[str]:
+    """What an operator should know of this peer's card, its skills' ids and its changes.
+
+    One who has the peer `in_review` is not told how to approve it.
+    """
     notes = [peer.problem] if peer.problem else []
     if required := peer.discovered.get("required_extensions"):
         notes.append(
             f"{peer.id} requires the A2A extensions {required}. Only an A2A caller can ask for "
             "those, so it may turn other callers away."
         )
-    if pending_changes(peer):
+    if pending_changes(peer) and not in_review:
         notes.append(
             f"{peer.id} has changed its skills. The approved ones stay in use until an operator "
             f"runs `intentmesh peers approve {peer.id}`."

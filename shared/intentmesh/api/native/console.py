@@ -1,4 +1,4 @@
-"""The console's static files, and the overview that it loads first."""
+"""The console's static files, and the overviews that its views and the command line show."""
 
 import hashlib
 from functools import cache
@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
+from intentmesh.admin.overview import inbox, peers, skills
 from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh_core.catalogue.config import History
 from intentmesh_core.model.errors import not_found
@@ -30,6 +31,10 @@ class Overview(BaseModel, defer_build=True):
     callers: list[str]
     skills: list[str]
     history: History
+
+
+class InboxQuery(BaseModel, defer_build=True, extra="forbid"):
+    limit: int = Field(default=20, ge=0, le=inbox.COUNTED, description="Of each kind.")
 
 
 @cache
@@ -64,13 +69,34 @@ async def _file(request: ApiRequest) -> Response:
 
 
 async def _overview(request: ApiRequest) -> Overview:
-    catalogue = request.catalogue
+    catalogue = (await request.mesh.registry.latest()).catalogue
     return Overview(
         operator=request.caller.id,
         callers=sorted(catalogue.caller_by_id),
         skills=sorted(catalogue.offers),
         history=catalogue.history,
     )
+
+
+async def _inbox(request: ApiRequest) -> inbox.Inbox:
+    return await inbox.inbox(request.mesh, request.caller, limit=request.query(InboxQuery).limit)
+
+
+async def _peers(request: ApiRequest) -> peers.PeerTable:
+    return await peers.table(request.mesh, request.caller, request.query(peers.PeerSearch))
+
+
+async def _peer(request: ApiRequest) -> peers.PeerDetail:
+    window = request.query(peers.Period).window
+    return await peers.detail(request.mesh, request.caller, request.path("id"), window)
+
+
+async def _skills(request: ApiRequest) -> skills.SkillList:
+    return await skills.listing(request.mesh, request.query(skills.SkillSearch))
+
+
+async def _skill(request: ApiRequest) -> skills.SkillDetail:
+    return await skills.detail(request.mesh, request.caller, request.path("id"))
 
 
 ENDPOINTS = [
@@ -84,5 +110,49 @@ ENDPOINTS = [
         "Show the mesh's callers and skills",
         "operator",
         reply=Overview,
+    ),
+    Endpoint(
+        "GET",
+        "/v1/overview/peers",
+        _peers,
+        "List peers with their condition and traffic",
+        "operator",
+        query=peers.PeerSearch,
+        reply=peers.PeerTable,
+    ),
+    Endpoint(
+        "GET",
+        "/v1/overview/peers/{id}",
+        _peer,
+        "Show a peer with its condition, traffic and last failure",
+        "operator",
+        query=peers.Period,
+        reply=peers.PeerDetail,
+    ),
+    Endpoint(
+        "GET",
+        "/v1/inbox",
+        _inbox,
+        "List all that waits for a person",
+        "operator",
+        query=InboxQuery,
+        reply=inbox.Inbox,
+    ),
+    Endpoint(
+        "GET",
+        "/v1/skills",
+        _skills,
+        "List or search the skills",
+        "operator",
+        query=skills.SkillSearch,
+        reply=skills.SkillList,
+    ),
+    Endpoint(
+        "GET",
+        "/v1/skills/{id:path}",
+        _skill,
+        "Show a skill, its peers and the skills that it is confused with",
+        "operator",
+        reply=skills.SkillDetail,
     ),
 ]

@@ -30,6 +30,7 @@ class ProposalIds(BaseModel, defer_build=True, extra="forbid"):
 
 class Decided(BaseModel, defer_build=True):
     proposals: list[Proposal]
+    warnings: list[str] = []
 
 
 class Example(BaseModel, defer_build=True, extra="forbid"):
@@ -37,8 +38,15 @@ class Example(BaseModel, defer_build=True, extra="forbid"):
     text: Text
 
 
+class ExampleChanged(Example, defer_build=True):
+    warnings: list[str]
+
+
 class LearnedExamples(BaseModel, defer_build=True):
     learned: dict[str, list[str]] = Field(description="Accepted examples, by skill.")
+    overridden: dict[str, str] = Field(
+        description="For each that an override sends elsewhere, where."
+    )
 
 
 async def _list(request: ApiRequest) -> Proposals:
@@ -48,12 +56,14 @@ async def _list(request: ApiRequest) -> Proposals:
         for one in await corrections.pending(request.mesh)
         if wanted.caller in (None, one.caller) and wanted.intent in (None, one.intent)
     ]
-    return Proposals(proposals=found[: wanted.limit], total=len(found))
+    shown = await corrections.with_warnings(request.mesh, found[: wanted.limit])
+    return Proposals(proposals=shown, total=len(found))
 
 
 async def _accept(request: ApiRequest) -> Decided:
     ids = (await request.parse(ProposalIds)).ids
-    return Decided(proposals=await corrections.accept(request.mesh, ids, actor=request.caller.id))
+    accepted = await corrections.accept(request.mesh, ids, actor=request.caller.id)
+    return Decided(proposals=accepted, warnings=[one.warning for one in accepted if one.warning])
 
 
 async def _dismiss(request: ApiRequest) -> Decided:
@@ -62,13 +72,23 @@ async def _dismiss(request: ApiRequest) -> Decided:
 
 
 async def _learned(request: ApiRequest) -> LearnedExamples:
-    return LearnedExamples(learned=request.catalogue.learned)
+    learned = (await request.mesh.registry.latest()).catalogue.learned
+    skills = {text: intent for intent, texts in learned.items() for text in texts}
+    winners = await corrections.overriding_skills(request.mesh, skills)
+    overridden = {text: winner for text, winner in winners.items() if winner != skills[text]}
+    return LearnedExamples(learned=learned, overridden=overridden)
 
 
-async def _forget(request: ApiRequest) -> Example:
-    example = await request.parse(Example)
-    await corrections.forget(request.mesh, example.intent, example.text, actor=request.caller.id)
-    return example
+async def _learn(request: ApiRequest) -> ExampleChanged:
+    example, actor = await request.parse(Example), request.caller.id
+    warnings = await corrections.learn(request.mesh, example.intent, example.text, actor=actor)
+    return ExampleChanged(**vars(example), warnings=warnings)
+
+
+async def _forget(request: ApiRequest) -> ExampleChanged:
+    example, actor = await request.parse(Example), request.caller.id
+    warnings = await corrections.forget(request.mesh, example.intent, example.text, actor=actor)
+    return ExampleChanged(**vars(example), warnings=warnings)
 
 
 ENDPOINTS = [
@@ -114,6 +134,15 @@ ENDPOINTS = [
         "Take back an accepted example",
         "operator",
         body=Example,
-        reply=Example,
+        reply=ExampleChanged,
+    ),
+    Endpoint(
+        "POST",
+        "/v1/corrections/learn",
+        _learn,
+        "Add an example to a skill",
+        "operator",
+        body=Example,
+        reply=ExampleChanged,
     ),
 ]

@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from intentmesh.admin import peers
+from intentmesh.admin.importing import new_peer
 from intentmesh.admin.peers import PeerView
 from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh_core.catalogue.config import PeerAuth, PeerSpec, Section, Skill
@@ -33,6 +34,16 @@ class PeerPatch(Section):
     pool: str | None = None
     effect: EffectName | None = None
     skills: list[Skill] | None = Field(default=None, description="Matched by id.")
+
+
+class NewPeer(BaseModel, defer_build=True, extra="allow"):
+    """Also takes any field of a peer's entry. `id` and `protocol` are worked out if left out."""
+
+    pasted: str = Field(default="", description="An address, or an entry as YAML or JSON.")
+
+
+class Adding(BaseModel, defer_build=True, extra="forbid"):
+    replace: bool = Field(default=False, description="If false, an id that is in use gets 409.")
 
 
 class Review(Section):
@@ -70,6 +81,11 @@ async def _register(request: ApiRequest) -> PeerView:
     return await peers.register(request.mesh, request.caller, request.path("id"), data)
 
 
+async def _add(request: ApiRequest) -> PeerView:
+    replace = request.query(Adding).replace
+    return await new_peer.add(request.mesh, request.caller, await request.json(), replace=replace)
+
+
 async def _patch(request: ApiRequest) -> PeerView:
     data = await request.json()
     return await peers.patch(request.mesh, request.caller, request.path("id"), data)
@@ -102,6 +118,15 @@ async def _refresh(request: ApiRequest) -> PeerView:
 _PEER_PATH = "/v1/peers/{id}"
 ENDPOINTS = [
     Endpoint("GET", "/v1/peers", _list, "List the peers", reply=PeerList),
+    Endpoint(
+        "POST",
+        "/v1/peers",
+        _add,
+        "Add a peer by its address",
+        query=Adding,
+        body=NewPeer,
+        reply=PeerView,
+    ),
     Endpoint("GET", _PEER_PATH, _show, "Show a peer", reply=PeerView),
     Endpoint("PUT", _PEER_PATH, _register, "Register a peer", body=PeerSpec, reply=PeerView),
     Endpoint("DELETE", _PEER_PATH, _remove, "Remove a peer", reply=Removed),
@@ -127,7 +152,7 @@ ENDPOINTS = [
         "POST",
         f"{_PEER_PATH}/reject",
         _reject,
-        "Turn down a peer's pending changes",
+        "Deny a newcomer, or turn down a peer's pending changes",
         "operator",
         body=Review,
         reply=PeerView,

@@ -1,17 +1,23 @@
 """`intentmesh corrections`: callers propose examples, and an operator decides."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from intentmesh.cli.client import CliClient
 from intentmesh.cli.options import Json, Limit, Token, Url, inherit
-from intentmesh.cli.output import echo_stderr, report, show_json, show_table, spinner
+from intentmesh.cli.output import echo_stderr, report, show_json, show_notes, show_table, spinner
 from intentmesh.cli.text import count, local_time
 
 app = typer.Typer(rich_markup_mode=None)
 
 Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="From the list.")]
+
+
+def _report(done: dict[str, Any], line: str, as_json: bool) -> None:
+    report(done, line, as_json)
+    if not as_json:
+        show_notes(done["warnings"])
 
 
 @app.callback(invoke_without_command=True)
@@ -38,6 +44,7 @@ def corrections(
         for p in found["proposals"]
     ]
     show_table(("Id", "Time", "Caller", "Intent", "Text"), rows, empty="No corrections wait.")
+    show_notes(p["warning"] for p in found["proposals"] if p.get("warning"))
     if found["total"] > len(rows):
         echo_stderr(f"{found['total'] - len(rows):,} more wait. Raise --limit to see them.")
 
@@ -47,7 +54,7 @@ def accept(ids: Ids, url: Url = None, token: Token = None, as_json: Json = False
     """Make corrections into examples of their skills."""
     with spinner("Learning"):
         done = CliClient(url, token).call("POST", "/v1/corrections/accept", {"ids": ids})
-    report(done, f"Accepted {count(len(done['proposals']), 'example')}.", as_json)
+    _report(done, f"Accepted {count(len(done['proposals']), 'example')}.", as_json)
 
 
 @app.command()
@@ -69,6 +76,22 @@ def learned(url: Url = None, token: Token = None, as_json: Json = False) -> None
 
 
 @app.command()
+def learn(
+    intent: Annotated[str, typer.Argument(help="The skill's id.")],
+    text: Annotated[str, typer.Argument(help="A request, as a user would word it.")],
+    url: Url = None,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """Add an example to a skill, as to undo `forget`."""
+    with spinner("Learning"):
+        done = CliClient(url, token).call(
+            "POST", "/v1/corrections/learn", {"intent": intent, "text": text}
+        )
+    _report(done, "Learned.", as_json)
+
+
+@app.command()
 def forget(
     intent: Annotated[str, typer.Argument(help="The skill's id.")],
     text: Annotated[str, typer.Argument(help="The example, as `learned` shows it.")],
@@ -81,4 +104,4 @@ def forget(
         done = CliClient(url, token).call(
             "POST", "/v1/corrections/forget", {"intent": intent, "text": text}
         )
-    report(done, "Forgotten.", as_json)
+    _report(done, "Forgotten.", as_json)

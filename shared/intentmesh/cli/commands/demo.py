@@ -9,6 +9,7 @@ import typer
 from intentmesh.cli.options import Json
 from intentmesh.cli.output import echo, show_json
 from intentmesh.cli.text import count, usd
+from intentmesh.demo import staying
 from intentmesh.demo.tour import Demo, Step, demo_mesh
 from intentmesh.hosts.serve.server import until_signalled
 
@@ -29,12 +30,14 @@ async def _run(port: int, *, stay: bool, as_json: bool) -> None:
         stopped = asyncio.create_task(until_signalled())
         if as_json:
             steps = [step._asdict() async for step in mesh.tour()]
-            show_json({"url": mesh.url, "console": f"{mesh.url}/mesh", "steps": steps}, indent=None)
+            access = {"url": mesh.url, "console": f"{mesh.url}/mesh", "token": mesh.tokens["ops"]}
+            show_json(access | {"steps": steps}, indent=None)
         else:
             await _narrate(mesh, stay=stay)
         if stay:
-            await mesh.add_problem_peers()
-            traffic = asyncio.create_task(mesh.send_traffic())
+            await staying.add_peers(mesh)
+            await staying.fill_inbox(mesh)
+            traffic = asyncio.create_task(staying.send_traffic(mesh))
             await stopped
             traffic.cancel()
         stopped.cancel()
@@ -51,8 +54,9 @@ async def _narrate(mesh: Demo, *, stay: bool) -> None:
     echo()
     if stay:
         echo(f"Console: {mesh.url}/mesh", bold=True)
-        echo("There, translator fails every call, and units-north awaits your approval.")
-        echo(f'Try: intentmesh route "5 feet in cm" --url {mesh.url}')
+        echo(f"Sign in with this operator's token: {mesh.tokens['ops']}", bold=True)
+        echo("There, translator fails every call, and five things wait in the inbox.")
+        echo(f"Try: intentmesh inbox --url {mesh.url} --token {mesh.tokens['ops']}")
         echo("Ctrl-C stops it.")
     else:
         echo(

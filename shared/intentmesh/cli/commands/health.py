@@ -18,7 +18,7 @@ from intentmesh_core.model.errors import MeshError
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-_COLOURS = {"broken": "red", "new": "yellow", "fine": "green"}
+_COLOURS = {"bad": "red", "warn": "yellow", "info": "blue", "good": "green"}
 
 
 def health(
@@ -74,12 +74,16 @@ def _render(report: dict[str, Any]) -> "RenderableType":
         return clean(report["error"]["message"])
     if not report["peers"]:
         return "No peers yet."
-    return table(
+    from rich.console import Group
+    from rich.text import Text
+
+    causes = [Text(clean(f"{p['peer']}: {p['cause']}")) for p in report["peers"] if p["cause"]]
+    conditions = table(
         ("Peer", "Condition", ">Health", ">Failed lately", ">Latency ms", "Circuit", ">In flight"),
         [
             (
                 peer["peer"],
-                StateCell(peer["condition"], _COLOURS.get(peer["group"], "")),
+                StateCell(peer["condition"], _COLOURS.get(peer["tone"], "")),
                 f"{peer['health']:.0%}" if peer["calls"] else None,
                 f"{peer['failed']} of {peer['attempts']}" if peer["attempts"] else None,
                 f"{peer['latency_ms']:,}" if peer["calls"] else None,
@@ -89,3 +93,4 @@ def _render(report: dict[str, Any]) -> "RenderableType":
             for peer in report["peers"]
         ],
     )
+    return Group(conditions, *causes)

@@ -1,9 +1,7 @@
 """`intentmesh peers`: list and change the registered peers."""
 
-import re
 import sys
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 import typer
 
@@ -21,6 +19,7 @@ from intentmesh.cli.output import (
 )
 from intentmesh.cli.text import count, local_time, usd
 from intentmesh_core.catalogue.changes import Change
+from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.values import TRUST_SCORE
 
@@ -29,7 +28,7 @@ app = typer.Typer(rich_markup_mode=None)
 PeerId = Annotated[str, typer.Argument(metavar="PEER", help="The peer's id.")]
 _LEVELS = tuple(TRUST_SCORE)
 _SKILLS_LISTED = 4
-_NOT_DESCRIBED = ("discovery_failed", "peer_unreachable", "bad_card", "bad_manifest")
+_OPTIONS_TO_TRY = {"exists": "--id and --replace", "discovery_failed": "--protocol and --skill"}
 
 
 def _path(peer: str) -> str:
@@ -53,15 +52,29 @@ def _show_pending(peer: dict[str, Any]) -> None:
         echo(Change(**change), colour="green" if change["op"] == "add" else "yellow")
 
 
-def _last_failure(client: CliClient, peer: str) -> str | None:
-    http, page = client.send("GET", "/v1/history", failed_at=peer, limit=1)
-    if http != 200 or not page["delegations"]:  # history is for operators
-        return None
-    row = page["delegations"][0]
-    outcome = next(a["outcome"] for a in reversed(row["attempts"]) if a["peer"] == peer)
-    line = f"{local_time(row['at'])}, {outcome}, request {row['request_id']}"
-    error = row["peer"] in (peer, None) and client.call("GET", f"/v1/history/{row['id']}")["error"]
-    return f"{line}. {error['message']}" if error else line
+def _condition(client: CliClient, peer: str) -> dict[str, object]:
+    http, found = client.send("GET", f"/v1/overview/peers/{segment(peer)}")
+    if http != 200:  # it is for operators
+        return {}
+    status, last = found["status"], None
+    if failure := status["last_failure"]:
+        last = f"{local_time(failure['at'])}, {failure['outcome']}, request {failure['request_id']}"
+        last += f". {failure['message']}" if failure["message"] else ""
+    cause = None if failure and status["cause"] == failure["message"] else status["cause"]
+    return {"condition": status["condition"], "cause": cause, "last failure": last}
+
+
+def _show_wording(skills: list[dict[str, Any]]) -> None:
+    """Show what else decides routing, which an operator must see before approving a newcomer."""
+    shown = {"id", "description", "cost_usd", "idempotent"}
+    for skill in skills:
+        rest = {name: value for name, value in skill.items() if name not in shown}
+        if rest := {
+            name: value
+            for name, value in rest.items()
+            if value or (name == "quality" and value == 0)
+        }:
+            echo(f"{skill['id']}: {write_json(rest).decode()}")
 
 
 @app.callback(invoke_without_command=True)
@@ -125,8 +138,8 @@ def show(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = Fal
             "state": _state(found),
             "revision": found["revision"],
             "added by": "itself" if found["self_registered"] else "an operator",
-            "last failure": _last_failure(client, peer),
         }
+        | _condition(client, peer)
     )
     echo()
     show_table(
@@ -137,36 +150,10 @@ def show(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = Fal
         ],
         empty="No skills.",
     )
+    if found["awaits_approval"]:
+        _show_wording(found["skills"])
     _show_pending(found)
     show_notes(found["notes"])
-
-
-def _id_from(address: str) -> str:
-    try:
-        parts = urlsplit(address)
-    except ValueError:
-        raise invalid("bad_url", "Give an address, as in https://agent.example/.") from None
-    path = parts.path.partition("/.well-known/")[0]
-    name = f"{parts.netloc.rpartition('@')[2]}{path}"
-    return re.sub(r"[^A-Za-z0-9.]+", "-", name).strip("-.")[:128]
-
-
-def _add_by_any_protocol(client: CliClient, peer: str, entry: dict[str, Any]) -> Any:
-    """Try each protocol in which a peer describes itself. A try that fails stores nothing."""
-    # MCP comes last unless the address suggests it, since it is the only one that asks by POST.
-    protocols = ["a2a", "hercules", "mcp"]
-    if re.search(r"/(mcp|sse)/?(\?|$)", str(entry["url"])):
-        protocols.reverse()
-    causes = []
-    for protocol in protocols:
-        try:
-            return client.call("PUT", _path(peer), entry | {"protocol": protocol})
-        except MeshError as error:
-            if error.code not in _NOT_DESCRIBED:
-                raise
-            causes.append(f"As {protocol}: {error.message}")
-    advice = "It does not describe itself. Check the address, or give --protocol and --skill."
-    raise invalid("discovery_failed", "\n".join([advice, *causes]))
 
 
 @app.command()
@@ -209,16 +196,14 @@ def add(
         skills=skills or None,
         auth=token_env and {"type": "bearer", "token_env": token_env},
     )
-    peer = str(entry.get("id") or _id_from(str(entry["url"])))
-    client = CliClient(url, token)
-    if not replace and client.send("GET", _path(peer))[0] == 200:
-        message = f"There is a peer {peer!r} already. Choose another --id, or add --replace."
-        raise MeshError("conflict", "exists", message)
     with spinner("Reading the peer"):
-        if "protocol" in entry or entry.get("skills"):
-            added = client.call("PUT", _path(peer), entry)
-        else:
-            added = _add_by_any_protocol(client, peer, entry)
+        try:
+            added = CliClient(url, token).call("POST", "/v1/peers", entry, replace=replace)
+        except MeshError as error:
+            if options := _OPTIONS_TO_TRY.get(error.code):
+                error.message += f"\nSee {options}."
+            raise
+    peer = added["id"]
     names = ", ".join(offered["id"] for offered in added["skills"][:20])
     _report(added, f"Added {peer} with {count(len(added['skills']), 'skill')}: {names}", as_json)
 
@@ -312,9 +297,10 @@ def reject(
     token: Token = None,
     as_json: Json = False,
 ) -> None:
-    """Turn down a peer's pending changes."""
+    """Turn down a peer's pending changes, or deny a newcomer."""
     found, changes = _decide(CliClient(url, token), peer, "reject", revision, yes, as_json)
-    _report(found, f"Rejected {count(changes, 'change')} of {peer}.", as_json)
+    done = f"Rejected {count(changes, 'change')} of {peer}." if changes else f"{peer} is denied."
+    _report(found, done, as_json)
 
 
 @app.command()

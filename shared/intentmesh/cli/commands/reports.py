@@ -9,7 +9,7 @@ from intentmesh.cli.options import Json, Limit, Token, Url
 from intentmesh.cli.output import echo, show_json, show_table
 from intentmesh.cli.text import count, local_time, usd
 
-_WINDOWS = ("15m", "1h", "24h", "7d", "30d")
+_WINDOWS = ("today", "15m", "1h", "24h", "7d", "30d")
 
 
 def spend(
@@ -35,7 +35,8 @@ def spend(
         )
 
     total = f"{usd(usage['spend_usd'])} on {count(usage['calls'], 'call')}"
-    echo(f"{total} in the last {window}; {usage['failed']:,} failed.", bold=True)
+    period = "today (UTC)" if window == "today" else f"in the last {window}"
+    echo(f"{total} {period}; {usage['failed']:,} failed.", bold=True)
     if usage["callers"]:
         echo()
         show_table(
@@ -75,5 +76,7 @@ def audit(
             echo(f"    {line}")
         if detail.get("more"):
             echo(f"    and {detail['more']:,} more")
+        for warning in detail.get("warnings", ()):
+            echo(f"    {warning}", colour="yellow")
     if not entries:
         echo("No entries to show.")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from intentmesh.components.health.in_flight import InFlightTracker, Slot
 from intentmesh.components.health.store import HealthStore, ReadKey
@@ -46,6 +46,7 @@ class PeerStatus(BaseModel, defer_build=True):
     calls: int  # in its call window: 20 at most
     retry_after_s: float | None  # until its breaker's cooldown and its own Retry-After have passed
     last_seen: float | None  # its newest success or report, in seconds since the epoch
+    reported_cause: str | None = Field(default=None, exclude=True)  # why `state` is not `up`
 
 
 @dataclass(slots=True)
@@ -259,9 +260,11 @@ class HealthTracker:
         stored = to_stored(report, now)
         return await self._update(report.peer, lambda state: state.with_report(stored, now))
 
-    async def record_check(self, peer: str, result: ReportedState, *, at: float) -> None:
+    async def record_check(
+        self, peer: str, result: ReportedState, *, at: float, cause: str = ""
+    ) -> None:
         """Store the result of a scheduled check that began at `at`."""
-        check = StoredReport(result, observed_at=at, at=at, until=at + CHECK_TTL_S)
+        check = StoredReport(result, observed_at=at, at=at, until=at + CHECK_TTL_S, cause=cause)
         await self._update(peer, lambda state: state.with_check(check, self._clock.now()))
 
     async def reset_breaker(self, peer: str) -> None:
@@ -386,13 +389,16 @@ def _status(peer: str, snapshot: PeerSnapshot, breaker: BreakerSettings, now: fl
         circuit = state.caller_circuits[barred[0]] if is_own else circuit
     phase = circuit.phase_at(now)
     wait_s = max(circuit.until if phase == "open" else 0, state.paused_until) - now
+    reported = state.reported_state_at(now)
+    cause = state.report_at(now).cause or f"It has reported that it is {reported}."
     return PeerStatus(
         peer=peer,
         health=round(window.success_rate, 4),
         latency_ms=window.mean_ms,
         circuit=PUBLIC_NAMES[phase],
         callers_barred=len(barred),
-        state=state.reported_state_at(now),
+        state=reported,
+        reported_cause=None if reported == "up" else cause,
         in_flight=snapshot.in_flight(now),
         calls=len(window.samples),
         retry_after_s=round(wait_s, 3) if wait_s > 0 else None,

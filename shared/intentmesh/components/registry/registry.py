@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from intentmesh.components.registry import audit
@@ -117,11 +117,20 @@ class Registry:
         return Applied(after.version, changes, after.catalogue)
 
     async def change(
-        self, edit: Callable[[Catalogue], Catalogue], *, actor: str, action: str, target: str
+        self,
+        edit: Callable[[Catalogue], Catalogue],
+        *,
+        actor: str,
+        action: str,
+        target: str,
+        warnings: Sequence[str] = (),
     ) -> Snapshot:
-        """Store `edit(catalogue)`. `edit` may run several times, and may raise `MeshError`."""
+        """Store `edit(catalogue)`. `edit` may run several times, and may raise `MeshError`.
+
+        `warnings` go into the audit entry.
+        """
         snapshot, _ = await self._commit(
-            lambda stored: edit(stored.snapshot.catalogue), None, actor, action, target
+            lambda stored: edit(stored.snapshot.catalogue), None, actor, action, target, warnings
         )
         return snapshot
 
@@ -204,6 +213,7 @@ class Registry:
         actor: str,
         action: str,
         target: str,
+        warnings: Sequence[str] = (),
     ) -> tuple[Snapshot, list[Change]]:
         async with self._write_lock:
             before, after = await self._swap(edit, applied)
@@ -214,7 +224,7 @@ class Registry:
             "catalogue_changed", version=after.version, actor=actor, action=action, target=target
         )
         if changes:
-            await self._audit(after.version, changes, actor, action, target)
+            await self._audit(after.version, changes, actor, action, target, warnings)
         for peer in after.catalogue.peers:
             was = before.catalogue.peer_by_id.get(peer.id)
             if was and peer.pending and peer.pending != was.pending and not peer.rejected:
@@ -260,10 +270,18 @@ class Registry:
         return before.snapshot, after.snapshot
 
     async def _audit(
-        self, version: int, changes: list[Change], actor: str, action: str, target: str
+        self,
+        version: int,
+        changes: list[Change],
+        actor: str,
+        action: str,
+        target: str,
+        warnings: Sequence[str],
     ) -> None:
         lines = [str(change) for change in changes[:_AUDITED_CHANGES]]
         detail = {"version": version, "changes": lines, "more": len(changes) - len(lines)}
+        if warnings:
+            detail["warnings"] = warnings[:_AUDITED_CHANGES]
         try:
             await audit.record(
                 self._table, self._clock, actor=actor, action=action, target=target, detail=detail

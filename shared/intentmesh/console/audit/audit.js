@@ -9,22 +9,23 @@ import { chip, empty, field, heading, named, table, time } from "../common/widge
 const FILTERS = [["actor", "Who"], ["action", "Action"], ["target", "Target"]];
 const LINES = 4;
 
-function changes({ changes = [], more = 0, version, ...rest }) {
-  const lines = [...changes, ...Object.entries(rest).map(([name, value]) => `${name}: ${JSON.stringify(value)}`)];
+function changes(at, { changes = [], more = 0, warnings = [], version, count: _, ...rest }) {
+  const lines = [...changes, ...Object.entries(rest).map(([name, value]) => `${name}: ${typeof value === "string" ? value : JSON.stringify(value)}`)];
   const list = (some) => some.map((text) => h("p", null, h("code.bare", null, text)));
   const hidden = lines.slice(LINES);
   return [
     list(lines.slice(0, LINES)),
-    hidden.length > 0 && h("details", null, h("summary", null, `${count(hidden.length + more)} more`), list(hidden), more > 0 && h("p.quiet", null, `and ${count(more)} not kept`)),
+    warnings.map((warning) => h("p.reason.warn", null, warning)),
+    hidden.length > 0 && h("details", { "data-key": `changes:${at}` }, h("summary", null, `${count(hidden.length + more)} more`), list(hidden), more > 0 && h("p.quiet", null, `and ${count(more)} not kept`)),
   ];
 }
 
 const COLUMNS = [
   ["Time", "quiet.top", (entry) => time(entry.at)],
-  ["Who", "top", (entry) => named(entry.actor)],
+  ["Who", "top.wide", (entry) => named(entry.actor)],
   ["Action", "top", (entry) => chip(entry.action)],
-  ["Target", "top", (entry) => named(entry.target)],
-  ["Change", "text", (entry) => changes(entry.detail)],
+  ["Target", "top.wide", (entry) => named(entry.target)],
+  ["Change", "text.wide.whole", (entry) => changes(entry.at, entry.detail)],
 ];
 
 export default function auditView({ params, signal }) {
@@ -36,7 +37,7 @@ export default function auditView({ params, signal }) {
     : empty("No changes yet", "Every apply, drain, change of trust and settlement is recorded here.");
   const list = pagedList({
     path: "v1/audit", field: "entries", query: () => filters, signal,
-    render: (entries) => (entries.length ? h("div.audit", null, table(COLUMNS, entries)) : nothing()),
+    render: (entries) => (entries.length ? table(COLUMNS, entries) : nothing()),
   });
 
   function submit(event) {

@@ -2,23 +2,8 @@
 
 import { h, svg } from "./dom.js";
 import { NONE, count, duration, stepNames } from "./format.js";
-import { remember } from "./place.js";
 
 export const WINDOWS = [["15m", "15 min"], ["1h", "1 hour"], ["24h", "24 hours"], ["7d", "7 days"], ["30d", "30 days"]];
-
-/** A choice among `windows`, kept in the address. Its `value` starts as the one that `params` names. */
-export function windowChoice(label, windows, params, usual, onchange) {
-  const choice = { value: windows.some(([name]) => name === params.window) ? params.window : usual };
-  const buttons = windows.map(([name, text]) =>
-    h("button", { type: "button", "aria-pressed": String(name === choice.value), onclick: (event) => choose(name, event.currentTarget) }, text));
-  function choose(name, pressed) {
-    for (const one of buttons) one.ariaPressed = String(one === pressed);
-    remember({ window: (choice.value = name) });
-    onchange();
-  }
-  choice.element = h("div.segmented", { role: "group", "aria-label": label }, buttons);
-  return choice;
-}
 
 const frame = (width, label, ...marks) =>
   svg("svg", { class: "chart", viewBox: `0 0 ${width} 100`, preserveAspectRatio: "none", role: "img", "aria-label": label },

@@ -15,6 +15,7 @@ export function drawer(signal) {
     h("div.sheet", null, h("header", null, title, button("Close", () => element.close())), body));
   const panel = {
     id: null,
+    onclose: () => {},
     show(id, name, ...content) {
       panel.id = id;
       remember({ open: id });
@@ -32,6 +33,7 @@ export function drawer(signal) {
     raiseToast();
     document.querySelector(`[data-key="${CSS.escape(`open:${panel.id}`)}"]`)?.focus();
     panel.id = null;
+    panel.onclose();
     remember({ open: null });
   });
   document.body.append(element);

@@ -109,9 +109,14 @@ export function table(columns, rows, open) {
   const head = shown.map(([title, look]) => h(`th.${look}`, { scope: "col" }, title));
   const labels = shown.map(([title]) => (title.matches?.(".unseen") ? null : (title.textContent ?? title)));
   const wraps = shown.some(([, look]) => look.includes("wide"));
+  function data(look, label, content) {
+    const element = h(`td.${look}`, { "data-label": label }, content);
+    element.classList.toggle("blank", element.textContent === NONE);
+    return element;
+  }
   const line = (row) =>
     h(open ? "tr.opens" : "tr", { onclick: open && onclick(row) },
-      shown.map(([, look, cell], at) => h(`td.${look}`, { "data-label": labels[at] }, cell(row))));
+      shown.map(([, look, cell], at) => data(look, labels[at], cell(row))));
   return h(wraps ? "div.table.wraps" : "div.table", null,
     h("table", null, h("thead", null, h("tr", null, head)), h("tbody", null, rows.map(line))));
 }
