@@ -64,7 +64,7 @@ class AdkModel(BaseLlm):
         yield LlmResponse(content=adk_content(WHOLE))
 
 
-def adk_app(port, *, chunks):
+def adk_app(port, *, chunks, model=None):
     """With `chunks` the tokens are an artifact's. By default ADK sends them as status messages."""
 
     def streaming_request(*args):
@@ -76,7 +76,8 @@ def adk_app(port, *, chunks):
         config = A2aAgentExecutorConfig(request_converter=streaming_request)
         return A2aAgentExecutor(runner=runner, config=config, force_new_version=chunks)
 
-    agent = LlmAgent(name="teller", description="Tells a story", model=AdkModel(model="scripted"))
+    model = model or AdkModel(model="scripted")
+    agent = LlmAgent(name="teller", description="Tells a story", model=model)
     return to_a2a(agent, host="127.0.0.1", port=port, agent_executor_factory=executor)
 
 

@@ -1,10 +1,12 @@
 """Real ADK agents and ADK's client in conversations, across two mesh processes with one store."""
 
+import asyncio
 import itertools
+from functools import partial
 
 import httpx
 from a2a.client import ClientConfig, ClientFactory
-from agents import adk_content, adk_text
+from agents import adk_app, adk_content, adk_text
 from google.adk.a2a.utils.agent_to_a2a import to_a2a
 from google.adk.agents import LlmAgent
 from google.adk.agents.remote_a2a_agent import RemoteA2aAgent
@@ -32,7 +34,11 @@ class Recalling(BaseLlm):
 
     async def generate_content_async(self, llm_request, stream=False):
         heard = [each.parts[0].text for each in llm_request.contents if each.role == "user"]
-        yield LlmResponse(content=adk_content(f"{self.model}: {' / '.join(heard)}"))
+        tokens = [f"{self.model}: ", " / ".join(heard)]
+        for token in tokens:
+            yield LlmResponse(content=adk_content(token), partial=True)
+            await asyncio.sleep(0.1)
+        yield LlmResponse(content=adk_content("".join(tokens)))
 
 
 class Refunding(BaseLlm):
@@ -46,9 +52,8 @@ class Refunding(BaseLlm):
         yield LlmResponse(content=types.Content(role="model", parts=[call]))
 
 
-def _app(name, model, tools=()):
-    agent = LlmAgent(name=name, description=name, model=model(model=name), tools=list(tools))
-    return lambda port: to_a2a(agent, host="127.0.0.1", port=port)
+def _recalling(name):
+    return partial(adk_app, chunks=True, model=Recalling(model=name))
 
 
 def _entry(name, url):
@@ -74,8 +79,8 @@ class Alternating(httpx.AsyncHTTPTransport):
 
 async def changes_subject(command):
     async with (
-        serving(_app("travel", Recalling)) as travel,
-        serving(_app("billing", Recalling)) as billing,
+        serving(_recalling("travel")) as travel,
+        serving(_recalling("billing")) as billing,
         meshes(command, [_entry("travel", travel), _entry("billing", billing)], 2) as urls,
         httpx.AsyncClient(transport=(balancer := Alternating(urls)), timeout=60) as http,
     ):
@@ -92,7 +97,8 @@ async def changes_subject(command):
             events = runner.run_async(user_id="u", session_id=session.id, new_message=said)
             replies = [adk_text(event) or event.error_message async for event in events]
             heard[name].append(text)
-            if replies[-1] != f"{name}: {' / '.join(heard[name])}":
+            was_streamed = f"{name}: " in replies
+            if replies[-1] != f"{name}: {' / '.join(heard[name])}" or not was_streamed:
                 faults.append(f"{text!r} got {replies}")
     if len(balancer.streamed_from) != len(TURNS) or len(set(balancer.streamed_from)) != 2:
         faults.append(f"the streams came from {balancer.streamed_from}")
@@ -107,7 +113,8 @@ async def confirms_a_tool(command):
         refunded.append(invoice)
         return "refunded"
 
-    app = _app("billing", Refunding, [FunctionTool(refund, require_confirmation=True)])
+    tools = [FunctionTool(refund, require_confirmation=True)]
+    agent = LlmAgent(name="billing", model=Refunding(model="scripted"), tools=tools)
     answers = [
         ([{"text": "yes"}], [12]),
         ([{"payload": {"confirmed": True}}], [12]),
@@ -116,7 +123,7 @@ async def confirms_a_tool(command):
         ([{"text": "perhaps"}, {"text": "yes"}], [12]),
     ]
     async with (
-        serving(app) as billing,
+        serving(lambda port: to_a2a(agent, host="127.0.0.1", port=port)) as billing,
         meshes(command, [_entry("billing", billing)]) as [url],
         httpx.AsyncClient(base_url=url, timeout=60, trust_env=False) as http,
     ):
