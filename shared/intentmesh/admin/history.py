@@ -19,6 +19,7 @@ from intentmesh_core.model.answer import Attempt, Decision, Problem, TurnReport
 from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import Name
 from intentmesh_core.model.errors import MeshError, Status, not_found
+from intentmesh_core.model.questions import question_in
 from intentmesh_core.model.replies import text_of_result
 from intentmesh_core.model.values import Usd, to_usd
 
@@ -58,6 +59,7 @@ class Exchange(BaseModel, defer_build=True):
     error: Problem | None
     said: str | None
     reply: str | None
+    asks: bool = Field(description="The reply is a question, so the work is not done.")
 
 
 class Summary(BaseModel, defer_build=True):
@@ -244,14 +246,15 @@ async def _add_exchange(mesh: Mesh, summary: Summary, settings: History) -> None
         shown = await detail(mesh, await find(mesh, summary.id), settings)
     except MeshError:  # it has just expired
         return
-    reply = shown.result
+    result = shown.result
     with suppress(ValueError):  # a long result has been cut, and is no longer JSON
-        reply = text_of_result(load_json((reply or "null").encode())) or None
+        result = load_json((result or "null").encode())
     summary.exchange = Exchange(
         reason=shown.turn.reason if shown.turn else None,
         error=shown.error,
         said=shown.text or shown.payload,
-        reply=reply,
+        reply=text_of_result(result) or None,
+        asks=bool(question_in(result)),
     )
 
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from intentmesh_core.model.answer import Candidate
 
+NAMED = 5  # peers in a list
 NOTICEABLE = 0.01  # a smaller difference in chance needs no explanation
 
 
@@ -18,8 +19,9 @@ def traffic_note(candidates: Sequence[Candidate]) -> str | None:
     if waiting := next((one for one in candidates if one.role), None):
         return f"{waiting.peer} gets no traffic until a probe has closed its breaker."
     if len({one.weight for one in candidates}) > 1:
-        weights = ", ".join(f"{one.peer} {one.weight:g}" for one in candidates)
-        return f"An operator has weighted the traffic: {weights}."
+        weights = ", ".join(f"{one.peer} {one.weight:g}" for one in candidates[:NAMED])
+        rest = ", and others" if len(candidates) > NAMED else ""
+        return f"An operator has weighted the traffic: {weights}{rest}."
     return _tie(candidates) or _overtaking(candidates)
 
 
@@ -27,8 +29,8 @@ def _tie(candidates: Sequence[Candidate]) -> str | None:
     tied = [one for one in candidates if one.score == candidates[0].score]
     if len(tied) < 2:
         return None
-    *others, last = (one.peer for one in tied)
-    tie = f"{', '.join(others)} and {last} tie on score"
+    best = f"{tied[0].peer} and {tied[1].peer}" if len(tied) == 2 else f"The first {len(tied)}"
+    tie = f"{best} tie on score"
     chances = [one.chance for one in tied]
     if max(chances) - min(chances) <= NOTICEABLE:
         return f"{tie}, so they have equal chances."

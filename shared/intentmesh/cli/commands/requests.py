@@ -103,6 +103,8 @@ def _headline(decision: dict[str, Any]) -> str:
         return f"{intent}: the sender's own skill"
     if decision["decision"] == "peer":
         return f"{intent}: best is {decision['candidates'][0]['peer']}"
+    if decision.get("refusal", {}).get("code") not in (None, "no_match", "no_peer_available"):
+        return f"{intent or 'The request'}: it would be refused"
     return f"{intent}: no peer can take it" if intent else "No match"
 
 

@@ -5,10 +5,11 @@ import { call } from "../common/api.js";
 import { h } from "../common/dom.js";
 import { duration, plural, usd } from "../common/format.js";
 import { link } from "../common/place.js";
-import { badge, bareCard, card, facts, notice, peerLink, prose, statusBadge, time, toneOf } from "../common/widgets.js";
+import { bareCard, card, facts, notice, peerLink, prose, time, toneOf } from "../common/widgets.js";
 import { decisionCards } from "../route/decision.js";
 import { message } from "../route/wording.js";
 import { timeline } from "./attempts.js";
+import { stateBadge } from "./labels.js";
 import { settleButtons } from "./settle.js";
 
 const settlement = (detail, reload) =>
@@ -51,7 +52,7 @@ export function delegationPanel(detail, reload) {
     !detail.finished_at && underWay(detail, reload),
     bareCard(h("div.body", null, facts([
       ["Outcome", [
-        detail.awaits_approval ? badge("Awaits approval", "warn") : statusBadge(detail.status),
+        stateBadge(detail),
         detail.settled_by && [` settled by ${detail.settled_by} at `, time(detail.finished_at)],
       ]],
       ["Cause", cause(detail.error, detail.status)],
@@ -65,9 +66,9 @@ export function delegationPanel(detail, reload) {
       ["Trace", filter("trace", detail.trace_id, h("code", null, detail.trace_id))],
       ["Peer’s key", h("code", null, detail.peer_key)],
       ["Chain", [[...detail.chain, detail.peer].filter(Boolean).join(" → "), " · ", filter("root", detail.root, "See the whole tree")]],
-      ["Conversation", turn && [
+      ["Thread", turn && [
         `Turn ${turn.number}. `, message(turn.reason), " ",
-        h("a", { href: link("history", { conversation: turn.conversation_id, caller: detail.caller }) }, "Read it all"),
+        h("a", { href: link("history", { conversation: turn.conversation_id, caller: detail.caller }) }, "Read the conversation"),
       ]],
       ["Callback", callback && `${callback.origin}: ${callback.state}, ${plural(callback.tries, "attempt")}`],
     ]))),

@@ -7,10 +7,11 @@ import { NONE, duration, plural, usd, words } from "../common/format.js";
 import { live } from "../common/live.js";
 import { pagedList } from "../common/pages.js";
 import { link, visit } from "../common/place.js";
-import { badge, button, empty, heading, named, opener, statusBadge, table, time } from "../common/widgets.js";
+import { button, empty, heading, named, opener, table, time } from "../common/widgets.js";
 import { strip } from "./attempts.js";
 import { delegationPanel } from "./delegation.js";
 import { filterForm } from "./filters.js";
+import { skillName, stateBadge } from "./labels.js";
 import { thread } from "./thread.js";
 import { asThreads, asTrees } from "./tree.js";
 
@@ -25,17 +26,17 @@ const shortId = (id) => h("code.bare", { title: id }, id.length > 15 ? `${id.sli
 function columns(open) {
   const skill = (row) =>
     h(row.level ? "span.line.branch" : "span.line", { style: { marginLeft: `${Math.max(0, Math.min(row.level, 6) - 1) * 18}px` } },
-      opener(row.intent ?? "No skill", () => open(row), row.id),
+      opener(skillName(row), () => open(row), row.id),
       row.nested && !row.level && h("a.chip", { href: link("history", { root: row.root }), title: "See its whole tree" }, "nested"),
       row.threaded && h("a.chip", { href: link("history", { conversation: row.conversation, caller: row.caller }), title: "Read the conversation" }, `turn ${row.turn}`));
-  const status = (row) => (row.awaits_approval ? badge("Awaits approval", "warn") : h("span", { title: row.code && words(row.code) }, statusBadge(row.status)));
+  const cause = ({ code, status }) => code && code !== status && h("span.quiet", null, words(code));
   return [
     ["Time", "quiet", (row) => time(row.at)],
     ["Skill", "grow.third", skill],
-    ["Status", "", status],
+    ["Status", "", stateBadge],
     ["Caller", "wide", (row) => named(row.caller)],
     ["Peer", "wide", (row) => named(row.peer)],
-    ["Attempts", "widest", (row) => strip(row.attempts)],
+    ["Attempts", "widest", (row) => strip(row.attempts) || cause(row)],
     ["Took", "number.wide", (row) => (row.running_ms == null ? duration(row.duration_ms) : `${duration(row.running_ms)} so far`)],
     ["Cost", "number.widest", (row) => (row.cost_usd ? usd(row.cost_usd) : NONE)],
     ["Request", "quiet.wide", (row) => shortId(row.request_id)],
@@ -58,7 +59,7 @@ export default function historyView({ params, overview, signal }) {
       polls: () => panel.id === id && mayChange,
       render(detail) {
         mayChange = !detail.finished_at || detail.status === "unknown";
-        if (panel.id === id) panel.rename(detail.intent ?? "No skill");
+        if (panel.id === id) panel.rename(skillName(detail));
         return delegationPanel(detail, () => Promise.all([region.reload(), list.reload()]));
       },
     });

@@ -2,8 +2,9 @@
 
 import { h } from "../common/dom.js";
 import { duration, usd } from "../common/format.js";
-import { named, opener, prose, statusBadge, time, toneOf } from "../common/widgets.js";
+import { named, opener, prose, time, toneOf } from "../common/widgets.js";
 import { message } from "../route/wording.js";
+import { skillName, stateBadge } from "./labels.js";
 
 /** `calls` come newest first, as history lists them. */
 export function thread(calls, open, showsPayloads) {
@@ -15,9 +16,9 @@ export function thread(calls, open, showsPayloads) {
       said && h("p.said", null, said),
       h("div.replied", null,
         h("div.line.wrap", null,
-          opener(call.intent ?? "No skill", () => open(call), call.id),
+          opener(skillName(call), () => open(call), call.id),
           call.peer && [h("span.quiet", null, "at"), named(call.peer)],
-          statusBadge(call.status),
+          stateBadge(call),
           h("span.quiet", null, figures.join(" · "))),
         reply && h("p.words", null, reply),
         error && h(`p.cause.${toneOf(call.status)}`, null, message(error.message)),

@@ -10,7 +10,7 @@ const PARTS = ["health", "latency", "quality", "trust"];
 function matches({ matches, intent }) {
   return card("Matching skills", null, table([
     ["Skill", "grow", (match) => h("span.line", null, named(match.intent), match.intent === intent && badge("Chosen", "info"))],
-    ["Matched by", "wide", (match) => h("span.line", null, match.methods.map(chip))],
+    ["Matched by", "wide", (match) => h("span.line", null, match.methods.map((method) => chip(method === "intent" ? "its id" : method)))],
     ["Confidence", "", (match) => meter(match.confidence, percent(match.confidence), match.intent === intent ? "info" : "plain")],
   ], matches));
 }

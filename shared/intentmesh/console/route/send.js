@@ -29,7 +29,7 @@ function replyForm(answer, onReply) {
   const payload = { value: "" };
   const requests = Object.values((asks && answer.result.input_requests) || {});
   const inputs = requests.length === 1 && schemaFields(requests[0]?.params?.requestedSchema, payload);
-  const text = h("input", { required: true, autocomplete: "off", placeholder: asks ? "" : "The conversation goes on with the same skill, or moves to another" });
+  const text = h("input", { required: true, autocomplete: "off", placeholder: asks ? "" : "Go on with the conversation" });
   function submit(event) {
     event.preventDefault();
     onReply(inputs ? { payload: payload.value || "{}" } : { text: text.value.trim() });

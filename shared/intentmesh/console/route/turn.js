@@ -10,16 +10,21 @@ import { SHOWN_CHARS, answerParts } from "./answer.js";
 import { delegationEvents, isUnfinished } from "./events.js";
 import { message } from "./wording.js";
 
-const NOT_ARRIVED = "The mesh has no record of this request. Send it again: it keeps its key, so it runs once.";
+const NOT_ARRIVED = "The request has not reached the mesh. It is safe to send it again.";
+const FORGOTTEN = "The mesh has no record of this request. It never arrived, or it is older than history.";
 
 /** The parts that show work while it runs, and `show(event)` to bring them up to date. */
 function runningParts(cancel) {
-  const status = h("span", { role: "status" }, "Waiting for a peer…");
+  const state = h("span", null, badge("Waiting", "info"));
+  const status = h("span", { role: "status" }, "No peer has it yet.");
   const warning = h("div");
   const progress = h("div", null, h("span.progress"));
   const text = h("pre.words", { tabindex: 0, hidden: true });
   const handlers = {
-    attempt: ({ intent, peer }) => fill(status, h("strong", null, intent), " at ", h("strong", null, peer)),
+    attempt({ intent, peer }) {
+      fill(state, badge("Running", "info"));
+      fill(status, h("strong", null, intent), " at ", h("strong", null, peer));
+    },
     progress: ({ message: said, fraction }) =>
       fill(progress, said && h("p.quiet", null, said), fraction == null ? h("span.progress") : meter(fraction, percent(fraction))),
     delta(piece) {
@@ -28,14 +33,16 @@ function runningParts(cancel) {
       text.append(piece.text);
       if (isAtEnd) text.scrollTop = text.scrollHeight;
     },
-    answer: ({ awaits_approval }) =>
-      awaits_approval && fill(status, "It waits for an operator’s approval, in the ", h("a", { href: link("inbox") }, "Inbox"), "."),
+    answer({ awaits_approval, intent, peer }) {
+      if (awaits_approval) fill(status, "It waits for an operator’s approval, in the ", h("a", { href: link("inbox") }, "Inbox"), ".");
+      else if (peer) handlers.attempt({ intent, peer });
+    },
     lost: () => fill(warning, notice("warn", "The connection to the mesh is lost. The work may go on, and will show here once the mesh answers.")),
   };
   let chars = 0;
   return {
     element: h("div.body.stack.running", null,
-      h("div.line.wrap", null, badge("Under way", "info"), status, h("span.push", null, button("Cancel it", cancel))),
+      h("div.line.wrap", null, state, status, h("span.push", null, button("Cancel it", cancel))),
       warning, text, progress),
     streamed: () => text.textContent,
     show({ name, data }) {
@@ -79,7 +86,7 @@ export function turnCard({ requestId, caller, earlier, body, signal, again, pick
       }
     } catch (error) {
       fill(note);
-      fill(content, h("div.body", null, notice("bad", message(error.http === 404 ? NOT_ARRIVED : error.message))));
+      fill(content, h("div.body", null, notice("bad", message(error.http !== 404 ? error.message : body ? NOT_ARRIVED : FORGOTTEN))));
     } finally {
       clearInterval(ticking);
     }
