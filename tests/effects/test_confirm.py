@@ -188,3 +188,14 @@ async def test_a_call_for_one_peers_skill_is_not_advised_to_go_to_its_twin(start
     answer = (await mesh.delegate(intent="insert", recipient="staging")).json()
     assert answer["error"]["message"].endswith("Its skill is 'staging.insert'.")
     assert ran(at) == []
+
+
+async def test_of_two_equal_choices_the_one_that_changes_less_is_first(start_mesh, start_peer):
+    skills = [
+        {"id": "archive", "examples": ["order records"], "effect": "destructive"},
+        {"id": "report", "examples": ["order records"], "effect": "read"},
+    ]
+    mesh = await start_mesh(peers=[shop_peer(await start_peer(), skills=skills)])
+    first, second = (await mesh.delegate(text="order records")).json()["choices"]
+    assert first["confidence"] == second["confidence"]
+    assert first["intent"] == "report"

@@ -3,7 +3,6 @@
 It applies whenever the caller did not name the skill, however the mesh arrived at it.
 """
 
-from operator import attrgetter
 from typing import NamedTuple
 
 from intentmesh_core.catalogue.catalogue import Catalogue
@@ -12,6 +11,7 @@ from intentmesh_core.delivery.record import Record
 from intentmesh_core.model.answer import Choice, Matched
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError, forbidden
+from intentmesh_core.model.values import EFFECT_RANK
 from intentmesh_core.policy import trust
 from intentmesh_core.policy.doubts import Doubt, doubt_about
 from intentmesh_core.policy.effects import effect_of, needs_approval
@@ -71,7 +71,8 @@ def confirmation_for(
         choice_of(catalogue, approved_entry(catalogue, name), confidences.get(name, 0))
         for name in names
     ]
-    choices.sort(key=attrgetter("confidence"), reverse=True)
+    # Of two that are as likely, the one that changes less comes first.
+    choices.sort(key=lambda choice: (-choice.confidence, EFFECT_RANK[choice.effect]))
     return Confirmation(choices, cause, envelope.text or "") if choices else None
 
 
