@@ -25,7 +25,7 @@ test-servers: $(VENV)/.dev .tools/mcp-servers/.installed ## Import six published
 	@touch $@
 
 test-frameworks: $(VENV)/.dev .tools/frameworks/.done ## Stream and converse with real ADK, Strands and LangChain
-	OTEL_SDK_DISABLED=true NO_PROXY=127.0.0.1 .tools/frameworks/bin/python tests/frameworks/check.py $(VENV)/bin/intentmesh
+	OTEL_SDK_DISABLED=true LANGSMITH_TRACING=false NO_PROXY=127.0.0.1 .tools/frameworks/bin/python tests/frameworks/check.py $(VENV)/bin/intentmesh
 
 .tools/frameworks/.done: requirements/frameworks.txt | $(UV)
 	$(UV) venv --quiet --clear --python $(VENV) .tools/frameworks

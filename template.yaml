@@ -659,6 +659,9 @@ Resources:
             delete: *to-ingest
           /v1/delegations/{proxy+}: *ingest
           /v1/results/{proxy+}: *ingest
+          /v1/chat/completions: *ingest
+          /v1/models: *ingest
+          /v1/models/{proxy+}: *ingest
           /api/mesh/intent: *ingest
           /a2a: *ingest
           /a2a/{proxy+}: *ingest

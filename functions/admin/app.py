@@ -6,9 +6,8 @@ from intentmesh.hosts.aws.host import Host
 
 # Leave out the endpoints that delegate, because this function's role cannot finish a delivery.
 # The gateway would send them here for an oddly encoded path, such as /v1/%64elegate.
-areas = [
-    area for area in AREAS if area not in ("native.delegations", "a2a.endpoints", "mcp.endpoints")
-]
+delegating = ("native.delegations", "chat.endpoints", "a2a.endpoints", "mcp.endpoints")
+areas = [area for area in AREAS if area not in delegating]
 endpoints = [endpoint for endpoint in endpoints_of(areas) if endpoint.path != "/api/mesh/intent"]
 
 host = Host("admin")

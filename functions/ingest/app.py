@@ -8,5 +8,13 @@ from intentmesh.hosts.aws.host import Host
 host = Host("ingest", delivers=True)
 handler = Gateway(
     host,
-    endpoints_of(["native.delegations", "hercules.endpoints", "a2a.endpoints", "mcp.endpoints"]),
+    endpoints_of(
+        [
+            "native.delegations",
+            "chat.endpoints",
+            "hercules.endpoints",
+            "a2a.endpoints",
+            "mcp.endpoints",
+        ]
+    ),
 )

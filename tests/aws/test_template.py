@@ -171,6 +171,7 @@ def test_the_functions_that_deliver_cannot_change_the_catalogue():
 
 def test_every_front_door_goes_to_ingest():
     doors = ["/v1/delegate", "/api/mesh/intent", "/a2a", "/mcp", "/v1/results/key"]
+    doors += ["/v1/chat/completions"]
     assert {gateway_target("POST", path) for path in doors} == {"ingest"}
 
 

@@ -1,4 +1,4 @@
-"""Streams and conversations between real ADK and Strands agents and clients, through a mesh.
+"""Streams and conversations between real frameworks' agents and clients, through a mesh.
 
 `make test-frameworks` runs it in an environment of its own, with the path of `intentmesh`.
 """
@@ -12,6 +12,7 @@ from functools import partial
 
 import agents
 import conversations
+import langchain_chat
 from agents import WHOLE, Script
 from processes import meshes, serving
 
@@ -20,6 +21,7 @@ FRAMEWORKS = {
     "Strands": (agents.strands_app, agents.strands_client),
 }
 CONVERSATIONS = {
+    "LangChain, a chat that changes subject": langchain_chat.changes_subject,
     "ADK, a conversation that moves and returns": conversations.changes_subject,
     "ADK, require_confirmation": conversations.confirms_a_tool,
 }

@@ -52,7 +52,7 @@ class Refunding(BaseLlm):
         yield LlmResponse(content=types.Content(role="model", parts=[call]))
 
 
-def _recalling(name):
+def recalling_app(name):
     return partial(adk_app, chunks=True, model=Recalling(model=name))
 
 
@@ -79,8 +79,8 @@ class Alternating(httpx.AsyncHTTPTransport):
 
 async def changes_subject(command):
     async with (
-        serving(_recalling("travel")) as travel,
-        serving(_recalling("billing")) as billing,
+        serving(recalling_app("travel")) as travel,
+        serving(recalling_app("billing")) as billing,
         meshes(command, [_entry("travel", travel), _entry("billing", billing)], 2) as urls,
         httpx.AsyncClient(transport=(balancer := Alternating(urls)), timeout=60) as http,
     ):
