@@ -4,8 +4,10 @@ import pytest
 from a2a.types import Part
 from google.protobuf.json_format import ParseDict
 
+from intentmesh.ports.storage import StoreUnavailable
 from tests.conversations.agents import FLIGHT, REFUND, entry, say, send
 from tests.robustness.polyglot import DOORS
+from tests.support.a2a import rpc
 from tests.support.meshes import run_jobs
 
 ASKS = f"{FLIGHT}..."
@@ -27,6 +29,36 @@ async def test_an_answer_goes_to_the_peer_that_asked_whatever_it_says(mesh, trav
     answer = await say(mesh, REFUND)
     assert (answer["peer"], answer["turn"]["move"]) == ("travel", "stayed")
     assert travel.calls[0].task_id == travel.calls[1].task_id
+    assert (await say(mesh, REFUND))["peer"] == "billing"
+
+
+@pytest.mark.parametrize(("cancels", "peer"), [(False, "travel"), (True, "billing")])
+async def test_an_a2a_answer_with_no_task_id_stays_unless_the_task_is_cancelled(
+    mesh, cancels, peer
+):
+    asked = await send(mesh, "1", ASKS)
+    if cancels:
+        await rpc(mesh, "CancelTask", {"id": asked["id"]}, {"A2A-Version": "1.0"})
+    task = await send(mesh, "2", REFUND, contextId=asked["contextId"])
+    assert task["metadata"]["intentmesh"]["peer"] == peer
+
+
+async def test_an_answer_that_failed_to_claim_its_key_is_an_answer_again(mesh, travel, monkeypatch):
+    async def failing(new):
+        raise StoreUnavailable("down")
+
+    await say(mesh, ASKS)
+    with monkeypatch.context() as patch:
+        patch.setattr(mesh.mesh.ledger, "claim", failing)
+        patch.setattr(mesh.mesh.ledger, "save_later", lambda stored: None)  # as after a crash
+        assert (await say(mesh, "Monday", request_id="r"))["status"] == "no_route"
+    assert (await say(mesh, "Monday", request_id="r"))["status"] == "ok"
+    assert travel.calls[0].task_id == travel.calls[1].task_id
+
+
+async def test_only_one_turn_answers_while_the_first_answer_waits(mesh):
+    await say(mesh, ASKS)
+    await say(mesh, "Monday", request_id="r", respond_async=True)
     assert (await say(mesh, REFUND))["peer"] == "billing"
 
 

@@ -101,6 +101,7 @@ async def test_a_long_conversation_forgets_its_oldest_turns_and_goes_on(forgetfu
 
 
 async def test_many_large_turns_that_wait_still_fit_the_store(forgetful):
+    await say(forgetful, "\x01" * 99_000, intent="flights")
     for _ in range(ITEM_BYTES // TEXT_KEPT_BYTES + 2):
         answer = await say(forgetful, "\x01" * 99_000, intent="flights", respond_async=True)
         assert answer["status"] == "accepted"

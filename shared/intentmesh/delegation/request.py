@@ -28,7 +28,7 @@ class Turn:
     conversation: Conversation  # as it stands before this turn
     item: Item | None  # as it was read
     # What the request says that it continues. If it names a `delegation`, it answers any question
-    # that this asked, and at that peer only. If it is a `new_task`, it answers no question.
+    # that this asked, and at that peer only. A `new_task` never enters the peer's waiting task.
     link: Literal["conversation", "delegation", "new_task"] = "conversation"
     pick: tuple[str, ConfirmTurn] | None = None  # its own record id, and the `confirm` it answers
     report: TurnReport | None = None  # once it has been addressed

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
 
 from intentmesh_core.delivery.record import Record
 from intentmesh_core.model.conversation import EarlierTurn, PeerIds, ReplyDetails, Speaker
@@ -65,6 +66,8 @@ class PendingTurn(_Stored):
     deadline: float = 0
     intent: str | None = None
     answers_question: bool = False
+    # It has a key, and its record has not been seen. It may have failed before it claimed the key.
+    may_be_unsent: bool = False
     text: str | None = None  # only if a peer may need it again
 
     def is_recorded_in(self, record: Record) -> bool:
@@ -111,9 +114,10 @@ class Conversation(_Stored):
     @property
     def open_question(self) -> Question | None:
         """The last peer's question, unless an answer to it is on its way."""
-        if self.last is None or any(turn.number > self.last.number for turn in self.pending):
-            return None
-        return self.last.question
+        sent = (turn.number for turn in self.pending if not turn.may_be_unsent)
+        return (
+            self.last.question if self.last and max(sent, default=0) <= self.last.number else None
+        )
 
     @property
     def open_confirm(self) -> ConfirmTurn | None:
@@ -146,18 +150,16 @@ class Conversation(_Stored):
 
     def waiting_for(self, turn: PendingTurn, record: Record) -> Self:
         """Note a turn that has not ended yet."""
+        after = self._replacing(turn, may_be_unsent=False)
         is_latest = turn.number >= self.turns
-        return self._with(last_request_id=record.answer.request_id) if is_latest else self
+        return after._with(last_request_id=record.answer.request_id) if is_latest else after
 
     def with_less_text(self) -> Self | None:
         """Without its oldest text, or None if it has none. Many long turns may be pending."""
         if self.transcript:
             return self._with(transcript=self.transcript[1:])
         oldest = next((turn for turn in self.pending if turn.text), None)
-        if oldest is None:
-            return None
-        emptied = oldest.model_copy(update={"text": None})
-        return self._with(pending=tuple(emptied if one is oldest else one for one in self.pending))
+        return self._replacing(oldest, text=None) if oldest else None
 
     def with_outcome(self, turn: PendingTurn, record: Record, result: Any) -> Self:
         """Take in how a turn ended. `result` may be None if it is large and `turn` has no text."""
@@ -205,12 +207,20 @@ class Conversation(_Stored):
         last = LastTurn(number=self.turns, intent=intent, peer=peer, question=question)
         return self._with(last=last)
 
+    def without_question(self) -> Self:
+        return self._with(last=self.last and self.last.model_copy(update={"question": None}))
+
     def _with_failed_answer(self) -> Self:
         if not (self.last and (question := self.last.question)):
             return self
         failed = question.model_copy(update={"failed_answers": question.failed_answers + 1})
-        still_open = failed if failed.failed_answers < _FAILED_ANSWERS else None
-        return self._with(last=self.last.model_copy(update={"question": still_open}))
+        if failed.failed_answers >= _FAILED_ANSWERS:
+            return self.without_question()
+        return self._with(last=self.last.model_copy(update={"question": failed}))
+
+    def _replacing(self, turn: PendingTurn, **changes: object) -> Self:
+        changed = turn.model_copy(update=changes)
+        return self._with(pending=tuple(changed if one is turn else one for one in self.pending))
 
     def _other_than(self, turn: PendingTurn) -> tuple[PendingTurn, ...]:
         return tuple(other for other in self.pending if other is not turn)
@@ -230,14 +240,22 @@ def _within_limits(turns: list[tuple[str, EarlierTurn]]) -> tuple[tuple[str, Ear
     The newest is cut to fit, since a peer can make nothing of a follow-up without it.
     """
     peer, (number, text, reply) = turns[-1]
-    text = cut_to_bytes(text, max(TEXT_KEPT_BYTES // 2, TEXT_KEPT_BYTES - len(reply.encode())))
-    reply = cut_to_bytes(reply, TEXT_KEPT_BYTES - len(text.encode()))
+    text = cut_to_bytes(text, max(TEXT_KEPT_BYTES // 2, TEXT_KEPT_BYTES - _size(reply)))
+    reply = cut_to_bytes(reply, TEXT_KEPT_BYTES - _size(text))
     kept, size = [], 0
     for owner, turn in reversed([*turns[-TURNS_KEPT:-1], (peer, EarlierTurn(number, text, reply))]):
-        size += len(turn.text.encode()) + len(turn.reply.encode())
+        size += _size(turn.text) + _size(turn.reply)
         kept.append((owner, turn if size <= TEXT_KEPT_BYTES else EarlierTurn(turn.number, "", "")))
     return tuple(reversed(kept))
 
 
 def cut_to_bytes(text: str, size: int) -> str:
-    return text.encode()[:size].decode(errors="ignore")
+    """The start of `text`, no larger than `size` when it is stored."""
+    while (stored := _size(text)) > size:
+        text = text[: len(text) * size // stored]
+    return text
+
+
+def _size(text: str) -> int:
+    """Its bytes inside a JSON string, where a control character takes six."""
+    return len(to_json(text)) - 2

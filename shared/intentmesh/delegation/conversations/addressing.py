@@ -52,6 +52,7 @@ async def take_turn(mesh: Mesh, request: AdmittedRequest, turn: Turn) -> Admitte
         deadline=arrival.limits.deadline,
         intent=intent,
         answers_question=context.origin.details.answers_question,
+        may_be_unsent=bool(envelope.idempotency_key or envelope.request_id),
         text=text,
     )
     await save_turn(mesh, turn, pending, context.held_turn)
@@ -124,7 +125,10 @@ async def _choose(
     answer = None
     if last and question and _may_answer(catalogue, caller, envelope, turn, named):
         reason = f"It answers the question that {last.peer!r} asked."
-        answer = _Choice(named or last.intent, reason, answers_question=True)
+        answer = _Choice(named or last.intent, reason, answers_question=turn.link != "new_task")
+        if not (named or answer.answers_question):  # a new task at that peer, so its effect applies
+            matched = await match_by_text(mesh, snapshot, caller, envelope)
+            return answer._replace(matched=with_skill(matched, last.intent, "conversation"))
         # Once an answer has failed, a turn may leave the question, so that it is no dead end.
         if named or not (question.failed_answers and envelope.text):
             return answer
@@ -168,7 +172,9 @@ def _may_answer(
 ) -> bool:
     """Whether the turn can be the answer to the open question."""
     last = turn.conversation.last
-    if last is None or turn.link == "new_task":
+    if last is None:
+        return False
+    if turn.link == "new_task" and (named or last.number < turn.conversation.turns):
         return False
     intent = named or last.intent
     own = [offer for offer in catalogue.offers.get(intent, ()) if offer.peer.id == last.peer]

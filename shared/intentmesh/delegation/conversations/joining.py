@@ -89,7 +89,8 @@ async def _follow(
             raise Declined(turn)
         if next_turn.resumes:
             return next_turn.envelope, next_turn.context, turn and replace(turn, link="new_task")
-        return envelope, context, turn
+        # It is a request of its own, which a peer must not take for the answer to a question.
+        return envelope if turn else envelope.model_copy(update={"follows": None}), context, turn
     peer = earlier.record.answer.peer
     if not (peer or name):
         raise invalid("nothing_to_follow", "follows: no peer has answered it. Leave `follows` out.")

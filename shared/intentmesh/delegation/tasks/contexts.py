@@ -21,11 +21,20 @@ async def open_context(
 ) -> Turn:
     """The turn that a new task in this context would be."""
     turn = await open_turn(mesh, caller_id, user, context_id)
+    tasks = TaskStore(mesh, caller_id)
     if turn.item is None:
-        for earlier in await _delegations_before(TaskStore(mesh, caller_id), context_id):
+        for earlier in await _delegations_before(tasks, context_id):
             if may_continue(earlier.record, user):
                 turn = await after_delegation(mesh, catalogue, turn, earlier)
+    if turn.conversation.open_question and await _is_cancelled(tasks, turn):
+        turn = replace(turn, conversation=turn.conversation.without_question())
     return replace(turn, link="new_task")
+
+
+async def _is_cancelled(tasks: TaskStore, turn: Turn) -> bool:
+    """Whether the context's last task is cancelled, which only that task's log shows."""
+    task_id = (turn.conversation.last_request_id or "").partition(FOLLOW_UP_SEPARATOR)[0]
+    return bool(task_id and (await tasks.logs.load(tasks.logs.task_key(task_id))).cancelled_at)
 
 
 async def _delegations_before(tasks: TaskStore, context_id: str) -> list[StoredDelegation]:
