@@ -177,3 +177,14 @@ async def test_a_held_call_says_so_and_later_runs_with_its_whole_request(
     await mesh.post(f"/v1/approvals/{held['id']}", json={"approve": True})
     await run_jobs(mesh.mesh)
     assert [seen.json["seed"] for seen in model.calls] == [7]
+
+
+async def test_a_skill_that_the_request_refused_needs_its_number(
+    start_mesh, start_peer, connect, stream
+):
+    shop = await start_peer({"status": "ok", "result": "Refunded."})
+    mesh = await start_mesh(peers=[peer("shop", shop, skills=[REFUND])])
+    person = Person(connect(mesh), stream=stream)
+    for text in ("Do not refund order 12", "ok"):
+        assert "with a number" in await person.say(text) and not shop.calls
+    assert await person.say("1") == "Refunded."

@@ -3,7 +3,7 @@
 from intentmesh.api.chat.request import last_user_message
 from intentmesh_core.model.answer import Answer, Choice
 from intentmesh_core.model.replies import text_of_result
-from intentmesh_core.policy.confirmation import meant_by_yes
+from intentmesh_core.policy.picks import meant_by_yes
 from intentmesh_core.text.chat import Json, attachments_of, calls_a_tool, text_of
 
 _SPOKEN_ERRORS = ("no_match", "declined")  # a person must read these, and the chat goes on
@@ -30,7 +30,7 @@ def completion_for(chat: Json, answer: Answer, now: float, streamed: str = "") -
         if any(notices) and not (calls_a_tool(message) or chat.get("response_format")):
             message["content"] = _paragraphs(text_of(message), *notices)
         completion = given | {"choices": [first | {"message": message}, *others]}
-    elif (text := _text_for(answer)) is not None:
+    elif (text := _text_for(chat, answer)) is not None:
         if answer.status == "ok" and attachments_of(last_user_message(chat)):
             notices.append(_ATTACHMENTS_LEFT_OUT)
         message = {"role": "assistant", "content": _paragraphs(_after(streamed, text), *notices)}
@@ -54,11 +54,11 @@ def _after(streamed: str, result: str) -> str:
     return streamed if is_said else _paragraphs(streamed, result)
 
 
-def _text_for(answer: Answer) -> str | None:
+def _text_for(chat: Json, answer: Answer) -> str | None:
     if answer.status == "ok":
         return "Done." if answer.result is None else text_of_result(answer.result)
     if answer.status == "confirm":
-        return _question(answer.choices)
+        return _question(answer.choices, text_of(last_user_message(chat)))
     if answer.awaits_approval:
         return (
             f"{answer.intent!r} waits for an operator's approval, and runs once that is given. "
@@ -67,12 +67,13 @@ def _text_for(answer: Answer) -> str | None:
     return answer.error.message if answer.error and answer.error.code in _SPOKEN_ERRORS else None
 
 
-def _question(choices: list[Choice]) -> str:
+def _question(choices: list[Choice], request: str) -> str:
     """A `confirm`, worded so that "yes", "no" or a number answers it."""
-    if len(choices) == 1:
+    meant = meant_by_yes(choices, request)
+    if meant and len(choices) == 1:
         return f"Nothing has run yet. Should I run {_named(choices[0])}? Answer yes or no."
     listed = "\n".join(f"{place}. {_named(one)}" for place, one in enumerate(choices, 1))
-    if meant := meant_by_yes(choices):
+    if meant:
         asked, answers = f"Should I run {meant!r}?", "yes, no or a number"
     else:
         asked, answers = "Which of these should I run?", "with a number, or no"
