@@ -352,3 +352,22 @@ async def test_after_sigterm_no_job_starts_and_the_next_process_runs_them(
     assert order(worker) == ["a"]
     await until((await start_process()).client, worker, started=3, waiting=0)
     assert order(worker) == ["a", "b", "c"]
+
+
+async def test_a_flood_of_jobs_puts_nothing_in_the_queue_ahead_of_another_callers_job(
+    start_mesh, start_peer, frozen
+):
+    worker, idle = await start_peer(), await start_peer()
+    peers = [peer("p", worker), peer("idle", idle, skills=[{"id": "alert"}])]
+    mesh = await start_mesh(peers=peers, callers=CALLERS)
+    await set_peer(mesh, drained=True)
+    await submit(mesh, "ann", "first")
+    await run_jobs(mesh.mesh)
+    await submit(mesh, "ann", *map(str, range(20)))
+    await submit(mesh, "bob", "urgent", intent="alert")
+    assert (await run_jobs(mesh.mesh), len(idle.calls)) == (1, 1)
+
+    await set_peer(mesh, drained=False)
+    await mesh.mesh.dispatcher.tick()
+    await run_jobs(mesh.mesh)
+    assert [call.json["payload"] for call in worker.calls] == ["first", *map(str, range(20))]

@@ -15,6 +15,20 @@ HELD_TAKEOVER_S = 2  # how often a dead worker's job is looked at while an opera
 _LOST_RACE = ("at_capacity", "probing", "taken")
 
 
+async def submit(mesh: Mesh, record: Record, envelope: Envelope) -> None:
+    """Queue a new job for a worker, or put it straight into its backlog if that has jobs.
+
+    A flood of jobs thus puts nothing in the queue ahead of another caller's job.
+    """
+    needs_worker = record.is_held or (record.job and record.job.details.answers_question)
+    if needs_worker or not await mesh.dispatcher.backlogs.is_listed(Place.of(record).backlog):
+        await schedule(mesh, record)
+        return
+    await watch(mesh, record)  # first, so that no job in a backlog lacks a message
+    await join_backlog(mesh, record, envelope.model_copy(update={"intent": record.answer.intent}))
+    mesh.dispatcher.wake()
+
+
 async def has_clear_run(
     mesh: Mesh, catalogue: Catalogue, backlog: Backlog, offers: Sequence[Offer]
 ) -> bool:

@@ -89,8 +89,11 @@ class BacklogStore:
         """Put a job in its backlog, unless it is there."""
         job = Item(_job_key(place), version=new_token(), expires_at=deadline)
         await self._table.put(job, if_version=None, sync=False)
-        if await self._table.get(_list_key(backlog)) is None:
+        if not await self.is_listed(backlog.id):
             await self._list(backlog)
+
+    async def is_listed(self, backlog_id: str) -> bool:
+        return await self._table.get(_list_key(backlog_id)) is not None
 
     async def back_off(self, place: Place, *, until: float) -> None:
         mark = Item(_mark_key(place), place.backlog.encode(), new_token(), until)
@@ -144,13 +147,13 @@ class BacklogStore:
 
     async def unlist(self, backlog: Backlog) -> None:
         """Forget a backlog that was found empty."""
-        await self._table.delete(_list_key(backlog))
+        await self._table.delete(_list_key(backlog.id))
         if await self.oldest(backlog, 1):  # a job was added meanwhile, and saw it still listed
             await self._list(backlog)
 
     async def _list(self, backlog: Backlog) -> None:
         data, labels = write_json(backlog, exclude_none=True), {"turn": repr(self._clock.now())}
-        item = Item(_list_key(backlog), data, new_token(), labels=labels)
+        item = Item(_list_key(backlog.id), data, new_token(), labels=labels)
         await self._table.put(item, if_version=None, sync=False)
 
 
@@ -159,8 +162,8 @@ def _parse(data: bytes) -> Backlog:
     return Backlog.model_validate(load_json(data))
 
 
-def _list_key(backlog: Backlog) -> Key:
-    return Key(_ALL, f"list#{backlog.id}")
+def _list_key(backlog_id: str) -> Key:
+    return Key(_ALL, f"list#{backlog_id}")
 
 
 def _job_key(place: Place) -> Key:

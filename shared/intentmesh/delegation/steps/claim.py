@@ -13,6 +13,7 @@ from intentmesh.delegation.request import AdmittedRequest
 from intentmesh.delegation.steps.plan import REASONS_KEPT, Plan, contenders
 from intentmesh.delegation.steps.record import log_outcome, schema_body, store_outcome
 from intentmesh.delegation.steps.work import Work
+from intentmesh.delegation.waiting import submit
 from intentmesh.mesh import Mesh
 from intentmesh.ports.runtime import SecretMissing
 from intentmesh.ports.storage import StoreUnavailable, new_token
@@ -179,7 +180,7 @@ async def _enqueue(mesh: Mesh, request: AdmittedRequest, planned: Plan, record: 
     if job.record.is_held:
         await approvals.announce(mesh, "approval_requested", job.record)
     try:
-        await schedule(mesh, claimed.record)
+        await submit(mesh, claimed.record, request.envelope)
     except StoreUnavailable:
         # The message may have been queued all the same. With a key, the caller can safely send the
         # request again. Without one that would make a second job, so this one is ended first.
