@@ -255,7 +255,7 @@ async def test_a_job_sent_again_past_the_rate_limit_is_still_accepted(start_mesh
     assert [(await mesh.delegate("planner", **JOB)).status_code for _ in range(2)] == [202, 202]
 
 
-async def test_a_nested_job_waits_when_its_root_cannot_be_counted(setup):
+async def test_a_nested_job_waits_when_its_root_cannot_be_counted(setup, movable_clock):
     mesh, worker = await setup()
     await mesh.delegate("planner", auth={"root_request_id": "root"}, **JOB)
     budgets = mesh.mesh.budgets
@@ -265,5 +265,7 @@ async def test_a_nested_job_waits_when_its_root_cannot_be_counted(setup):
         raise StoreUnavailable
 
     budgets.count_nested = fail_once
+    await run_jobs(mesh.mesh)
+    movable_clock.advance(2)  # to the next timed round, in case the job was still backing off
     await run_jobs(mesh.mesh)
     assert (await state_of(mesh), len(worker.calls)) == ("ok", 1)
