@@ -47,7 +47,9 @@ class ExampleAgent:
             self._runner = None
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        envelope = await request.json()
+        envelope = await request.json() if request.method == "POST" else {}
+        if "intent" not in envelope:  # as when the mesh looks for a card
+            return web.Response(status=404)
         if self._fault:
             return web.json_response({"status": "error", "error": self._fault})
         if self._hangs_up and request.transport:
@@ -58,7 +60,9 @@ class ExampleAgent:
         if envelope["intent"] == "refund":
             return web.json_response({"status": "ok", "result": {"refunded": envelope["payload"]}})
         try:
-            result = self._skills[envelope["intent"]](envelope.get("text") or "")
+            result = self._skills.get(envelope["intent"], skills.unknown)(
+                envelope.get("text") or ""
+            )
         except ValueError as error:
             return web.json_response({"status": "error", "error": str(error)})
         return web.json_response({"status": "ok", "result": result})

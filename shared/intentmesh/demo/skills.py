@@ -65,6 +65,10 @@ def weekday(text: str) -> dict[str, object]:
     return {"weekday": f"{_dates(text, 1)[0]:%A}"}
 
 
+def unknown(text: str) -> dict[str, object]:
+    raise ValueError("The example agents do not have this skill.")
+
+
 def archive(text: str) -> dict[str, object]:
     return {"archived": text}
 

@@ -39,7 +39,7 @@ async def fill_inbox(demo: Demo) -> None:
     await demo.delegate("reporter", intent="send-invoice", payload={"customer": 7})
 
     entry = await demo.send("wordsmith", "GET", "/v1/peers/wordsmith")
-    skills = [entry["skills"][0] | {"cost_usd": 0.002, "keywords": ["summarise"]}]
+    skills = [entry["skills"][0] | {"cost_usd": 0.002, "keywords": ["summarise"], "effect": None}]
     await demo.send(
         "wordsmith", "PUT", "/v1/peers/wordsmith", {"url": entry["url"], "skills": skills}
     )

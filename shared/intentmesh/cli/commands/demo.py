@@ -55,7 +55,7 @@ async def _narrate(mesh: Demo, *, stay: bool) -> None:
     if stay:
         echo(f"Console: {mesh.url}/mesh", bold=True)
         echo(f"Sign in with this operator's token: {mesh.tokens['ops']}", bold=True)
-        echo("There, translator fails every call, and five things wait in the inbox.")
+        echo("There, translator fails every call, and the inbox waits for your decisions.")
         echo(f"Try: intentmesh inbox --url {mesh.url} --token {mesh.tokens['ops']}")
         echo("Ctrl-C stops it.")
     else:

@@ -2,6 +2,7 @@
 
 import { fill, h, redraw } from "./dom.js";
 import { moment } from "./format.js";
+import { released } from "./presses.js";
 import { button, empty, prose } from "./widgets.js";
 
 const POLL_MS = 5000;
@@ -18,7 +19,7 @@ export const failure = (error, retry) =>
 
 /** Why drawing again would lose something of the reader's, if it would. */
 function readerIsBusy() {
-  if (document.querySelector("dialog[open] :is(select:focus, option:checked:not([selected]))")) return "Updates wait while you choose.";
+  if (document.querySelector("dialog.drawer[open] :is(select:focus, option:checked:not([selected]))")) return "Updates wait while you choose.";
   return !getSelection().isCollapsed && "Updates wait while text is selected.";
 }
 
@@ -62,6 +63,7 @@ export function live({ load, render, signal, polls = () => false, waits = () => 
     if (!quietly) element.ariaBusy = "true";
     timer = setTimeout(() => data && !failed && warn("warn", "The mesh is slow to answer."), SLOW_MS);
     const [{ value, reason: error }] = await Promise.allSettled([load()]);
+    if (polled) await released();
     if (mine !== turn || signal.aborted) return;
     clearTimeout(timer);
     element.ariaBusy = null;

@@ -2,9 +2,15 @@
 
 import { drawer } from "./dialogs.js";
 import { live } from "./live.js";
+import { bareCard, empty } from "./widgets.js";
 
-/** `load(id, signal)` and `render(data)` are as for `live`. Returns `open(id)`, `close()` and `reload()`. */
-export function livePanel({ signal, load, render, polls }) {
+const MISSING = { missing: true };
+
+/**
+ * `load(id, signal)` and `render(data)` are as for `live`. `gone` is shown for an item that the mesh
+ * does not have. Returns `open(id)`, `close()` and `reload()`.
+ */
+export function livePanel({ signal, load, render, gone }) {
   const panel = drawer(signal);
   let opened = new AbortController();
   let region = null;
@@ -13,7 +19,12 @@ export function livePanel({ signal, load, render, polls }) {
     opened.abort();
     opened = new AbortController();
     const ended = AbortSignal.any([signal, opened.signal]);
-    region = live({ signal: ended, load: () => load(id, ended), render, polls: () => polls });
+    region = live({
+      signal: ended,
+      polls: () => true,
+      load: () => load(id, ended).catch((error) => (error.http === 404 ? MISSING : Promise.reject(error))),
+      render: (data) => (data === MISSING ? bareCard(empty(gone, "It may have been removed or renamed.")) : render(data)),
+    });
     panel.show(id, id, region.element);
     panel.onclose = () => opened.abort();
   }

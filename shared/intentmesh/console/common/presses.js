@@ -4,8 +4,10 @@
 // since a click that lands on it was aimed at whatever was there before.
 
 const PAUSE_MS = 2000;
+const LONGEST_CLICK_MS = 1000;
 
 let pointer = null;
+let pressed = null; // a promise that the last press of the pointer has ended
 let pause = null; // the `name` of the disabled button, and the `timer` that enables it
 
 const nameOf = (button) => button && `${button.dataset.key} ${button.textContent}`;
@@ -41,6 +43,17 @@ function track({ clientX: x, clientY: y }) {
   if (pause && nameOf(underPointer()) !== pause.name) endPause();
 }
 
+function pointerPressed(event) {
+  track(event);
+  pressed = new Promise((resolve) => {
+    addEventListener("pointerup", () => setTimeout(resolve), { once: true, capture: true });
+    setTimeout(resolve, LONGEST_CLICK_MS);
+  });
+}
+
+/** Resolves once no click is half made. A button that is replaced in the middle of one loses it. */
+export const released = () => pressed;
+
 function keyPressed(event) {
   if (event.key !== "Enter") return;
   if (!event.repeat) endPause();
@@ -53,5 +66,5 @@ function clicked(event) {
   event.stopPropagation();
 }
 
-const LISTENERS = { pointermove: track, pointerdown: track, keydown: keyPressed, click: clicked };
+const LISTENERS = { pointermove: track, pointerdown: pointerPressed, keydown: keyPressed, click: clicked };
 for (const [type, listener] of Object.entries(LISTENERS)) addEventListener(type, listener, { capture: true });

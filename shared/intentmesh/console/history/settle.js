@@ -9,10 +9,11 @@ const FINDINGS = [
 ];
 
 /** `id` is that of a row of history. */
-export const settleButtons = ({ id }, after) =>
+export const settleButtons = ({ id }, after, look = "") =>
   FINDINGS.map(([done, label, ...ask]) =>
     actionButton(label, {
       key: `settle-${done}:${id}`,
+      look,
       ask,
       change: () => call("POST", `v1/history/${id}/settle`, { body: { done } }),
       done: "Settled.",

@@ -8,19 +8,18 @@ import { raiseToast, toast } from "../common/toast.js";
 import { button, field, notice, prose, select } from "../common/widgets.js";
 
 const READ_TIMEOUT_MS = 60_000; // the mesh may ask the peer in three protocols
-const PROTOCOLS = [["envelope", "intentmesh SDK"], ["http", "Plain HTTP"], ["a2a", "A2A"], ["mcp", "MCP"], ["hercules", "Hercules"], ["lambda", "Lambda"]];
-const EFFECTS = [["destructive", "Anything"], ["write", "Something that is cheap to undo"], ["read", "Nothing"]];
+const PROTOCOLS = [["envelope", "Envelope"], ["http", "Plain HTTP"], ["a2a", "A2A"], ["mcp", "MCP"], ["hercules", "Hercules"], ["lambda", "Lambda"]];
+const EFFECTS = [["destructive", "Anything"], ["write", "What is easily undone"], ["read", "Nothing"]];
 
 /** Resolves to the new peer, or to nothing if the reader gives up. */
 export function askForPeer() {
   const input = (placeholder) => h("input", { placeholder, autocomplete: "off", spellcheck: "false" });
-  const pasted = h("textarea", { rows: 4, required: true, spellcheck: "false", placeholder: "https://agent.example/" });
-  const [id, skill, description] = [input("From its address"), input("translate"), input("Translate a text into another language")];
+  const pasted = h("textarea", { rows: 3, required: true, spellcheck: "false", placeholder: "https://agent.example/" });
+  const [id, skill, description] = [input("From its address"), input("translate"), input("Translate a text")];
   const [protocol, effect] = [select(PROTOCOLS), select(EFFECTS)];
   const written = h("details", null, h("summary", null, "It does not list its own skills"),
-    h("div.fields", null, field("Skill", skill), field("Protocol", protocol)),
-    h("div.fields", null, field("What it does", description)),
-    h("div.fields", null, field("What it may change", effect)));
+    h("div.fields", null, field("Skill", skill), field("What it does", description)),
+    h("div.fields", null, field("Protocol", protocol), field("What it may change", effect)));
   const message = h("div");
   const submit = h("button.button.primary", null, "Add");
   let added;
@@ -45,7 +44,9 @@ export function askForPeer() {
       toast(`${added.id} is added, with ${plural(added.skills.length, "skill")}.`);
       changes.dispatchEvent(new Event("change"));
     } catch (error) {
-      fill(message, notice("bad", error.message.split("\n").map((line) => h("p", null, prose(line)))));
+      const [first, ...tries] = error.message.split("\n");
+      fill(message, notice("bad", prose(first),
+        tries.length > 0 && h("details", null, h("summary", null, "Details"), tries.map((line) => h("p", null, prose(line))))));
       if (error.answer?.error?.code === "discovery_failed") written.open = true;
     }
     submit.ariaDisabled = null;
@@ -56,9 +57,9 @@ export function askForPeer() {
     h("p", null, "It gets no work until you have seen its skills and approved it, unless its entry gives it trust."),
     h("form.stack", { onsubmit },
       field("Its address, or its entry as YAML or JSON", pasted),
+      message,
       field("Id", id),
       written,
-      message,
       h("div.actions", null, button("Cancel", () => element.close()), submit)));
   document.body.append(element);
   element.showModal();

@@ -50,7 +50,7 @@ function charts(peer) {
   const usage = { ...peer, series };
   return h("div.body.pair", null,
     figure("Attempts", count(Math.max(...series.calls)), usage, (names) => bars(series.calls, { failed: series.failed, names })),
-    figure("Mean latency", duration(Math.max(...series.latency_ms)), usage, (names) => line(series.latency_ms, { names })));
+    peer.used.latency_ms != null && figure("Mean latency", duration(Math.max(...series.latency_ms)), usage, (names) => line(series.latency_ms, { names })));
 }
 
 function lastFailure({ id, status: { last_failure: failure } }) {
@@ -65,9 +65,9 @@ function lastFailure({ id, status: { last_failure: failure } }) {
 function condition(peer) {
   const { status, entry } = peer;
   return bareCard(h("div.body", null, facts([
-    ["Status", [badge(status.condition, status.tone), status.cause && h(`p.reason.${status.tone}`, null, prose(status.cause))]],
+    ["Status", [badge(status.condition, status.tone), status.cause !== status.last_failure?.message && status.cause && h(`p.reason.${status.tone}`, null, prose(status.cause))]],
     ["Name", entry.name !== entry.id && entry.name],
-    ["Health", status.calls > 0 && `${percent(status.health)} of its last ${plural(status.calls, "call")} succeeded${status.success === status.health ? "" : ", not counting error answers"}`],
+    ["Health", status.calls > 0 && `${percent(status.health)} of its last ${plural(status.calls, "call")} succeeded${status.failed ? ", not counting error answers" : ""}`],
     ["Lately", status.failed > 0 && `${count(status.failed)} of ${plural(status.attempts, "attempt")} failed`],
     ["Last failure", lastFailure(peer)],
     ["Latency", status.calls > 0 && status.health > 0 && `${duration(status.latency_ms)} on average`],

@@ -49,7 +49,7 @@ export default function peersView({ params, signal }) {
   const reload = () => Promise.all([region.reload({ quietly: true }), panel.reload()]);
   const panel = livePanel({
     signal,
-    polls: true,
+    gone: "The mesh has no such peer",
     load: (id, ended) => get(`v1/overview/peers/${encodeURIComponent(id)}`, { window: period.value }, ended),
     render: (peer) => peerPanel(peer, reload, panel.close),
   });

@@ -28,7 +28,7 @@ export default function skillsView({ params, signal }) {
   const effect = segmented({ label: "Effect", options: EFFECTS, param: "effect", params, usual: "", onchange: () => narrow({}) });
   const panel = livePanel({
     signal,
-    polls: true,
+    gone: "No peer offers this skill",
     load: (id, ended) => get(`v1/skills/${encodeURIComponent(id)}`, {}, ended),
     render: skillPanel,
   });

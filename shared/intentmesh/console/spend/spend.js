@@ -36,7 +36,7 @@ const shared = (rows, noun) => [
   ["Spend", "number.strong", aligned(rows)],
   [noun, "number.wide", (row) => count(row.calls)],
   ["Failed", "number.wide", (row) => (row.failed ? percent(row.failed / row.calls) : h("span.quiet", null, NONE))],
-  ["Traffic", "share", (row) => meter(row.share, percent(row.share))],
+  ["Traffic", "wide.share", (row) => meter(row.share, percent(row.share))],
 ];
 
 export default function spendView({ params, signal }) {
