@@ -66,6 +66,8 @@ $(VENV)/.runtime $(VENV)/.dev: pyproject.toml | $(UV)
 # DATA: a folder of routing sets, each with skills.jsonl and cases.jsonl. Needs Linux and nginx.
 bench: $(VENV)/.dev .tools/litellm/bin/litellm ## Measure beside nginx and LiteLLM, then each interface
 	$(VENV)/bin/python -m benchmarks.gateways
+	$(VENV)/bin/python -m benchmarks.streams
+	$(VENV)/bin/python -m benchmarks.chat_streams
 	$(VENV)/bin/python -m benchmarks.interfaces
 	$(VENV)/bin/python -m benchmarks.limits
 	$(VENV)/bin/python -m benchmarks.console

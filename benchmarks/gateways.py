@@ -112,11 +112,17 @@ def bare_proxy(folder, peer):
 
 
 def litellm(folder, peer, program):
-    port, path = harness.free_port(), folder / "litellm.yaml"
+    port, card = harness.free_port(), harness.card(f"http://127.0.0.1:{peer}/")
+    agents = [{"agent_name": "echo", "agent_card_params": card}]
+    command, env = litellm_command(folder, port, program, agents=agents)
+    return Gateway("LiteLLM", port, "/a2a/echo", a2a_call, command, env)
+
+
+def litellm_command(folder, port, program, **served):
+    """Its command and environment, with logging, spend tracking and all downloads off."""
+    path = folder / "litellm.yaml"
     config = {
-        "agents": [
-            {"agent_name": "echo", "agent_card_params": harness.card(f"http://127.0.0.1:{peer}/")}
-        ],
+        **served,
         "general_settings": {
             "master_key": harness.TOKEN,
             "disable_spend_logs": True,
@@ -137,8 +143,7 @@ def litellm(folder, peer, program):
         "DISABLE_ADMIN_UI": "True",
         "NO_DOCS": "True",
     }
-    command = [program, "--config", path, "--host", "127.0.0.1", "--port", port]
-    return Gateway("LiteLLM", port, "/a2a/echo", a2a_call, command, env)
+    return [program, "--config", path, "--host", "127.0.0.1", "--port", port], env
 
 
 def intentmesh(folder, peer, protocol):

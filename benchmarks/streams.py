@@ -10,7 +10,6 @@ import os
 import resource
 import tempfile
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -28,7 +27,7 @@ STREAMS_A_ROUND = 20
 
 
 def native_call(words):
-    return {"intent": "echo", "payload": words, "idempotency_key": uuid.uuid4().hex}
+    return {"intent": "echo", "payload": words}
 
 
 @dataclass
@@ -69,12 +68,15 @@ class Route:
         cpu_s, seconds = harness.cpu_s(self.child) - cpu_s, time.monotonic() - began
         pieces = sum(reader.pieces for reader in readers) - pieces
         times = [ms for at, r in zip(before, readers, strict=True) for ms in r.travel_ms[at:]]
-        resident_mb = harness.resident_mb(self.child)
+        resident_mb, still_open = (
+            harness.resident_mb(self.child),
+            sum(not r.done() for r in reading),
+        )
         await asyncio.gather(*reading)  # each checks that its stream was whole
         for reader in readers:
             reader.transport.close()
         return [
-            f"{streams:,}",
+            f"{still_open:,}",
             f"{len(times) / seconds:,.0f}",
             f"{len(times) / pieces:.2f}",
             f"{cpu_s / len(times) * 1e6:.1f}",
@@ -116,7 +118,14 @@ async def compare(direct, routes, options):
         ]
         header = ["Added, ms", "First token, p50", "p99", "Later tokens, p50", "p99"]
         harness.table(header, rows)
-    header = ["", "Streams", "Tokens a second", "Tokens an event", "CPU µs a token", "Of the core"]
+    header = [
+        "",
+        "Open streams",
+        "Tokens a second",
+        "Tokens an event",
+        "CPU µs a token",
+        "Of the core",
+    ]
     rows = [
         [route.name, *await route.under_load(streams, options.seconds)]
         for route in routes

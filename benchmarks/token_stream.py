@@ -8,6 +8,7 @@ import asyncio
 import re
 import sys
 import time
+import uuid
 from contextlib import contextmanager
 
 import httptools
@@ -99,7 +100,7 @@ class TokenReader(asyncio.Protocol):
         head = (
             f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {harness.TOKEN}\r\n"
             "Accept: text/event-stream\r\nContent-Type: application/json\r\n"
-            f"Content-Length: {len(raw)}\r\n\r\n"
+            f"Idempotency-Key: {uuid.uuid4().hex}\r\nContent-Length: {len(raw)}\r\n\r\n"
         )
         self.first_ms, self.travel_ms, self.pieces, self._other = None, [], 0, b""
         self._ended, self._asked_us = asyncio.get_running_loop().create_future(), _now_us()
@@ -113,9 +114,12 @@ class TokenReader(asyncio.Protocol):
 
     def on_body(self, body):
         now_us = _now_us()
-        if self._other or b"event: answer" in body or b"[DONE]" in body or body[:1] == b"{":
-            self._other += body  # the ending, or a refusal
-            body = self._other.partition(b"event: answer")[0] if self._other == body else b""
+        if self._other:
+            self._other += body
+            return
+        if b"event: answer" in body or b"[DONE]" in body or body[:1] == b"{":
+            # The ending or a refusal. An answer repeats the tokens, which must not count twice.
+            self._other, body = body, body.partition(b"event: answer")[0]
         if tokens := _TOKEN.findall(body):
             self.pieces += 1
             self.first_ms = self.first_ms or (now_us - self._asked_us) % _WRAP_US / 1000
