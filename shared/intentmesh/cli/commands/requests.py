@@ -237,6 +237,9 @@ def _show_answer(view: LiveView, answer: dict[str, Any]) -> None:
         message = answer["error"]["message"].replace("`intent`", "--intent")
         echo_stderr(f"confirm: {message}", colour="cyan")
         show_choices(answer["choices"])
+    elif answer["error"] and answer["error"]["code"] == "no_match":  # it may list the skills
+        for line in f"{status}: {answer['error']['message']}".split("\n"):
+            echo_stderr(line, colour="red")
     else:
         echo_stderr(
             f"{status}: {(answer['error'] or {}).get('message', 'not ended yet')}", colour="red"
