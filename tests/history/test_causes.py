@@ -67,3 +67,13 @@ async def test_a_conversation_lists_its_turns_and_their_words_only_if_allowed(
     assert words == (
         [("and then?", "noted"), ("first", "noted")] if payloads else [(None,) * 2] * 2
     )
+
+
+async def test_a_chain_of_follow_ups_has_its_first_request_as_a_turn(start_mesh, start_peer):
+    client = await start_mesh(peers=[peer("a", await start_peer())])
+    await client.delegate(request_id="first")
+    await client.delegate(request_id="second", follows="first")
+    rows = await listed(client)
+    (name,) = {row["conversation"] for row in rows}
+    for turns in (rows, await listed(client, conversation=name)):
+        assert {row["request_id"]: row["turn"] for row in turns} == {"first": 1, "second": 2}

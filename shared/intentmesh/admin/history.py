@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 
 from pydantic import AwareDatetime, BaseModel, Field
 
-from intentmesh.components.ledger.ledger import StoredDelegation, time_position
-from intentmesh.components.ledger.timeline import Page, Row, page_past
+from intentmesh.components.ledger.ledger import StoredDelegation, labels_of, time_position
+from intentmesh.components.ledger.timeline import FOLLOWS_PREFIX, Page, Row, page_past, row_ids
 from intentmesh.mesh import Mesh
 from intentmesh_core.balancing.explanation import traffic_note
 from intentmesh_core.catalogue.config import History
-from intentmesh_core.delivery.record import PAYLOAD_KEPT_BYTES, Record
+from intentmesh_core.delivery.record import PAYLOAD_KEPT_BYTES
 from intentmesh_core.model.addresses import origin
 from intentmesh_core.model.answer import Attempt, Decision, Problem, TurnReport
 from intentmesh_core.model.decimals import load_json
@@ -162,7 +162,7 @@ def _summary(row: Row, now: float) -> Summary:
         running_ms=max(0, round((now - row.at) * 1000)) if is_running else None,
         awaits_approval=is_running and "held" in labels,
         conversation=labels.get("conversation"),
-        turn=int(labels["turn"]) if "turn" in labels else None,
+        turn=int(labels.get("turn", 1)) if "conversation" in labels else None,
         attempts=[
             Tried(peer=peer, outcome=outcome, latency_ms=ms, cost_usd=to_usd(nanos))
             for peer, outcome, ms, nanos in row.attempts()
@@ -231,6 +231,12 @@ async def page(mesh: Mesh, search: Search, settings: History) -> HistoryPage:
             break
         limit = 1000
     summaries = [_summary(row, now) for row in found[: search.limit]]
+    if search.conversation and summaries and not after:
+        summaries += await _first_turn(mesh, search.conversation)
+    named = {summary.conversation for summary in summaries}
+    for summary in summaries:
+        if (name := FOLLOWS_PREFIX + summary.id) in named:
+            summary.conversation, summary.turn = name, 1
     if search.conversation:
         await asyncio.gather(*(_add_exchange(mesh, summary, settings) for summary in summaries))
     return HistoryPage(
@@ -239,6 +245,18 @@ async def page(mesh: Mesh, search: Search, settings: History) -> HistoryPage:
         searched_to=_datetime(Row(after, {}).at) if after else None,
         retention_days=settings.retention_days,
     )
+
+
+async def _first_turn(mesh: Mesh, conversation: str) -> list[Summary]:
+    """The request that a conversation is named after. It was stored before it had one."""
+    try:
+        first = (await find(mesh, conversation.removeprefix(FOLLOWS_PREFIX))).record
+    except MeshError:
+        return []
+    row = Row(
+        row_ids(first)[-1].replace("-", "#"), labels_of(first) | {"conversation": conversation}
+    )
+    return [_summary(row, mesh.clock.now())]
 
 
 async def _add_exchange(mesh: Mesh, summary: Summary, settings: History) -> None:
@@ -258,12 +276,6 @@ async def _add_exchange(mesh: Mesh, summary: Summary, settings: History) -> None
     )
 
 
-def _ids(record: Record) -> list[str]:
-    """The record's first and current ids. They differ if it ended late and moved in the index."""
-    times = (record.created_at, record.filed_at or record.created_at)
-    return [f"{time_position(at)}-{record.id}" for at in times]
-
-
 async def find(mesh: Mesh, id: str) -> StoredDelegation:
     """The delegation that a page listed as `id`, even if its key has been used again since."""
     if not re.fullmatch(_ID, id):
@@ -274,7 +286,7 @@ async def find(mesh: Mesh, id: str) -> StoredDelegation:
         )
     row = Row(id.replace("-", "#"), {})
     entry = await mesh.ledger.load(row.record_id)
-    if entry and id in _ids(entry.record):
+    if entry and id in row_ids(entry.record):
         return entry
     for item in await mesh.store.table.query(f"call#{row.record_id}"):
         listed = any(place.sk == row.position for place in item.indexes.values())
@@ -283,10 +295,18 @@ async def find(mesh: Mesh, id: str) -> StoredDelegation:
     raise not_found("no_delegation", "History has no delegation with this id. It may have expired.")
 
 
+def _as_of(attempt: Attempt, age_s: float) -> Attempt:
+    """An attempt that is running has taken longer than when it was last stored."""
+    if attempt.outcome != "running":
+        return attempt
+    latency_ms = max(attempt.latency_ms, round(age_s * 1000) - attempt.offset_ms)
+    return attempt.model_copy(update={"latency_ms": latency_ms})
+
+
 async def detail(mesh: Mesh, entry: StoredDelegation, settings: History) -> Detail:
-    record = entry.record
-    id = _ids(record)[-1]
-    if record.is_overdue(mesh.clock.now()):
+    record, now = entry.record, mesh.clock.now()
+    id = row_ids(record)[-1]
+    if record.is_overdue(now):
         record = record.after_deadline(record.ends_at)
     answer, callback, decision = record.answer, record.callback, record.decision
     view = Detail(
@@ -308,7 +328,7 @@ async def detail(mesh: Mesh, entry: StoredDelegation, settings: History) -> Deta
         deadline=_datetime(record.deadline),
         awaits_approval=record.is_held,
         turn=answer.turn,
-        attempts=answer.attempts,
+        attempts=[_as_of(attempt, now - record.created_at) for attempt in answer.attempts],
         decision=decision
         and decision.model_copy(update={"traffic_note": traffic_note(decision.candidates)}),
         peer_key=record.peer_key,

@@ -15,8 +15,8 @@ from intentmesh.ports.transport import STOP_S
 from intentmesh.protocols.envelope_reply import read_envelope_reply
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.failures import cancelled, still_running
-from intentmesh_core.delivery.record import Record, Unsettled
-from intentmesh_core.model.answer import Answer
+from intentmesh_core.delivery.record import UNKNOWN_ADVICE, Record, Unsettled
+from intentmesh_core.model.answer import Answer, Problem
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, wrong_state
 
 CANCEL_WAIT_S = STOP_S + 2  # for the owner of running work to stop it
@@ -113,7 +113,11 @@ async def settle(mesh: Mesh, operator: Caller, stored: StoredDelegation, *, done
     def edit(current: Record) -> Record | None:
         if current.answer.status != "unknown":
             return None
-        before = Unsettled(error=current.answer.error, duration_ms=current.duration_ms)
+        error = current.answer.error
+        cause = error and Problem(
+            code=error.code, message=error.message.removesuffix(f" {UNKNOWN_ADVICE}")
+        )
+        before = Unsettled(error=cause, duration_ms=current.duration_ms)
         current = current.model_copy(update={"settled_by": operator.id, "unsettled": before})
         if done:
             answer = current.answer.model_copy(update={"status": "ok", "error": None, "http": 200})

@@ -83,7 +83,7 @@ def history(
     for row in reversed(rows):
         if exchange := row["exchange"]:
             echo()
-            echo(f"Turn {row['turn']}: {exchange['reason']}", bold=True)
+            echo(f"Turn {row['turn']}. {exchange['reason'] or ''}".strip(), bold=True)
             reply = exchange["reply"] or (exchange["error"] or {}).get("message")
             show_fields({row["caller"]: exchange["said"], row["peer"] or "mesh": reply})
 

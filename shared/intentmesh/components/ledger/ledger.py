@@ -56,7 +56,7 @@ def time_position(at: float) -> str:
     return f"{int(at * 1000):013d}"
 
 
-def _labels(record: Record) -> dict[str, str]:
+def labels_of(record: Record) -> dict[str, str]:
     """What history lists and filters on and usage adds up, without reading the record."""
     answer = record.answer
     labels = {
@@ -75,7 +75,7 @@ def _labels(record: Record) -> dict[str, str]:
             for one in answer.attempts
         ),
         "thread": record.thread,
-        "conversation": answer.turn and answer.turn.conversation_id,
+        "conversation": answer.turn.conversation_id if answer.turn else record.thread,
         "turn": answer.turn and str(answer.turn.number),
     }
     for attempt in answer.attempts:  # a filter can only compare whole values
@@ -355,7 +355,7 @@ class Ledger:
             to_json(record, exclude_none=True) + b"\n" + stored.body,
             stored.version or "",
             record.expires_at(self.retention_s),
-            _labels(record),
+            labels_of(record),
             {
                 "by_id": Key(f"id#{record.answer.request_id}", position),
                 "by_time": Key(time_partition(shard), filed),

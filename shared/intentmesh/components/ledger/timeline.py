@@ -4,8 +4,18 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from intentmesh.components.ledger.ledger import time_partition
+from intentmesh.components.ledger.ledger import time_partition, time_position
 from intentmesh.ports.storage import CutShort, Table
+from intentmesh_core.delivery.record import Record
+
+# A conversation that `follows` began is named by this and the id of its first request's row.
+FOLLOWS_PREFIX = "follows-"
+
+
+def row_ids(record: Record) -> list[str]:
+    """The record's first and current ids. They differ if it ended late and moved in the index."""
+    times = (record.created_at, record.filed_at or record.created_at)
+    return [f"{time_position(at)}-{record.id}" for at in times]
 
 
 class Row(NamedTuple):

@@ -56,7 +56,7 @@ export function delegationPanel(detail, reload) {
         detail.settled_by && [` settled by ${detail.settled_by} at `, time(detail.finished_at)],
       ]],
       ["Cause", cause(detail.error, detail.status)],
-      ["Was unknown", cause(detail.unsettled_error, "plain")],
+      ["Was unknown", cause(detail.unsettled_error, "unknown")],
       ["Caller", filter("caller", detail.caller)],
       ["Peer", detail.peer && peerLink(detail.peer)],
       ["Began", [time(detail.started_at), took]],

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.components.ledger.timeline import FOLLOWS_PREFIX, row_ids
 from intentmesh.delegation.confirmations import NextTurn, read_next_turn
 from intentmesh.delegation.conversations.storing import after_delegation, open_held_turn, open_turn
 from intentmesh.delegation.request import RequestContext, Turn
@@ -104,7 +105,7 @@ async def _follow(
 
 def _named_after(first: Record) -> str:
     """The name of a conversation that began with a request which named none."""
-    return first.thread or f"follows-{first.id[:16]}{first.owner}"
+    return first.thread or FOLLOWS_PREFIX + row_ids(first)[0]
 
 
 async def _find_followed(mesh: Mesh, caller_id: str, envelope: Envelope) -> StoredDelegation:
