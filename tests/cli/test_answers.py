@@ -83,3 +83,14 @@ async def test_a_peers_change_is_shown_and_decided_by_its_revision(run, start_me
     approved = (await run("peers", "approve", "trip", at=mesh)).stdout
     assert line in approved
     assert "Approved 1 change." in approved
+
+
+async def test_history_shows_a_conversation_and_takes_local_times(run, start_mesh, start_peer):
+    agent = await start_peer({"status": "ok", "result": "noted"})
+    mesh = await start_mesh(peers=[peer("a", agent)], history={"payloads": True})
+    for text in ("first words", "later words"):
+        await mesh.delegate(intent="work", text=text, conversation_id="c")
+    shown = (await run("history", "--conversation", "c", "--since", "2020-01-31", at=mesh)).stdout
+    assert shown.index("first words") < shown.index("noted") < shown.index("later words")
+    for only in (["--until", "2020-01-31 09:00"], ["--running"]):
+        assert "No delegations" in (await run("history", *only, at=mesh)).output
