@@ -73,8 +73,9 @@ bench: $(VENV)/.dev .tools/litellm/bin/litellm ## Measure beside nginx and LiteL
 	$(VENV)/bin/python -m benchmarks.console
 	$(if $(DATA),$(VENV)/bin/python -m benchmarks.end_to_end $(DATA)/clinc150)
 
-bench-matching: $(VENV)/.dev .tools/fastmcp/bin/fastmcp ## Tool search beside FastMCP, and calibration. Needs DATA
+bench-matching: $(VENV)/.dev .tools/fastmcp/bin/fastmcp ## Tool search beside FastMCP, calibration and dialogues. Needs DATA
 	$(VENV)/bin/python -m benchmarks.matching_tools $(DATA) --fastmcp .tools/fastmcp/bin/python
+	$(VENV)/bin/python -m benchmarks.matching_dialogues $(DATA)
 	$(VENV)/bin/python -m benchmarks.matching_confidence $(DATA)
 
 bench-mcp: $(VENV)/.dev .tools/fastmcp/bin/fastmcp ## A tool call's added latency, beside FastMCP's proxy

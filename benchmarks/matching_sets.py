@@ -3,7 +3,7 @@
 A set is a folder with skills.jsonl and cases.jsonl. A skill has "id" and "description", and may
 have "examples", "input_schema" and "server". A case has "text" and "skill", which is null if it is
 out of scope. It may list several right skills in "accept". Of a conversation, only the first turn
-is read.
+is read here; matching_dialogues.py reads them all.
 """
 
 import json
