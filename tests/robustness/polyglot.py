@@ -4,9 +4,10 @@ import json
 
 from tests.a2a.scripted import card, task
 from tests.hercules import agents as hercules
+from tests.support import chat
 from tests.support.meshes import peer
 
-PROTOCOLS = ("envelope", "http", "a2a", "mcp", "hercules")
+PROTOCOLS = ("envelope", "http", "a2a", "mcp", "hercules", "openai")
 PARTS = [
     {"text": "do the work"},
     {"data": {"a": 1}, "metadata": {"data_part_compat": False}},
@@ -19,6 +20,7 @@ TOOL = {
     "inputSchema": {"properties": {"text": {"type": "string", "x-mcp-header": "Text"}}},
     "outputSchema": {"properties": {"result": {}}},
 }
+TOOL_CALL = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
 _MCP_RESULTS = {
     "server/discover": {"supportedVersions": ["2025-06-18"]},
     "initialize": {"protocolVersion": "2025-06-18", "serverInfo": {"name": "tools"}},
@@ -33,7 +35,12 @@ _MCP_RESULTS = {
 
 def entries(url, **fields):
     """A peer of each protocol, named after it, at its own path under `url`."""
-    return [peer(name, f"{url}{name}", protocol=name, **fields) for name in PROTOCOLS]
+    prices = {"input_usd_per_million": 1, "output_usd_per_million": 2}
+    own = {"openai": {"model": "small", "token_prices": prices}}
+    return [
+        peer(name, f"{url}{name}", protocol=name, **own.get(name, {}), **fields)
+        for name in PROTOCOLS
+    ]
 
 
 def reply_to(url, path, raw):
@@ -43,6 +50,8 @@ def reply_to(url, path, raw):
         return task("COMPLETED", *PARTS, says="done") if raw else card(f"{url}a2a")
     if protocol == "hercules":
         return hercules.response(result='{"a": 1}') if raw else hercules.manifest(f"{url}hercules")
+    if protocol == "openai":
+        return chat.completion("done", tool_calls=[TOOL_CALL])
     if protocol == "mcp":
         return {"jsonrpc": "2.0", "id": body.get("id"), "result": _MCP_RESULTS.get(body["method"])}
     return {"status": "ok", "result": {"a": 1}, "cost_usd": 0.001, "error": None}

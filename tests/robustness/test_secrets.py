@@ -6,6 +6,7 @@ import json
 import re
 import sqlite3
 import time
+from base64 import b64decode, b64encode
 from contextlib import closing
 
 import jwt
@@ -15,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from tests.a2a.scripted import task
 from tests.hercules import agents as hercules
 from tests.robustness import polyglot
+from tests.support import chat
 from tests.support.aws import dummy_environment
 from tests.support.meshes import as_caller, caller, eventually, peer, token_of
 from tests.support.peers import HANG, RESET
@@ -26,12 +28,17 @@ AUTHS = {
     "forward": {"type": "forward"},
     "hercules": {"type": "hercules"},
     "sigv4": {"type": "sigv4"},
+    "oauth2": {"type": "oauth2", "client_id": "mesh", "token_env": "OAUTH_SECRET"},
+    "file": {"type": "bearer"},  # these two get the rest of their settings from the scene
+    "header": {"type": "none"},
 }
+WITH_FEW_PROTOCOLS = ("oauth2", "file", "header")  # to save time; they travel as `bearer` does
 MARKERS = {
     name: f"MARKER{number}{name.replace(' ', '')}zq"
     for number, name in enumerate(
         [
             *("bearer", "apikey", "forward", "sigv4", "aws secret", "hercules secret", "wrong"),
+            *("oauth2", "oauth2 secret", "file", "header"),
             *(f"query {auth}" for auth in AUTHS),
         ]
     )
@@ -43,7 +50,7 @@ OPERATOR = as_caller("operator")
 
 def quoted(seen):
     """A request as a careless error page quotes it, with its credentials first."""
-    proofs = [seen.headers.get(name) for name in ("X-Api-Key", "X-Amz-Security-Token")]
+    proofs = [seen.headers.get(name) for name in ("X-Api-Key", "X-Amz-Security-Token", "X-Team")]
     proofs.append(seen.headers.get("Authorization"))
     return f"{seen.path} {' '.join(filter(None, proofs))} {seen.raw.decode()}"
 
@@ -54,7 +61,18 @@ def failed_in_its_own_protocol(seen):
     if seen.path.startswith("/mcp"):
         result = {"isError": True, "content": [{"type": "text", "text": quoted(seen)}]}
         return {"jsonrpc": "2.0", "id": seen.json.get("id"), "result": result}
+    if seen.path.startswith("/openai"):
+        return chat.events(chat.chunk(content="Half"), {"error": {"message": quoted(seen)}})
     return {"status": "error", "error": quoted(seen)}
+
+
+def streamed_by_a_model(seen):
+    """A model that says its request's credentials, a few letters at a time."""
+    if not seen.path.startswith("/openai"):
+        return None
+    pieces = re.findall("(?s).{1,7}", quoted(seen._replace(raw=b"")))
+    calls = [chat.chunk(tool_calls=[{"index": 0, "function": {"arguments": p}}]) for p in pieces]
+    return chat.events(*(chat.chunk(content=piece) for piece in pieces), *calls, "[DONE]")
 
 
 def rpc_error(seen):
@@ -78,16 +96,26 @@ FAILURES = [
 class Scene:
     """One server for each kind of peer credential, with a peer of every protocol on it."""
 
-    async def start(self, start_peer, start_process):
+    async def start(self, start_peer, start_process, folder):
         self.failure, self.fail_discovery = None, False
         self.shown, self.made, self.ids = [], set(), itertools.count()
         self.servers = {auth: await start_peer() for auth in AUTHS}
         self.peers = [peer("function", "function", protocol="lambda", auth=AUTHS["forward"])]
+        self.token_server = await start_peer(self.issue_token)
+        (token_file := folder / "peer.token").write_text(f"{MARKERS['file']}\n")
+        settings = {auth: {"auth": AUTHS[auth]} for auth in AUTHS}
+        settings["oauth2"] = {"auth": AUTHS["oauth2"] | {"token_url": self.token_server.url}}
+        settings["file"] = {"auth": AUTHS["file"] | {"token_file": str(token_file)}}
+        settings["header"] = {"headers_from": {"X-Team": {"token_env": "TEAM", "prefix": "Key "}}}
         for auth, server in self.servers.items():
             server.behaviour = lambda seen, server=server: self.answer(server, seen)
-            for entry in polyglot.entries(server.url, auth=AUTHS[auth]):
-                url = f"{entry['url']}?key={MARKERS[f'query {auth}']}"
-                self.peers.append(entry | {"id": f"{entry['id']}-{auth}", "url": url})
+            for entry in polyglot.entries(server.url, **settings[auth]):
+                if auth in WITH_FEW_PROTOCOLS and entry["protocol"] not in ("envelope", "openai"):
+                    continue
+                id, url = f"{entry['id']}-{auth}", f"{entry['url']}?key={MARKERS[f'query {auth}']}"
+                # A chat names no recipient, so a model also has a skill that no other peer has.
+                own = [{"id": id}] if entry["protocol"] == "openai" else []
+                self.peers.append(entry | {"id": id, "url": url, "skills": entry["skills"] + own})
         self.invoke_api = await start_peer(lambda seen: self.invoked(seen))
         self.callbacks = await start_peer({})
         self.key = ed25519.Ed25519PrivateKey.generate()
@@ -111,6 +139,8 @@ class Scene:
             "AWS_SESSION_TOKEN": MARKERS["sigv4"],
             "PEER_BEARER": MARKERS["bearer"],
             "PEER_APIKEY": MARKERS["apikey"],
+            "OAUTH_SECRET": MARKERS["oauth2 secret"],
+            "TEAM": MARKERS["header"],
             "HERCULES": MARKERS["hercules secret"],
         }
         self.process = await start_process(env=env, **self.config)
@@ -126,6 +156,14 @@ class Scene:
         if reply is None or (is_2xx and seen.path.startswith("/http")):
             return polyglot.reply_to(server.url, seen.path, seen.raw)
         return reply
+
+    def issue_token(self, seen):
+        """The token server. While discovery fails it does too, and quotes the client's secret."""
+        if self.fail_discovery:
+            sent = b64decode(seen.headers["Authorization"].split()[1]).decode()
+            words = f"{sent} {quoted(seen)}"
+            return web.json_response({"error": words, "error_description": words}, status=401)
+        return {"access_token": MARKERS["oauth2"], "token_type": "Bearer", "expires_in": 1}
 
     def invoked(self, seen):
         if not self.failure:
@@ -158,6 +196,12 @@ class Scene:
         envelope |= {"payload": {"text": NOT_A_SECRET}, "auth": {"token": token}} | fields
         await self.ask("POST", *polyglot.DOORS[door](envelope), headers or usual)
         return id
+
+    async def chat(self, model, stream, headers=None, token=MARKERS["forward"]):
+        body = {"model": model, "messages": [chat.user(NOT_A_SECRET)], "stream": stream}
+        added = {"X-Forwarded-Token": token, "X-Stainless-Retry-Count": "0"}
+        headers = (headers or as_caller("planner")) | added
+        return await self.ask("POST", "/v1/chat/completions", body, headers)
 
     async def to_every_peer(self, door, **fields):
         return await asyncio.gather(*(self.delegate(door, p["id"], **fields) for p in self.peers))
@@ -193,6 +237,17 @@ async def delegate_in_every_way(scene):
     await scene.delegate("native", "envelope-forward", respond_async=True)  # it stays queued
 
 
+async def chat_with_every_model(scene):
+    for scene.failure in (None, streamed_by_a_model, failed_in_its_own_protocol, page(400)):
+        replies = await asyncio.gather(
+            *(scene.chat(f"openai-{auth}", stream) for auth in AUTHS for stream in (False, True))
+        )
+        assert not any(reply.status_code in (429, 503) for reply in replies)
+        for reply in replies:  # a client joins the pieces of a stream
+            pieces = re.findall(r'"(?:content|arguments)":"([^"]*)"', reply.text)
+            scene.shown.append(("joined", "".join(pieces)))
+
+
 async def misuse_credentials(scene):
     scene.failure = None
     wrong = [
@@ -209,6 +264,9 @@ async def misuse_credentials(scene):
         await scene.delegate(door, "http-forward", token=token_of("operator"))
         await scene.delegate(door, "http-forward", token=MARKERS["wrong"] + "\n")
         await scene.delegate(door, "http-forward", token=[MARKERS["wrong"]])
+    for headers in wrong:
+        await scene.chat("openai-forward", False, headers)
+    await scene.chat("openai-forward", False, token=token_of("operator"))
     pasted = [
         {"auth": {"type": "bearer", "token": MARKERS["wrong"]}},
         {"auth": {"type": "bearer", "token_env": f"sk-{MARKERS['wrong']}"}},
@@ -225,6 +283,7 @@ async def operate(scene):
     for entry in scene.peers:
         if entry["protocol"] in ("a2a", "mcp", "hercules"):
             await scene.ask("PUT", "/v1/peers/new", entry | {"id": "new", "skills": []})
+    await scene.ask("GET", "/v1/diagnosis")
     scene.fail_discovery = False
     moved = [entry | {"url": entry["url"].replace("?", "?v=2&")} for entry in scene.peers]
     await scene.ask("PUT", "/v1/config?dry_run=true", scene.config | {"peers": moved})
@@ -258,9 +317,10 @@ def received(name, server):
     return [(name, f"{seen.path} {seen.headers} {seen.raw}") for seen in server.calls]
 
 
-async def test_no_credential_is_shown_stored_or_sent_astray(start_peer, start_process):
-    scene = await Scene().start(start_peer, start_process)
+async def test_no_credential_is_shown_stored_or_sent_astray(start_peer, start_process, tmp_path):
+    scene = await Scene().start(start_peer, start_process, tmp_path)
     scene.oidc = scene.jwt()
+    await chat_with_every_model(scene)
     await delegate_in_every_way(scene)
     await misuse_credentials(scene)
     await operate(scene)
@@ -273,7 +333,8 @@ async def test_no_credential_is_shown_stored_or_sent_astray(start_peer, start_pr
     # A token's last part is its signature. Its first characters are enough to know it by.
     tokens = {token.rpartition(".")[2][:20] for token in scene.made}
     tokens |= {token_of("operator"), token_of("planner")}
-    everything = {*MARKERS.values(), *tokens}
+    basic = b64encode(f"mesh:{MARKERS['oauth2 secret']}".encode()).decode()
+    everything = {*MARKERS.values(), *tokens, basic}
     minted = {token.rpartition(".")[2][:20] for token in minted}
 
     for auth, server in scene.servers.items():
@@ -281,6 +342,8 @@ async def test_no_credential_is_shown_stored_or_sent_astray(start_peer, start_pr
         assert {secret for secret in meant if leaks(received(auth, server), [secret])} == meant
         others = everything - meant | (set() if auth == "hercules" else minted)
         assert leaks(received(auth, server), others) == {}
+    assert leaks(received("token server", scene.token_server), [basic])
+    assert leaks(received("token server", scene.token_server), everything - {basic}) == {}
     meant = {MARKERS["forward"], MARKERS["sigv4"]}
     assert leaks(received("lambda", scene.invoke_api), everything - meant) == {}
 
