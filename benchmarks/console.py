@@ -1,7 +1,8 @@
 """How long each console view waits for its data, from `intentmesh serve` on the embedded store.
 
 The ledger is filled directly: a day of calls spread over every peer, after a month of earlier
-days that survive only as usage totals. Then every peer gets real calls, for its health record.
+days that survive only as usage totals. Then every peer gets real calls, for its health record,
+and the inbox is filled.
 """
 
 import argparse
@@ -26,9 +27,10 @@ from intentmesh_core.model.answer import Candidate, Decision
 from intentmesh_core.model.limits import DAY_S
 from tests.history.records import ended, running, store
 
-TARGET_MS = 200
+TARGET_MS = 150
 CALLERS = 50
 PEERS_A_SKILL = 5
+WAITING = 120  # of each kind in the inbox, which is more than it counts
 PRICE = Decimal("0.0025")
 
 
@@ -54,8 +56,10 @@ async def fill(state, peers, delegations):
         call = {"caller": f"caller-{rng.randrange(CALLERS)}", "decision": decision}
         call["intent"] = f"skill-{n % peers // PEERS_A_SKILL}"
         request_id = rng.randbytes(16).hex()
-        if n == len(earlier):  # the one `unknown` is the oldest, so finding it reads everything
+        if n == len(earlier):  # a crash cut this one off
             await store(mesh, running(request_id, at, **call))
+        elif n > len(earlier) and n % (delegations // WAITING or 1) == 0:
+            await store(mesh, running(request_id, at - 30, **call).after_deadline(at))
         else:
             failed = rng.random() < 0.02
             record = ended(request_id, at, f"peer-{n % peers}", PRICE, failed=failed, **call)
@@ -70,19 +74,25 @@ async def fill(state, peers, delegations):
 
 
 def views(newest):
-    """What the page asks for, at once, after /v1/overview."""
-    peers = ["/v1/peers", "/v1/conditions"]
+    """What each view asks for, at once, after /v1/overview and beside the inbox's count."""
     return {
         "Route": [("/v1/route", {"text": "handle topic7 for me"})],
-        "Peers": [*peers, "/v1/usage?window=15m"],
-        "Peers, 24 hours": [*peers, "/v1/usage?window=24h"],
+        "Inbox": ["/v1/inbox"],
+        "Peers": ["/v1/overview/peers", "/v1/backlogs"],
+        "Peers, 24 hours": ["/v1/overview/peers?window=24h", "/v1/backlogs"],
+        "Peers, searched": ["/v1/overview/peers?q=skill-7", "/v1/backlogs"],
+        "One peer": ["/v1/overview/peers/peer-7"],
+        "Skills": ["/v1/skills"],
+        "Skills, searched": ["/v1/skills?q=handle%20topic7"],
+        "One skill": ["/v1/skills/skill-7"],
         "History": ["/v1/history"],
         "History, by peer": ["/v1/history?peer=peer-7"],
         "History, by caller": ["/v1/history?caller=caller-7"],
         "History, by trace": [f"/v1/history?trace={newest['trace_id']}"],
         "History, unknown outcomes": ["/v1/history?status=unknown"],
         "One delegation": [f"/v1/history/{newest['id']}"],
-        "Spend": ["/v1/usage?window=24h"],
+        "Spend": ["/v1/usage?window=today"],
+        "Spend, 24 hours": ["/v1/usage?window=24h"],
         "Spend, 30 days": ["/v1/usage?window=30d"],
         "Corrections": ["/v1/corrections?limit=1000", "/v1/corrections/learned"],
         "Audit": ["/v1/audit"],
@@ -96,10 +106,20 @@ async def ask(connection, request):
     return body
 
 
+async def fill_inbox(connection):
+    """Add held calls and corrections to the unknown outcomes and newcomers that are there."""
+    for n in range(WAITING):
+        await connection.send("/v1/delegate", {"intent": "held", "payload": {"n": n}})
+        sent = {"intent": "skill-0", "text": f"request {n}", "request_id": f"misrouted-{n}"}
+        await ask(connection, ("/v1/delegate", sent))
+        feedback = {"score": 0, "intent": "skill-1"}
+        await ask(connection, (f"/v1/delegations/misrouted-{n}/feedback", feedback))
+
+
 async def measure(server, connections, requests, rounds):
     async def load():
         await ask(connections[0], "/v1/overview")
-        await asyncio.gather(*map(ask, connections, requests))
+        await asyncio.gather(*map(ask, connections, ["/v1/inbox?limit=0", *requests]))
 
     before = harness.cpu_s(server)
     times = await harness.timed(load, rounds)
@@ -120,6 +140,9 @@ async def main(peers, delegations, rounds):
                 "cost_usd": float(PRICE),
             }
             entries.append(trusted(f"peer-{n}", f"http://127.0.0.1:{echo}/", [skill]))
+        entries[-1]["skills"].append({"id": "held", "approval": True})
+        for entry in entries[peers // 2 :][: min(WAITING, peers // 4) : 2]:
+            entry["trust"] = "unverified"
         callers = [
             {"id": f"caller-{n}", "token_sha256": f"{n:064x}", "budget_usd_per_day": 10}
             for n in range(CALLERS)
@@ -129,16 +152,19 @@ async def main(peers, delegations, rounds):
         with harness.process(command, cores=MEASURED) as server:
             await harness.until_listening(port)
             connections = [Connection(port) for _ in range(3)]
-            for entry in entries:
+            for entry in (entry for entry in entries if entry["trust"] != "unverified"):
                 envelope = {"intent": entry["skills"][0]["id"], "recipient": entry["id"]}
                 await ask(connections[0], ("/v1/delegate", envelope))
+            await fill_inbox(connections[0])
             newest = from_json(await ask(connections[0], "/v1/history?limit=1"))["delegations"][0]
             rows = {
                 view: await measure(server, connections, requests, rounds)
                 for view, requests in views(newest).items()
             }
+            count = from_json(await ask(connections[0], "/v1/inbox?limit=0"))["count"]
             usage = from_json(await ask(connections[0], "/v1/usage?window=30d"))
     print(f"{peers:,} peers, {delegations:,} stored delegations, {rounds} loads of each view.")
+    print(f"The inbox counts {count}.")
     print(f"Usage counts {usage['calls']:,} calls in 30 days.")
     print(f"Rolling up takes {rolling_s * 1e6:.0f} µs of CPU for each call.\n")
     harness.table(
