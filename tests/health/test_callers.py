@@ -11,7 +11,7 @@ async def ranked(fleet, caller, *offers):
     return [each.model_dump() for each in (await fleet.rank(*offers, caller=caller)).candidates]
 
 
-@pytest.mark.parametrize("outcome", ["failed", "malformed", "lost", "timeout"])
+@pytest.mark.parametrize("outcome", ["failed", "malformed", "lost", "timeout", "unavailable"])
 async def test_one_callers_failures_change_nothing_for_another(fleet, outcome):
     before = await ranked(fleet, "careful", A, B)
     await fleet.call(A, outcome, times=5, caller="careless")
@@ -43,10 +43,32 @@ async def test_failures_that_two_callers_see_bar_everyone(fleet):
     assert await fleet.pick(A, caller="cat") is None
 
 
-@pytest.mark.parametrize("outcome", ["refused", "unavailable"])
-async def test_a_failure_that_no_request_can_cause_bars_everyone(fleet, outcome):
-    await fleet.call(A, outcome, times=5, caller="ann")
+async def test_a_failure_that_no_request_can_cause_bars_everyone(fleet):
+    await fleet.call(A, "refused", times=5, caller="ann")
     assert await fleet.pick(A, caller="bob") is None
+
+
+@pytest.mark.parametrize("outcome", ["busy", "unavailable"])
+async def test_a_retry_after_pauses_only_the_caller_that_got_it(fleet, outcome):
+    await fleet.call(A, outcome, retry_after_s=200, caller="greedy")
+    assert (await fleet.status("a")).retry_after_s == pytest.approx(200)
+    await fleet.call(A, "ok", caller="quiet")
+    [excluded] = (await fleet.rank(A, caller="greedy")).excluded
+    assert excluded.code == "retry_after"
+    status = await fleet.status("a")
+    assert (status.callers_barred, status.retry_after_s) == (1, None)
+    await fleet.tracker.reset_breaker("a")
+    assert await fleet.pick(A, caller="greedy")
+
+
+async def test_everyone_is_paused_only_while_two_callers_are(fleet):
+    await fleet.call(A, "busy", retry_after_s=200, caller="greedy")
+    await fleet.call(A, "busy", retry_after_s=5, caller="ann")
+    assert await fleet.pick(A, caller="bob") is None
+    fleet.clock.advance(5.001)
+    assert await fleet.pick(A, caller="bob")
+    assert await fleet.pick(A, caller="ann")
+    assert await fleet.pick(A, caller="greedy") is None
 
 
 async def test_a_caller_that_fails_every_probe_cannot_keep_the_peer_from_others(fleet):

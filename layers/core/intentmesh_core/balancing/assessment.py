@@ -69,7 +69,7 @@ def assess(
         duration_ms=round(max(0, seconds) * 1000),
         skill_tag=skill_tag(choice.peer.contender.skill),
         kind=kind,
-        # A peer that never started on the request cannot have failed because of it.
-        caller_tag=caller_tag(caller) if OUTCOME_TRAITS[outcome].started else ANY_CALLER,
+        # A peer that never got the request cannot have failed because of it.
+        caller_tag=ANY_CALLER if outcome == "refused" else caller_tag(caller),
     )
     return Assessment(kind, sample, caller)

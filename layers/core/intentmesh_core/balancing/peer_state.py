@@ -5,7 +5,8 @@ the result by compare-and-swap, and calls the method again if another writer cam
 
 A peer has one breaker for everyone, and one more for each caller that has had a run of failures of
 its own. A request can cause a 5xx or a timeout, so failures that only one caller sees open only
-that caller's breaker.
+that caller's breaker. A `Retry-After` likewise pauses only the caller that got it, until a second
+caller gets one.
 """
 
 import math
@@ -21,14 +22,22 @@ MAX_RETRY_AFTER_S = 300.0  # so that one wrong header cannot take a peer out for
 CALLER_CIRCUITS_KEPT = 20
 
 
+class Pause(NamedTuple):
+    """The wait that a peer's Retry-After has asked of one caller."""
+
+    since: float = 0
+    until: float = 0
+
+
 class PeerState(NamedTuple):
     """It is stored as a JSON array, so the order of fields is fixed."""
 
     circuit: Circuit = Circuit()
     own_report: StoredReport = StoredReport()  # the peer's last report on itself
     last_check: StoredReport = StoredReport()  # what the mesh found at the peer's health URL
-    paused_until: float = 0  # from the peer's Retry-After
+    paused_until: float = 0  # for everyone, from the peer's Retry-After
     caller_circuits: Mapping[str, Circuit] = {}
+    caller_pauses: Mapping[str, Pause] = {}
 
     def report_at(self, now: float) -> StoredReport:
         """The worse of the peer's report and the check, unless the check is expired or older."""
@@ -43,6 +52,12 @@ class PeerState(NamedTuple):
     @property
     def barred_callers(self) -> list[str]:
         return [name for name, own in self.caller_circuits.items() if own.phase != "closed"]
+
+    def pauses_at(self, now: float) -> dict[str, Pause]:
+        return {name: pause for name, pause in self.caller_pauses.items() if pause.until > now}
+
+    def paused_until_for(self, caller: str) -> float:
+        return max(self.paused_until, self.caller_pauses.get(caller, Pause()).until)
 
     def is_own_circuit_in_force(self, caller: str, now: float) -> bool:
         """Whether the caller's breaker decides its next attempt, rather than the shared one.
@@ -123,7 +138,7 @@ class PeerState(NamedTuple):
 
     def with_breaker_reset(self, window_start_us: int, now: float) -> Self:
         circuit = self.circuit.with_event("reset", now, window_start_us=window_start_us)
-        return self._replace(circuit=circuit, paused_until=0, caller_circuits={})
+        return self._replace(circuit=circuit, paused_until=0, caller_circuits={}, caller_pauses={})
 
     def _with_own(self, caller: str, circuit: Circuit) -> Self:
         """Set a caller's breaker. Past the limit, closed ones go first, then the oldest."""
@@ -131,13 +146,19 @@ class PeerState(NamedTuple):
         ranked = sorted(circuits, key=lambda each: (each[1].phase != "closed", each[1].changed_at))
         return self._replace(caller_circuits=dict(ranked[-CALLER_CIRCUITS_KEPT:]))
 
-    def with_retry_after(self, retry_after_s: float, now: float) -> Self | None:
+    def with_retry_after(self, retry_after_s: float, now: float, caller: str) -> Self | None:
+        """Pause `caller`, and everyone for as long as another caller is paused too."""
         pause_s = min(retry_after_s, MAX_RETRY_AFTER_S)
         # Skip the write if the current pause covers 90% of this one. Calls that were in flight
         # together all bring much the same Retry-After.
-        if now + 0.9 * pause_s <= max(now, self.paused_until):
+        if now + 0.9 * pause_s <= max(now, self.paused_until_for(caller)):
             return None
-        return self._replace(paused_until=now + pause_s)
+        pauses = self.pauses_at(now) | {caller: Pause(now, now + pause_s)}
+        longest = sorted(pauses.items(), key=lambda each: -each[1].until)[:CALLER_CIRCUITS_KEPT]
+        shared_until = longest[1][1].until if len(longest) > 1 else 0
+        return self._replace(
+            paused_until=max(self.paused_until, shared_until), caller_pauses=dict(longest)
+        )
 
     def with_report(self, report: StoredReport, now: float) -> Self | None:
         """Keep the peer's own report, unless it is late or a duplicate."""

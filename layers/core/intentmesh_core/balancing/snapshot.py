@@ -31,11 +31,16 @@ class PeerSnapshot(NamedTuple):
         return sum(batch.calls for batch in self.batches if batch.expires_at > now)
 
     def seen_by(self, caller: str | None, now: float) -> "PeerSnapshot":
-        """The peer with the breaker and failures that count for `caller`. None: for operators."""
+        """The peer with the breaker, pause and failures that count for `caller`.
+
+        None gives it as operators see it.
+        """
         state = self.state
-        if not state.caller_circuits and self.window.successes == len(self.window.samples):
+        if caller in state.caller_pauses:
+            state = state._replace(paused_until=state.paused_until_for(caller))
+        elif not state.caller_circuits and self.window.successes == len(self.window.samples):
             return self
-        snapshot = self._replace(window=self._window_for(caller))
+        snapshot = self._replace(state=state, window=self._window_for(caller))
         if caller is None or (own := state.caller_circuits.get(caller)) is None:
             return snapshot
         is_own = state.is_own_circuit_in_force(caller, now)

@@ -40,7 +40,7 @@ class PeerStatus(BaseModel, defer_build=True):
     health: float  # the share of successes in `calls`
     latency_ms: int  # the mean of those successes, over all skills
     circuit: CircuitName
-    callers_barred: int  # how many callers have a breaker of their own that is not closed
+    callers_barred: int  # how many callers have a pause, or a breaker that is not closed
     state: ReportedState
     in_flight: int
     calls: int  # in its call window: 20 at most
@@ -202,8 +202,10 @@ class HealthTracker:
         await self._in_flight.release(pick.slot, sample, outcome, keep_counted=keep_counted)
 
         pause_s = (retry_after_s or 0) if outcome in ("busy", "unavailable") else 0
-        if snapshot.state.with_retry_after(pause_s, now):
-            await self._update_or_cache(peer, lambda state: state.with_retry_after(pause_s, now))
+        if snapshot.state.with_retry_after(pause_s, now, caller):
+            await self._update_or_cache(
+                peer, lambda state: state.with_retry_after(pause_s, now, caller)
+            )
         if token := pick.probe_token:
             await self._update_or_cache(
                 peer, lambda state: assessment.end_probe(state, token, pick.breaker, now)
@@ -388,7 +390,10 @@ def _status(peer: str, snapshot: PeerSnapshot, breaker: BreakerSettings, now: fl
         is_own = state.is_own_circuit_in_force(barred[0], now)
         circuit = state.caller_circuits[barred[0]] if is_own else circuit
     phase = circuit.phase_at(now)
-    wait_s = max(circuit.until if phase == "open" else 0, state.paused_until) - now
+    pauses = state.pauses_at(now)
+    # One caller's pause shows as the peer's in the same way, until there has been a success.
+    shown = [pause.until for pause in pauses.values() if pause.since >= window.last_success_at]
+    wait_s = max(circuit.until if phase == "open" else 0, state.paused_until, *shown) - now
     reported = state.reported_state_at(now)
     cause = state.report_at(now).cause or f"It has reported that it is {reported}."
     return PeerStatus(
@@ -396,7 +401,7 @@ def _status(peer: str, snapshot: PeerSnapshot, breaker: BreakerSettings, now: fl
         health=round(window.success_rate, 4),
         latency_ms=window.mean_ms,
         circuit=PUBLIC_NAMES[phase],
-        callers_barred=len(barred),
+        callers_barred=len({*barred, *pauses}),
         state=reported,
         reported_cause=None if reported == "up" else cause,
         in_flight=snapshot.in_flight(now),

@@ -21,7 +21,7 @@ from intentmesh.ports.storage import NOTES_KEPT, Item, Key, StoreUnavailable, Ta
 from intentmesh.ports.update import update
 from intentmesh_core.balancing import load
 from intentmesh_core.balancing.breaker import Circuit
-from intentmesh_core.balancing.peer_state import PeerState
+from intentmesh_core.balancing.peer_state import Pause, PeerState
 from intentmesh_core.balancing.quality import Opinion, Opinions, VoteTally, tally
 from intentmesh_core.balancing.reports import StoredReport
 from intentmesh_core.balancing.samples import CallWindow
@@ -267,13 +267,14 @@ def _parse_state(item: Item | None) -> PeerState:
     if item is None:
         return PeerState()
     circuit, own_report, last_check, paused_until, *rest = from_json(item.data)
-    caller_circuits = rest[0] if rest else {}  # format 1 has none
+    caller_circuits, caller_pauses, *_ = *rest, {}, {}  # format 1 has neither
     return PeerState(
         Circuit(*circuit),
         StoredReport(*own_report),
         StoredReport(*last_check),
         paused_until,
         {caller: Circuit(*own) for caller, own in caller_circuits.items()},
+        {caller: Pause(*own) for caller, own in caller_pauses.items()},
     )
 
 
