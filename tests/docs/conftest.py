@@ -7,6 +7,7 @@ from tests.docs.reader import ROOT, Reader, blocks
 from tests.hercules.agents import SECRET, manifest, response
 from tests.matching.helpers import Embeddings
 from tests.support.a2a import ask_then_book, sdk_peer
+from tests.support.chat import says
 from tests.support.mcp import McpPeer
 from tests.support.peers import RESET
 
@@ -28,6 +29,7 @@ async def reader(tmp_path, cleanup, start_peer, monkeypatch):
         "https://tools.example/mcp": tools.url,
         "https://scribe.example": scribe.url,
         "https://llm.example/": (await start_peer(Embeddings().answer)).url,
+        "https://models.example/": (await start_peer(says("Take the ", "9:40 train."))).url,
         "https://resets.example/": (await start_peer(RESET)).url,
     }
     reader.config = yaml.safe_load((ROOT / "examples/greeter.yaml").read_text())

@@ -350,6 +350,14 @@ class PeerSpec(Section):
             )
         return self
 
+    @model_validator(mode="before")
+    @classmethod
+    def _model_has_a_skill(cls, data: Any) -> Any:
+        """A model cannot list its skills. With none written, it has one with the peer's id."""
+        if isinstance(data, dict) and data.get("model") and data.get("skills") in (None, []):
+            return data | {"skills": [{"id": data["id"]}]} if data.get("id") else data
+        return data
+
     @model_validator(mode="after")
     def _model_fits_protocol(self, info: ValidationInfo) -> Self:
         if not self.protocol_spec.speaks_chat:

@@ -74,6 +74,8 @@ async def add(mesh: Mesh, caller: Caller, body: Any, *, replace: bool) -> PeerVi
     if not replace and peer_id in (await mesh.registry.latest()).catalogue.peer_by_id:
         message = f"There is a peer {peer_id!r} already. Choose another id, or replace it."
         raise MeshError("conflict", "exists", message, http=409)
+    if entry.get("model"):
+        entry.setdefault("protocol", "openai")
     if "protocol" in entry or entry.get("skills") or not entry.get("url"):
         return await peers.register(mesh, caller, peer_id, entry)
     return await _add_by_any_protocol(mesh, caller, entry)
@@ -94,4 +96,6 @@ async def _add_by_any_protocol(mesh: Mesh, caller: Caller, entry: dict[str, Any]
                 raise
             causes.append(f"As {protocol}: {error.message}")
     advice = "It does not describe itself. Check the address, or give its protocol and a skill."
+    if str(entry["url"]).rstrip("/").endswith("/v1"):
+        advice += " For an OpenAI-compatible server, give its `model`."
     raise invalid("discovery_failed", "\n".join([advice, *causes]))

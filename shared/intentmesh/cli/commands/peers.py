@@ -28,7 +28,10 @@ app = typer.Typer(rich_markup_mode=None)
 PeerId = Annotated[str, typer.Argument(metavar="PEER", help="The peer's id.")]
 _LEVELS = tuple(TRUST_SCORE)
 _SKILLS_LISTED = 4
-_OPTIONS_TO_TRY = {"exists": "--id and --replace", "discovery_failed": "--protocol and --skill"}
+_OPTIONS_TO_TRY = {
+    "exists": "--id and --replace",
+    "discovery_failed": "--protocol, --skill and --model",
+}
 
 
 def _path(peer: str) -> str:
@@ -133,6 +136,7 @@ def show(peer: PeerId, url: Url = None, token: Token = None, as_json: Json = Fal
         {name: found.get(name) for name in names}
         | {
             "command": (found.get("command") or [None])[0],
+            "model": found.get("model"),
             "auth": (found.get("auth") or {}).get("type"),
             "pool": found["pool"],
             "state": _state(found),
@@ -169,6 +173,9 @@ def add(
         list[str] | None,
         typer.Option(metavar="ID[=DESCRIPTION]", help="Repeatable. By default, the peer's own."),
     ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="For an OpenAI-compatible server: the model's name there.")
+    ] = None,
     trust: Annotated[str | None, typer.Option(help="By default unverified: no work.")] = None,
     pool: Annotated[str | None, typer.Option(help="Share skill ids with this pool.")] = None,
     token_env: Annotated[
@@ -191,6 +198,7 @@ def add(
         id=peer,
         url=address,
         protocol=protocol,
+        model=model,
         trust=trust,
         pool=pool,
         skills=skills or None,
