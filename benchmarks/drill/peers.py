@@ -10,6 +10,7 @@ import aiohttp
 from aiohttp import web
 
 from benchmarks import harness
+from intentmesh.hosts.serve.server import bound
 
 FAULTS = ("refuse", "fail", "hang", "reset", "drip")
 SKILLS = [{"id": "charge"}, {"id": "look-up", "idempotent": True}]
@@ -27,7 +28,9 @@ class Peers:
         self.hedged = set()  # the calls that ran at two peers at once
         self.starts = defaultdict(list)  # by peer, the times at which it was called
         self.broken = set(FAULTS)
-        self.ports = {name: harness.free_port() for name in (*healthy, *FAULTS)}
+        # A bound socket keeps each port from other programs while its peer does not listen.
+        self._reserved = {name: bound() for name in (*healthy, *FAULTS)}
+        self.ports = {name: sock.getsockname()[1] for name, sock in self._reserved.items()}
         self._runners, self._running = {}, set()
 
     def entry(self, name, skills=SKILLS, **fields):
@@ -50,6 +53,8 @@ class Peers:
         finally:
             for runner in self._runners.values():
                 await runner.cleanup()
+            for sock in self._reserved.values():
+                sock.close()
 
     def _handler(self, name):
         async def handle(request):
