@@ -35,6 +35,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NOT_RUN = {
     "make test": "It is what runs these tests, as is `make test-stack`.",
     "make demo": "It installs. commands.md runs its `intentmesh demo`.",
+    ".venv/bin/intentmesh import": "It reads your own file. mcp-servers.md runs it on a sample.",
     "make invoke": "It builds and deploys a stack of its own. tests/aws runs each of its events.",
     "sam build": "`make test-stack` runs it before the tests.",
     "sam deploy": "It needs AWS. Before the page, it is run on the emulator, without the model.",
