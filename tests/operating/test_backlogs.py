@@ -371,3 +371,17 @@ async def test_a_flood_of_jobs_puts_nothing_in_the_queue_ahead_of_another_caller
     await mesh.mesh.dispatcher.tick()
     await run_jobs(mesh.mesh)
     assert [call.json["payload"] for call in worker.calls] == ["first", *map(str, range(20))]
+
+
+async def test_a_burst_fills_no_queue_before_a_limited_worker_has_seen_it(
+    start_mesh, start_peer, frozen
+):
+    worker = await start_peer()
+    mesh = await start_mesh(peers=[peer("p", worker)], callers=CALLERS)
+    mesh.mesh.dispatcher.share = share = WorkerShare(5)
+    await submit(mesh, "ann", *map(str, range(30)))
+    await mesh.mesh.dispatcher.settled()
+    due = await mesh.mesh.store.inbox.receive(limit=100, hide_s=0)
+    assert len(due) <= 2 * share.size  # the first jobs' own messages, and one round of turns
+    await run_jobs(mesh.mesh)
+    assert sorted(int(call.json["payload"]) for call in worker.calls) == list(range(30))

@@ -16,12 +16,12 @@ _LOST_RACE = ("at_capacity", "probing", "taken")
 
 
 async def submit(mesh: Mesh, record: Record, envelope: Envelope) -> None:
-    """Queue a new job for a worker, or put it straight into its backlog if that has jobs.
+    """Queue a new job for a worker, or put it straight into its backlog if it must wait.
 
     A flood of jobs thus puts nothing in the queue ahead of another caller's job.
     """
     needs_worker = record.is_held or (record.job and record.job.details.answers_question)
-    if needs_worker or not await mesh.dispatcher.backlogs.is_listed(Place.of(record).backlog):
+    if needs_worker or not await mesh.dispatcher.must_wait(Place.of(record)):
         await schedule(mesh, record)
         return
     await watch(mesh, record)  # first, so that no job in a backlog lacks a message

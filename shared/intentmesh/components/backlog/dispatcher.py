@@ -6,6 +6,7 @@ ends, a breaker that permits a probe, or an instance that died.
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
@@ -21,6 +22,7 @@ from intentmesh.ports.storage import Item, Key, Store, StoreUnavailable, new_tok
 
 TICK = "tick "  # starts the message of the next timed round: "tick VERSION"
 TICK_S = 1.0
+BURST_S = 2.0
 _NEXT_TICK = Key("backlogs#tick")  # exists until the next timed round is due
 
 
@@ -44,6 +46,8 @@ class Dispatcher:
         self._rounds: asyncio.Task[None] | None = None
         self._round_due = False
         self._woken = asyncio.Event()
+        self._submitted: Counter[str] = Counter()  # by backlog, since `_counted_from`
+        self._counted_from = 0.0
         health.on_slot_freed = self.wake
 
     def wake(self) -> None:
@@ -69,6 +73,20 @@ class Dispatcher:
         """Whether other jobs already wait for one of this backlog's peers."""
         listed = (await self.backlogs.overview()).listed
         return any(backlog.competes_with(other.backlog) for other in listed)
+
+    async def must_wait(self, place: Place) -> bool:
+        """Count a new job, and say whether it belongs in its backlog from the start.
+
+        It does if jobs wait there. Where workers are limited, it also does once more jobs have come
+        in a burst than may run at once, since no worker may be free to begin that backlog.
+        """
+        if self.share.workers is not None:
+            if (now := self._clock.now()) > self._counted_from + BURST_S:
+                self._submitted, self._counted_from = Counter(), now
+            self._submitted[place.backlog] += 1
+            if self._submitted[place.backlog] > self.share.size:
+                return True
+        return await self.backlogs.is_listed(place.backlog)
 
     async def add(self, backlog: Backlog, place: Place, *, deadline: float) -> None:
         await self.backlogs.add(backlog, place, deadline=deadline)
