@@ -21,6 +21,7 @@ async def test_route_explains_and_sends_a_request_once(page, start_mesh, start_p
             peer("busy", busy, "translate", quality=1),
             peer("good", good, "translate", quality=0.4, cost_usd="0.002"),
             peer("dear", good, "translate", cost_usd=3),
+            peer("else", good, "other"),
         ],
         router={"selection": "best"},
     )
@@ -51,8 +52,11 @@ async def test_route_explains_and_sends_a_request_once(page, start_mesh, start_p
     await expect(attempts.last).to_contain_text("OK")
     assert len(good.calls) == 2
 
+    await page.get_by_label("Capability or sentence").fill("other")
+    await button(page, "Send it").press("Enter")
+    await expect(page.get_by_text("for another skill, so it has not been sent")).to_be_visible()
     await page.get_by_label("Capability or sentence").fill("zebra crossing")
-    await button(page, "Send it").click()
+    await button(page, "Send it").press("Enter")
     await expect(page.get_by_text("No skill fits this request")).to_be_visible()
     assert len(good.calls) == 2
 

@@ -57,6 +57,7 @@ async def test_a_payload_is_checked_if_there_is_one(start_mesh, start_peer):
     [
         ({"chance": 0.5}, {"chance": 0.5}, "a and b tie on score, so they have equal chances"),
         ({"chance": 1}, {"chance": 0}, "the first by id gets every call"),
+        ({"chance": 1}, {"score": 0.8996, "chance": 0}, "a leads by 0.0004, and gets every call"),
         ({"chance": 0.3}, {"chance": 0.7}, "tie on score. Their load"),
         ({"chance": 0.3, "in_flight": 4}, {"score": 0.5, "chance": 0.7}, "less, with 4 in flight"),
         ({"chance": 0}, {"chance": 1, "role": "probe"}, "b gets the next call, to test"),

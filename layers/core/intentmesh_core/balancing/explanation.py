@@ -26,16 +26,20 @@ def traffic_note(candidates: Sequence[Candidate]) -> str | None:
 
 
 def _tie(candidates: Sequence[Candidate]) -> str | None:
-    tied = [one for one in candidates if one.score == candidates[0].score]
+    """Scores are shown to two places, so those that are equal that far count as tied."""
+    tied = [one for one in candidates if round(one.score, 2) == round(candidates[0].score, 2)]
     if len(tied) < 2:
         return None
     best = f"{tied[0].peer} and {tied[1].peer}" if len(tied) == 2 else f"The first {len(tied)}"
-    tie = f"{best} tie on score"
+    is_exact = tied[0].score == tied[1].score
+    tie = f"{best} {'tie' if tied[0].score == tied[-1].score else 'almost tie'} on score"
     chances = [one.chance for one in tied]
     if max(chances) - min(chances) <= NOTICEABLE:
         return f"{tie}, so they have equal chances."
     if tied[0].chance == 1:
-        return f"{tie}. With `router.selection: best`, the first by id gets every call."
+        lead = f"{tied[0].peer} leads by {tied[0].score - tied[1].score:.2g}, and"
+        winner = "the first by id" if is_exact else lead
+        return f"{tie}. With `router.selection: best`, {winner} gets every call."
     return f"{tie}. Their load, recent speed and recent failures divide the traffic."
 
 

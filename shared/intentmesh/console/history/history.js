@@ -80,7 +80,7 @@ export default function historyView({ params, overview, signal }) {
   function rows(calls) {
     if (!calls.length) return nothing();
     if (filters.conversation) return thread(calls, open, overview.history.payloads);
-    return table(columns(open), asThreads(asTrees(calls)), open);
+    return h("div.calls", null, table(columns(open), asThreads(asTrees(calls)), open));
   }
 
   function showFilters() {

@@ -2,10 +2,9 @@
 
 import { call, get } from "../common/api.js";
 import { fill, h } from "../common/dom.js";
-import { percent, plural } from "../common/format.js";
+import { percent, plural, sentence } from "../common/format.js";
 import { loading } from "../common/live.js";
 import { link, visit } from "../common/place.js";
-import { toast } from "../common/toast.js";
 import { bareCard, button, empty, heading, notice } from "../common/widgets.js";
 import { decisionCards } from "./decision.js";
 import { envelopeText, requestForm } from "./form.js";
@@ -35,13 +34,14 @@ function verdict(decision, send) {
       h("p", null, headline(decision),
         confirm && " The caller would be asked to confirm first.",
         needs_approval && !refusal && " It would wait for an operator’s approval."),
-      reason && h("p.quiet", null, message(reason.replace(/^Nothing ran: (.)/, (_, first) => first.toUpperCase())))),
+      reason && h("p.quiet", null, message(sentence(reason.replace(/^Nothing ran: | Nothing was sent\./g, ""))))),
     canSend(decision) && button("Send it", send, "primary"));
 }
 
 export default function routeView({ params, overview, signal }) {
   const result = h("div.stack");
   const form = requestForm({ params, overview, onExplain: explain, onEdit: markIfEdited });
+  const notSent = notice("warn", "The edited request is for another skill, so it has not been sent.");
   const address = () => link("route", form.params());
   let shown = null; // the `address` that was explained last, its `request`, `decision` and `turns`
   let leaving = new AbortController();
@@ -96,8 +96,9 @@ export default function routeView({ params, overview, signal }) {
       const decision = (await explain())?.decision;
       if (!decision || !canSend(decision)) return;
       const isOffered = !changes.intent || decision.choices?.some(({ intent }) => intent === changes.intent);
-      if (decision.intent !== before.decision.intent || !isOffered) return toast("The edited request is for another skill, so it was not sent.", "warn");
+      if (decision.intent !== before.decision.intent || !isOffered) return result.prepend(notSent);
     }
+    notSent.remove();
     shown.turns.send(shown.request, changes);
   }
 

@@ -16,7 +16,7 @@ const FORGOTTEN = "The mesh has no record of this request. It never arrived, or 
 /** The parts that show work while it runs, and `show(event)` to bring them up to date. */
 function runningParts(cancel) {
   const state = h("span", null, badge("Waiting", "info"));
-  const status = h("span", { role: "status" }, "No peer has it yet.");
+  const status = h("span", { role: "status" }, "Nothing has been heard of it yet.");
   const warning = h("div");
   const progress = h("div", null, h("span.progress"));
   const text = h("pre.words", { tabindex: 0, hidden: true });
