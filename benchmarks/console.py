@@ -90,6 +90,8 @@ def views(newest):
         "History, by caller": ["/v1/history?caller=caller-7"],
         "History, by trace": [f"/v1/history?trace={newest['trace_id']}"],
         "History, unknown outcomes": ["/v1/history?status=unknown"],
+        "History, running": ["/v1/history?running=1"],
+        "History, by skill and time": [f"/v1/history?intent=skill-7&since={newest['at']}"],
         "One delegation": [f"/v1/history/{newest['id']}"],
         "Spend": ["/v1/usage?window=today"],
         "Spend, 24 hours": ["/v1/usage?window=24h"],
