@@ -10,11 +10,17 @@ from tests.support.peers import status
 
 pytestmark = pytest.mark.browser
 
+LONG_ID = "translation-service-production-europe-west-replica-17"
+
 
 async def test_peers_shows_what_is_broken_and_why_and_steers_it(page, start_mesh, start_peer):
     good, bad = await start_peer(), await start_peer(status(500, "The disk is full."))
     client = await start_mesh(
-        peers=[*(peer(f"calm-{n}", good) for n in range(59)), peer("wreck", bad)],
+        peers=[
+            *(peer(f"calm-{n}", good) for n in range(58)),
+            peer(LONG_ID, good),
+            peer("wreck", bad),
+        ],
         router={"breaker": {"failures": 1, "open_s": 3600}},
     )
     await client.delegate(recipient="wreck")
@@ -33,6 +39,12 @@ async def test_peers_shows_what_is_broken_and_why_and_steers_it(page, start_mesh
     await expect(button(page, "Drain: calm-3")).to_be_visible()
     changed = [entry["target"] for entry in (await client.get("/v1/audit")).json()["entries"]]
     assert changed == ["calm-3", "calm-3", "config"]
+
+    await button(page, "Show more").press("Enter")
+    await expect(page.locator("tbody tr")).to_have_count(60)
+    await page.set_viewport_size({"width": 390, "height": 800})
+    await row(page, LONG_ID).scroll_into_view_if_needed()
+    await expect(button(page, LONG_ID).get_by_text("replica-17")).to_be_in_viewport(ratio=0.95)
 
     await page.get_by_role("searchbox").fill("wreck")
     await expect(page.locator("tbody tr")).to_have_count(1)

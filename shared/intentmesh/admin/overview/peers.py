@@ -94,7 +94,7 @@ def _mentions(peer: Peer, words: str) -> bool:
     return words in " ".join([peer.id, peer.name, *(skill.id for skill in peer.skills)]).casefold()
 
 
-async def table(mesh: Mesh, operator: Caller, search: PeerSearch) -> PeerTable:
+async def listing(mesh: Mesh, operator: Caller, search: PeerSearch) -> PeerTable:
     catalogue, words = (await mesh.registry.latest()).catalogue, search.q.strip().casefold()
     statuses = await conditions_of(mesh, catalogue, operator, list(catalogue.peer_by_id))
     found = [

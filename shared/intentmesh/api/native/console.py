@@ -83,7 +83,7 @@ async def _inbox(request: ApiRequest) -> inbox.Inbox:
 
 
 async def _peers(request: ApiRequest) -> peers.PeerTable:
-    return await peers.table(request.mesh, request.caller, request.query(peers.PeerSearch))
+    return await peers.listing(request.mesh, request.caller, request.query(peers.PeerSearch))
 
 
 async def _peer(request: ApiRequest) -> peers.PeerDetail:

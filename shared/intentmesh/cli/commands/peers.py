@@ -307,8 +307,8 @@ def reject(
 ) -> None:
     """Turn down a peer's pending changes, or deny a newcomer."""
     found, changes = _decide(CliClient(url, token), peer, "reject", revision, yes, as_json)
-    done = f"Rejected {count(changes, 'change')} of {peer}." if changes else f"{peer} is denied."
-    _report(found, done, as_json)
+    done = f"Rejected {count(changes, 'change')} of {peer}."
+    _report(found, f"{peer} is denied." if found["trust"] == "denied" else done, as_json)
 
 
 @app.command()

@@ -31,7 +31,10 @@ async def read(table: Table, limit: int) -> list[Row]:
         listed = [Row(entry.key.sk, {}) for entry in entries]
         records = await table.get_many(list({_record_key(row) for row in listed}))
         for row in listed:
-            if (record := records.get(_record_key(row))) and _is_unknown(record, row):
+            record = records.get(_record_key(row))
+            if not (record and _is_unknown(record, row)):
+                record = await table.get(_record_key(row))  # since the first read may lag
+            if record and _is_unknown(record, row):
                 found.append(Row(row.position, record.labels))
             else:
                 removed = Item(Key(_PARTITION, row.position), version="removed", expires_at=row.at)

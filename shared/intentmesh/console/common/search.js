@@ -1,9 +1,35 @@
 // The controls that narrow a view: a search box, and a choice among a few.
 
 import { h } from "./dom.js";
+import { count } from "./format.js";
 import { remember } from "./place.js";
+import { more } from "./widgets.js";
 
 const PAUSE_MS = 200;
+const PAGE = 50;
+const MOST = 1000; // that the mesh lists at once
+
+/**
+ * A search that the mesh runs. `query` holds the `filters` and a `limit`. `narrow(changes)` and the
+ * button in `footer(shown, total)` change it, and call `reload`.
+ */
+export function searchState(filters, reload) {
+  const query = { ...filters, limit: PAGE };
+  function change(changes) {
+    Object.assign(query, changes);
+    reload();
+  }
+  return {
+    query,
+    narrow(changes) {
+      remember(changes);
+      change({ ...changes, limit: PAGE });
+    },
+    footer: (shown, total) => shown < MOST
+      ? more(shown, total, () => change({ limit: Math.min(MOST, shown + 2 * PAGE) }))
+      : shown < total && h("footer", null, `${count(shown)} of ${count(total)}. Search to find the others.`),
+  };
+}
 
 /** Calls `onsearch(text)` once the typing pauses. */
 export function searchBox(label, value, signal, onsearch) {

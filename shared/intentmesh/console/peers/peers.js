@@ -7,14 +7,12 @@ import { NONE, count, duration, percent, words } from "../common/format.js";
 import { live } from "../common/live.js";
 import { livePanel } from "../common/panels.js";
 import { remember } from "../common/place.js";
-import { searchBox, segmented } from "../common/search.js";
-import { badge, bareCard, button, empty, heading, meter, more, opener, table } from "../common/widgets.js";
+import { searchBox, searchState, segmented } from "../common/search.js";
+import { badge, bareCard, button, empty, heading, meter, opener, table } from "../common/widgets.js";
 import { askForPeer } from "./add.js";
 import { backlogsCard } from "./backlogs.js";
 import { peerAction, peerPanel } from "./peer.js";
 
-const PAGE = 50;
-const MOST = 1000;
 const GROUPS = [["broken", "Need attention", "bad"], ["new", "Awaiting approval", "info"], ["idle", "Out of rotation", "plain"], ["fine", "In rotation", "good"]];
 
 function columns(open, reload) {
@@ -42,7 +40,7 @@ function columns(open, reload) {
 }
 
 export default function peersView({ params, signal }) {
-  const search = { q: params.q, group: params.group, limit: PAGE };
+  const { query, narrow, footer } = searchState({ q: params.q, group: params.group }, () => region.reload());
   const period = segmented({
     label: "Period of the charts", options: WINDOWS.slice(0, 4), param: "window", params, usual: "15m", onchange: () => region.reload(),
   });
@@ -61,20 +59,9 @@ export default function peersView({ params, signal }) {
     panel.open(added.id);
   }
 
-  function narrow(changes) {
-    remember(changes);
-    Object.assign(search, changes, { limit: PAGE });
-    region.reload();
-  }
-
-  function showMore() {
-    search.limit = Math.min(MOST, search.limit + 2 * PAGE);
-    region.reload();
-  }
-
   const tile = (sizes) => ([id, label, tone]) => {
-    const onclick = () => narrow({ group: search.group === id ? null : id });
-    return h(`button.tile.${sizes[id] ? tone : "plain"}`, { type: "button", "aria-pressed": String(search.group === id), "data-key": id, onclick },
+    const onclick = () => narrow({ group: query.group === id ? null : id });
+    return h(`button.tile.${sizes[id] ? tone : "plain"}`, { type: "button", "aria-pressed": String(query.group === id), "data-key": id, onclick },
       h("span.key", null, h("i"), label), h("strong", null, count(sizes[id])));
   };
 
@@ -88,17 +75,17 @@ export default function peersView({ params, signal }) {
       backlogsCard(backlogs),
       bareCard(
         total ? table(columns(panel.open, reload), peers, (peer) => panel.open(peer.id)) : empty("No peer matches", "Clear the search, or choose another group above."),
-        more(peers.length, total, showMore)),
+        footer(peers.length, total)),
     ];
   }
 
-  const load = () => Promise.all([get("v1/overview/peers", { ...search, window: period.value }, signal), get("v1/backlogs", {}, signal)]);
+  const load = () => Promise.all([get("v1/overview/peers", { ...query, window: period.value }, signal), get("v1/backlogs", {}, signal)]);
   const region = live({ load, render, signal, polls: () => true });
   if (params.open) panel.open(params.open);
   if (params.add) {
     remember({ add: null });
     add();
   }
-  const box = searchBox("Find a peer or a skill", search.q, signal, (q) => narrow({ q }));
+  const box = searchBox("Find a peer or a skill", query.q, signal, (q) => narrow({ q }));
   return [heading("Peers", "What is broken?", box, period.element, button("Add a peer", add)), region.element];
 }

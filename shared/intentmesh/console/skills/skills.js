@@ -5,13 +5,11 @@ import { h } from "../common/dom.js";
 import { count, usd } from "../common/format.js";
 import { live } from "../common/live.js";
 import { livePanel } from "../common/panels.js";
-import { link, remember } from "../common/place.js";
-import { searchBox, segmented } from "../common/search.js";
-import { badge, bareCard, chip, effectBadge, empty, heading, more, opener, peerLink, table } from "../common/widgets.js";
+import { link } from "../common/place.js";
+import { searchBox, searchState, segmented } from "../common/search.js";
+import { badge, bareCard, chip, effectBadge, empty, heading, opener, peerLink, table } from "../common/widgets.js";
 import { skillPanel } from "./skill.js";
 
-const PAGE = 50;
-const MOST = 1000;
 const EFFECTS = [["", "All"], ["read", "Read"], ["write", "Write"], ["destructive", "Destructive"]];
 
 const columns = (open) => [
@@ -24,7 +22,7 @@ const columns = (open) => [
 ];
 
 export default function skillsView({ params, signal }) {
-  const search = { q: params.q, limit: PAGE };
+  const { query, narrow, footer } = searchState({ q: params.q }, () => region.reload());
   const effect = segmented({ label: "Effect", options: EFFECTS, param: "effect", params, usual: "", onchange: () => narrow({}) });
   const panel = livePanel({
     signal,
@@ -33,28 +31,17 @@ export default function skillsView({ params, signal }) {
     render: skillPanel,
   });
 
-  function narrow(changes) {
-    remember(changes);
-    Object.assign(search, changes, { limit: PAGE });
-    region.reload();
-  }
-
-  function showMore() {
-    search.limit = Math.min(MOST, search.limit + 2 * PAGE);
-    region.reload();
-  }
-
-  const nothing = () => search.q || effect.value
+  const nothing = () => query.q || effect.value
     ? empty("No skill matches", "Try other words, or another effect.")
     : empty("No skills yet", "Each peer brings its own.", h("a.button.primary", { href: link("peers", { add: 1 }) }, "Add a peer"));
   const region = live({
     signal,
     polls: () => true,
-    load: () => get("v1/skills", { ...search, effect: effect.value }, signal),
+    load: () => get("v1/skills", { ...query, effect: effect.value }, signal),
     render: ({ skills, total }) =>
-      bareCard(total ? table(columns(panel.open), skills, (skill) => panel.open(skill.id)) : nothing(), more(skills.length, total, showMore)),
+      bareCard(total ? table(columns(panel.open), skills, (skill) => panel.open(skill.id)) : nothing(), footer(skills.length, total)),
   });
   if (params.open) panel.open(params.open);
-  const box = searchBox("Find a skill, or say what you need", search.q, signal, (q) => narrow({ q }));
+  const box = searchBox("Find a skill, or say what you need", query.q, signal, (q) => narrow({ q }));
   return [heading("Skills", "What can the mesh do?", box, effect.element), region.element];
 }
