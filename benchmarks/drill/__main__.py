@@ -30,5 +30,5 @@ with ExitStack() as cleanup:
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
     meshes = cleanup.enter_context(on_stack(folder)) if options.pop("stack") else Embedded(folder)
     report = uvloop.run(drill(meshes, **options))
-print(json.dumps(report, indent=2))
+    print(json.dumps(report, indent=2), flush=True)
 sys.exit(not has_passed(report))

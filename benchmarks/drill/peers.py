@@ -79,8 +79,8 @@ class Peers:
     async def _answer(self, request, envelope, fault):
         if fault == "drip":
             response = web.StreamResponse()
-            await response.prepare(request)
             with suppress(ConnectionError):
+                await response.prepare(request)
                 while True:
                     await response.write(b" ")
                     await asyncio.sleep(0.1)
