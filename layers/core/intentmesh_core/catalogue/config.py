@@ -1,5 +1,6 @@
 """The shape of mesh.yaml. Field descriptions become the JSON Schema that editors show."""
 
+import re
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
@@ -14,6 +15,7 @@ from pydantic import (
 )
 
 from intentmesh_core.catalogue.protocols import PROTOCOLS, ProtocolName, ProtocolSpec
+from intentmesh_core.catalogue.secret_signs import surely_holds_secret
 from intentmesh_core.model import limits
 from intentmesh_core.model.config_values import (
     AgentId,
@@ -49,6 +51,10 @@ AuthType = Literal["none", "bearer", "forward", "oauth2", "sigv4", "apikey", "he
 SelectionMode = Literal["weighted", "best"]
 FallbackMode = Literal["never", "on_no_embedding", "always"]
 Role = Literal["agent", "operator"]
+
+_KEYS_FOR_A_SECRET = ("token", "secret", "client_secret", "password", "api_key", "key", "value")
+_AWS_NAME = re.compile(r"[\w/+=.@:!-]+", re.ASCII)
+_NAME_IT = "Keep the secret elsewhere, and name it with `token_env` or `token_secret`"
 
 
 class Section(BaseModel):
@@ -153,12 +159,22 @@ class SecretRef(Section):
         Messages reach callers, and people sometimes paste a secret where its name belongs.
         """
         name: str = getattr(self, self.places[0])
-        return f"that `{self.places[0]}` names" if may_be_secret(name) else name
+        is_hidden = may_be_secret(name) or self.is_pasted_secret
+        return f"that `{self.places[0]}` names" if is_hidden else name
 
     @property
     def is_pasted_secret(self) -> bool:
         """Whether the secret itself seems to have been written where its name belongs."""
-        return any(looks_pasted(getattr(self, place)) for place in self.places)
+        names = filter(None, (self.token_env, self.token_secret, self.token_parameter))
+        return any(looks_pasted(name) or not _AWS_NAME.fullmatch(name) for name in names)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_key_for_a_secret(cls, data: Any) -> Any:
+        for key in _KEYS_FOR_A_SECRET if isinstance(data, dict) else ():
+            if key in data:
+                raise fault(f"is not a known key. {_NAME_IT}", key)
+        return data
 
     @model_validator(mode="after")
     def _names_one_place(self, info: ValidationInfo) -> Self:
@@ -204,11 +220,33 @@ class PeerAuth(SecretRef):
             )
         return self
 
+    @model_validator(mode="after")
+    def _settings_hold_no_secret(self, info: ValidationInfo) -> Self:
+        if info.context is not USER_INPUT:
+            return self
+        # An id, an address or an audience may well look random. These other parts never do.
+        plain = {"header": self.header, "service": self.service, "region": self.region}
+        plain["client_id"] = (self.client_id or "").partition(":")[2]
+        for name in ("token_url", "scope", "audience", *plain):
+            is_random = "/" not in (part := plain.get(name) or "") and looks_pasted(part)
+            if is_random or surely_holds_secret(getattr(self, name) or ""):
+                raise fault(f"seems to hold a secret. {_NAME_IT}", name)
+        return self
+
 
 class SecretHeader(SecretRef):
     """A header whose value is a secret."""
 
     prefix: HeaderText = Field(default="", description='Put before the secret, as in "Basic ".')
+
+    @model_validator(mode="after")
+    def _names_its_secret(self, info: ValidationInfo) -> Self:
+        if info.context is USER_INPUT:
+            if looks_pasted(self.prefix):
+                raise fault(f"seems to hold a secret. {_NAME_IT}", "prefix")
+            if not self.places:
+                raise fault("needs token_env, token_file, token_secret or token_parameter. Add one")
+        return self
 
 
 class Skill(Section):
@@ -357,6 +395,14 @@ class PeerSpec(Section):
         if isinstance(data, dict) and data.get("model") and data.get("skills") in (None, []):
             return data | {"skills": [{"id": data["id"]}]} if data.get("id") else data
         return data
+
+    @model_validator(mode="after")
+    def _headers_hold_no_secret(self, info: ValidationInfo) -> Self:
+        for name, value in self.headers.items() if info.context is USER_INPUT else ():
+            if surely_holds_secret(value, name):
+                advice = "Move the header to `headers_from`, as in {token_env: NAME}, or use `auth`"
+                raise fault(f"seems to hold a secret. {advice}", "headers", name)
+        return self
 
     @model_validator(mode="after")
     def _model_fits_protocol(self, info: ValidationInfo) -> Self:

@@ -25,6 +25,7 @@ _PASTED = re.compile(
     r"(?<![A-Za-z0-9])(?=(?:[A-Za-z]*[0-9]){2})(?=[0-9]*[A-Za-z])[A-Za-z0-9]{16}"
     r"|[A-Za-z]{30}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 )
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 
 
 def may_be_secret(text: str) -> bool:
@@ -34,7 +35,17 @@ def may_be_secret(text: str) -> bool:
 
 def looks_pasted(name: str) -> bool:
     """Like `may_be_secret`, but sure enough to refuse: AUTH0TOKEN, a path and an ARN all pass."""
-    return not name.startswith(("arn:", "/")) and bool(_PASTED.search(name))
+    return not name.startswith(("arn:", "/")) and bool(_PASTED.search(name) or _is_jumbled(name))
+
+
+def _is_jumbled(name: str) -> bool:
+    """Whether it falls into very short words of mixed case, as a token with - or _ in it does."""
+    lengths = [len(word) for word in _WORD.findall(name)]
+    return (
+        20 <= sum(lengths) < 3 * len(lengths)
+        and len(re.findall(r"[a-z][0-9]*[A-Z]", name)) >= 2
+        and not re.search(r"(?<![A-Za-z0-9])[A-Za-z][a-z]{4,}(?![A-Za-z0-9])", name)
+    )
 
 
 def fault(message: str, *at: str | int) -> PydanticCustomError:
@@ -134,6 +145,12 @@ def _skill_id(value: str) -> str:
     return value
 
 
+def _header_text(text: str) -> str:
+    if "${" in text:
+        raise fault("holds ${...}, which is not expanded. Name the variable under `headers_from`")
+    return text
+
+
 def _extra_header(name: str) -> str:
     if _MESH_HEADERS.fullmatch(name):
         raise fault("is a header that the mesh sets itself. Remove it")
@@ -175,13 +192,18 @@ FilePath = Annotated[
 Certificates = Annotated[
     Text,
     _shaped(
-        r"(\s*-----BEGIN CERTIFICATE-----[\w\s+/=]+-----END CERTIFICATE-----)+\s*",
+        # OpenSSL and CA bundles put lines of description between the certificates.
+        r"(?as)(?!.*PRIVATE KEY)(?=.*-----BEGIN CERTIFICATE-----)[\s!-~]+",
         "must be certificates in PEM form, and never a private key",
     ),
 ]
 HeaderName = Annotated[str, _shaped(r"[A-Za-z0-9_-]{1,128}", "must be a header's name")]
 ExtraHeaderName = Annotated[HeaderName, AfterValidator(_extra_header)]
-HeaderText = Annotated[str, _shaped(r"[ -~]{0,8192}", "must be one line of ASCII text")]
+HeaderText = Annotated[
+    str,
+    _shaped(r"[ -~]{0,8192}", "must be one line of ASCII text"),
+    AfterValidator(_header_text),
+]
 # A word of a command line, or a value in its environment.
 Argument = Annotated[Text, _shaped(r"[^\x00]*", "must not hold a null character")]
 VariableName = Annotated[str, _shaped(r"[^=\x00]{1,256}", "must be a variable's name")]

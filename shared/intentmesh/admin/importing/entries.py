@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from intentmesh.admin.importing.host_file import HostServer
-from intentmesh.admin.importing.secret_signs import holds_secret, names_a_secret
 from intentmesh.net.mesh_address import DEFAULT_PORT
 from intentmesh_core.catalogue.config import PeerSpec
+from intentmesh_core.catalogue.secret_signs import holds_secret, names_a_secret
 from intentmesh_core.model.addresses import keys_in
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.validation import read_body

@@ -1,8 +1,9 @@
-"""Telling a secret from a plain setting, by its name or by its looks. In doubt, it is a secret."""
+"""Telling a secret from a plain setting, by its name or by its looks."""
 
 import re
 
 from intentmesh_core.model.addresses import keys_in
+from intentmesh_core.model.config_values import looks_pasted
 
 # These count anywhere in a name. The short ones count only as a word, or as the end of one.
 _SECRET_NAME = re.compile(
@@ -16,13 +17,14 @@ _PATH = re.compile(r"(/|~/|\.\.?[/\\]|[A-Za-z]:[/\\])[^=?@\n]*")
 _PAIR = re.compile(
     r"""(?<![\w.-])([\w.-]{1,64})\\?["']?\s?[:=]\s?\\?["']?(?=([^\s"',;&}]{1,99}))"""
 )
+_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]{1,64})=([^\s;&]+)")
 _URL = re.compile(r"""https?://[^\s"']+""")
 _PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:[^\s@]+@|https?://[^/\s@]+@|\w:[^\s@/]+@tcp\(")
 _TOKEN = re.compile(
     r"\b(sk|pk|rk|pat|gh[pousr]|glpat|github_pat|xox[a-z]|xapp|hf|ntn|tvly|lin_api)[-_][\w-]{8}"
     r"|\b(Bearer|Basic) \S|\beyJ[\w-]{8}|\bA[KS]IA[A-Z0-9]{12}|-----BEGIN"
-    r"|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 )
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _RUN = re.compile(r"[A-Za-z0-9]{16,}")
 _DIGEST = re.compile(r"(@sha256:|\.git[@#]|github\.com/\S{1,200}[@#])[0-9a-f]+")
 
@@ -50,7 +52,10 @@ def _looks_random(run: str) -> bool:
 
 
 def holds_secret(value: str, name: str = "") -> bool:
-    """Whether the value of a variable, header or option is a secret, or has one inside it."""
+    """Whether the value of a variable, header or option is a secret, or has one inside it.
+
+    In doubt, it is a secret.
+    """
     if _is_named_secret(name, value) or _PASSWORD_IN_URL.search(value):
         return True
     if _PATH.fullmatch(value):
@@ -60,5 +65,15 @@ def holds_secret(value: str, name: str = "") -> bool:
         any(map(keys_in, _URL.findall(value)))
         or any(_is_named_secret(*pair) for pair in _PAIR.findall(value))
         or _TOKEN.search(value)
+        or _UUID.search(value)
         or any(map(_looks_random, _RUN.findall(value)))
+    )
+
+
+def surely_holds_secret(value: str, name: str = "") -> bool:
+    """Like `holds_secret`, but sure enough to refuse. Looking random is not enough, as ids do."""
+    return bool(
+        _is_named_secret(name, value)
+        or any(_is_named_secret(*pair) for pair in _ASSIGNMENT.findall(value))
+        or (_TOKEN.search(value) and looks_pasted(value))
     )
