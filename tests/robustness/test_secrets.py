@@ -307,10 +307,13 @@ async def operate(scene):
 
 
 def leaks(texts, secrets):
-    """Each place that holds any of `secrets`, with the text around the first."""
-    pattern = re.compile("|".join(map(re.escape, secrets)))
-    hits = ((where, pattern.search(text)) for where, text in texts)
-    return {where: hit.string[max(hit.start() - 150, 0) : hit.end()] for where, hit in hits if hit}
+    """Each place that holds any of `secrets`, with the text before it."""
+    return {
+        where: text[max(at - 150, 0) : at + len(secret)]
+        for where, text in texts
+        for secret in secrets
+        if (at := text.find(secret)) >= 0
+    }
 
 
 def received(name, server):
