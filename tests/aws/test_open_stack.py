@@ -5,6 +5,7 @@ from intentmesh.admin.configfile import load_config
 from intentmesh.cli.commands.apply import on_a_stack
 from intentmesh.hosts.aws.stack import open_stack
 from intentmesh.hosts.aws.stack_name import from_samconfig
+from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.model.errors import MeshError
 from tests.support.aws import ROOT, pointed_at
 
@@ -45,4 +46,8 @@ def test_a_broken_samconfig_is_named(tmp_path, text):
 def test_what_works_only_on_one_machine_is_pointed_out_for_a_stack():
     file = load_config(ROOT / "examples/greeter.yaml")
     callers, address, secret = on_a_stack(file)
-    assert "no one in" in callers and "loopback" in address and "token_secret" in secret
+    assert "no one in" in callers and "private" in address and "token_secret" in secret
+    auth = {"type": "bearer", "token_file": "/run/token"}
+    entry = {"id": "a", "url": "https://a.example/", "auth": auth, "ca_file": "/etc/ca.pem"}
+    _, token, certificates = on_a_stack(MeshFile(peers=[entry]))
+    assert "`token_file`" in token and "`ca_pem`" in certificates

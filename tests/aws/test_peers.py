@@ -137,3 +137,18 @@ async def test_signing_without_credentials_says_so(moto):
         pytest.raises(SecretMissing, match="no AWS credentials"),
     ):
         await sign("GET", moto.url, {}, None, PeerAuth(type="sigv4"))
+
+
+@pytest.mark.parametrize(
+    ("response", "level", "words"),
+    [
+        (Response(status=204), "ok", "may invoke it"),
+        (aws_error("AccessDeniedException", 403), "problem", "AccessDeniedException"),
+    ],
+)
+async def test_doctor_asks_only_for_a_dry_run(start_mesh, moto, response, level, words):
+    moto.intercept = lambda request, forward: response
+    mesh = await start_mesh(peers=[FUNCTION])
+    [found] = (await mesh.post("/v1/diagnosis")).json()["findings"]
+    assert found["level"] == level and words in found["message"]
+    assert [sent.headers["X-Amz-Invocation-Type"] for sent in moto.requests] == ["DryRun"]

@@ -1,8 +1,14 @@
 """`intentmesh doctor` against a running mesh."""
 
+import asyncio
 import json
+import sys
 
-from tests.support.meshes import as_caller, caller, peer, token_of
+import jwt
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from tests.support.meshes import as_caller, caller, eventually, peer, token_of
 from tests.support.peers import status
 
 
@@ -28,6 +34,8 @@ async def test_each_fault_of_a_peer_is_named_and_no_skill_runs(
             peer("stale", locked, auth={"type": "bearer", "token_env": "STALE_TOKEN"}),
             peer("moved", moved),
             peer("cardless", well, protocol="a2a"),
+            peer("barred", await start_peer(status(403))),
+            peer("doctor-1", well.url.rstrip("/") + "/healthz/nonce"),
             peer("new", well, trust="unverified"),
         ]
     )
@@ -43,6 +51,8 @@ async def test_each_fault_of_a_peer_is_named_and_no_skill_runs(
     }.items():
         assert found[f"peer {name}"][0] == "problem" and words in found[f"peer {name}"][1]
     assert found["peer new"][0] == "warning" and "peers approve new" in found["peer new"][1]
+    assert found["peer barred"][0] == "warning" and "`auth`" in found["peer barred"][1]
+    assert "peers remove doctor-1" in found["peer doctor-1"][1]
     assert not any(call.raw for call in well.calls + locked.calls)
     assert "stale-value" not in str(found)
 
@@ -77,3 +87,47 @@ async def test_commands_sign_for_a_custom_domain_only_when_asked(run, start_peer
     await run("peers", at=gateway, INTENTMESH_SIGV4="1")
     unsigned, signed = (call.headers.get("Authorization") for call in gateway.calls)
     assert unsigned is None and "/execute-api/aws4_request" in signed
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (None, "keys can be read"),
+        ("down", "jwks_url. No connection"),
+        ("no keys", "no signing key"),
+        ("final slash", "Set identity.oidc.issuer"),
+    ],
+)
+async def test_the_issuer_is_checked(run, start_mesh, start_peer, fault, words):
+    key = ec.generate_private_key(ec.SECP256R1()).public_key()
+    keys = [jwt.get_algorithm_by_name("ES256").to_jwk(key, as_dict=True)]
+    issuer = await start_peer(lambda _: {"issuer": url, "keys": [] if fault == "no keys" else keys})
+    url = issuer.url.rstrip("/")
+    if fault == "down":
+        await issuer.stop()
+    named = f"{url}/" if fault == "final slash" else url
+    mesh = await start_mesh(
+        identity={"oidc": {"issuer": named, "audience": "mesh", "jwks_url": f"{url}/keys"}},
+        callers=[caller("ops", role="operator")],
+    )
+    code, found = await findings(run, "--token", token_of("ops"), at=mesh)
+    assert code == bool(fault) and words in found["issuer"][1]
+
+
+async def test_the_probe_says_that_an_allow_list_is_in_its_way(run, start_mesh):
+    mesh = await start_mesh(callers=[caller("ops", role="operator", allow=[])])
+    _, found = await findings(run, "--probe", "--token", token_of("ops"), at=mesh)
+    assert "no `allow` list" in found["probe"][1] and "job" not in found
+
+
+async def test_a_probe_that_is_terminated_removes_its_peer(start_mesh):
+    mesh = await start_mesh()  # it has no worker, so the probe waits for its job
+    command = ("-m", "intentmesh.cli", "doctor", "--probe", "--url", mesh.url)
+    process = await asyncio.create_subprocess_exec(sys.executable, *command)
+
+    async def peers():
+        return (await mesh.get("/v1/peers")).json()["peers"]
+
+    await eventually(peers)
+    process.terminate()
+    assert (await process.wait(), await peers()) == (143, [])

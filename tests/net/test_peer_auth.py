@@ -176,3 +176,27 @@ async def test_each_caller_keeps_one_signed_agentcore_session(start_mesh, start_
     first, other, again = (call.headers[name] for call in agent.calls)
     assert first == again != other and 33 <= len(first) <= 256
     assert name.lower() in agent.calls[0].headers["Authorization"]
+
+
+async def test_an_agentcore_card_is_read_under_its_runtime_in_a_signed_session(
+    start_mesh, start_peer
+):
+    def runtime(seen):
+        if not seen.raw:
+            return {"name": "a", "url": url, "skills": [{"id": "work", "description": "Works"}]}
+        message = {"kind": "message", "role": "agent", "messageId": "m"}
+        message["parts"] = [{"kind": "text", "text": "done"}]
+        return {"jsonrpc": "2.0", "id": seen.json["id"], "result": message}
+
+    agent, name = await start_peer(runtime), "X-Amzn-Bedrock-AgentCore-Runtime-Session-Id"
+    arn = "arn%3Aaws%3Abedrock-agentcore%3Aus-east-1%3A123456789012%3Aruntime%2Fa-1"
+    path = f"/runtimes/{arn}/invocations/"
+    url = agent.url.rstrip("/") + path
+    auth = {"type": "sigv4", "region": "us-east-1", "service": "bedrock-agentcore"}
+    entry = {"id": "a", "url": url, "protocol": "a2a", "trust": "trusted", "auth": auth}
+    mesh = await start_mesh(peers=[entry])
+    assert (await mesh.delegate(intent="work", text="go")).json()["result"] == "done"
+    card, call = agent.calls[0], agent.calls[-1]
+    assert (card.path, call.path) == (f"{path}.well-known/agent-card.json", path)
+    assert "/bedrock-agentcore/aws4_request" in card.headers["Authorization"]
+    assert card.headers[name] != call.headers[name] and len(card.headers[name]) >= 33

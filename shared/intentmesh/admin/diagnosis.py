@@ -1,6 +1,10 @@
-"""Checks each peer's address, credential and card, as the mesh sees them. No skill is run."""
+"""Checks the issuer, and each peer's address, credential and card, as the mesh sees them.
+
+No skill is run.
+"""
 
 import asyncio
+from contextlib import suppress
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -8,15 +12,18 @@ from intentmesh.mesh import Mesh
 from intentmesh.net.client import HttpFailure
 from intentmesh_core.catalogue.cards import has_card
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
-from intentmesh_core.model.addresses import address_under
+from intentmesh_core.catalogue.config import Oidc
+from intentmesh_core.model.addresses import address_under, is_listed
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.findings import Finding, ok, problem, warning
+from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.validation import nearest
 from intentmesh_core.model.values import TRUST_SCORE
 from intentmesh_core.text.chat import objects_in
 
 PAGE = 25  # peers that are checked at once; one page fits in a gateway's time limit
 TIMEOUT_S = 15.0
+PROBE_PATH = "/healthz/nonce"  # the mesh acts as the probe's peer here
 
 
 class DiagnosisQuery(BaseModel):
@@ -31,18 +38,44 @@ class Diagnosis(BaseModel, defer_build=True):
 
 
 async def check_peers(mesh: Mesh, after: str = "") -> Diagnosis:
-    """One finding for each of the next peers, in order of id."""
+    """One finding for each of the next peers, in order of id, after one for the issuer."""
     catalogue = (await mesh.registry.latest()).catalogue
     peers = sorted(
         (peer for peer in catalogue.peers if peer.id > after and peer.trust != "denied"),
         key=lambda peer: peer.id,
     )
-    findings = await asyncio.gather(*(_check(mesh, catalogue, peer) for peer in peers[:PAGE]))
+    checks = [_check(mesh, catalogue, peer) for peer in peers[:PAGE]]
+    if catalogue.identity.oidc and not after:
+        checks.insert(0, _check_issuer(mesh, catalogue.identity.oidc))
+    findings = await asyncio.gather(*checks)
     return Diagnosis(findings=findings, next=peers[PAGE - 1].id if len(peers) > PAGE else None)
+
+
+async def _check_issuer(mesh: Mesh, oidc: Oidc) -> Finding:
+    try:
+        if not await mesh.oidc.has_keys(oidc):
+            return problem("issuer", "The key set at identity.oidc.jwks_url has no signing key.")
+    except MeshError as error:
+        return problem("issuer", error.message)
+    # On another origin than its keys, the issuer may be only a name, or out of the mesh's reach.
+    if is_listed(oidc.issuer, [oidc.jwks_url]):
+        url = address_under(oidc.issuer, ".well-known/openid-configuration")
+        with suppress(HttpFailure, MeshError):  # the mesh itself does not need this document
+            reply = await mesh.http.request(
+                "GET", url, headers={}, body=None, timeout_s=TIMEOUT_S / 2, guard=None
+            )
+            match read_json(reply.body):
+                case {"issuer": str(name)} if name != oidc.issuer:
+                    advice = "Set identity.oidc.issuer to exactly that, or its tokens are refused."
+                    return problem("issuer", f"It calls itself {name[:200]!r}. {advice}")
+    return ok("issuer", "Its keys can be read.")
 
 
 async def _check(mesh: Mesh, catalogue: Catalogue, peer: Peer) -> Finding:
     subject = f"peer {peer.id}"
+    if peer.url.endswith(PROBE_PATH):
+        advice = f"Unless one is running, run `intentmesh peers remove {peer.id}`."
+        return warning(subject, f"`doctor --probe` added it. {advice}")
     try:
         async with asyncio.timeout(TIMEOUT_S):
             found = await _reach(mesh, catalogue, peer, subject)
@@ -81,6 +114,9 @@ async def _reach(mesh: Mesh, catalogue: Catalogue, peer: Peer, subject: str) -> 
         return problem(subject, f"It redirects (HTTP {status}). Give the peer's final address.")
     if status in (502, 503, 504):
         return problem(subject, f"Its server answers HTTP {status}. Check that the agent is up.")
+    if status in (403, 500):  # some servers give these to any method that they do not know
+        advice = "the peer's `auth`" if status == 403 else "the agent's log"
+        return warning(subject, f"Its server answers HTTP {status} to {method}. Check {advice}.")
     if status == 404:
         return warning(subject, f"Its server answers HTTP 404 to {method}. Check the url's path.")
     if is_model and (listed := objects_in(response.json_object().get("data"))):

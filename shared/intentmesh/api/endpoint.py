@@ -40,15 +40,12 @@ def respond(body: object, status: int = 200, headers: Mapping[str, str] | None =
     return Response(write_json(body), status, headers, "application/json")
 
 
-def error_headers(http: int, retry_after_s: float | None) -> dict[str, str]:
-    headers = {"WWW-Authenticate": "Bearer"} if http == 401 else {}
-    if retry_after_s is not None:
-        headers["Retry-After"] = str(max(1, math.ceil(retry_after_s)))
-    return headers
+def retry_headers(retry_after_s: float | None) -> dict[str, str]:
+    return {} if retry_after_s is None else {"Retry-After": str(max(1, math.ceil(retry_after_s)))}
 
 
 def respond_answer(answer: Answer) -> Response:
-    return respond(answer, answer.http, error_headers(answer.http, answer.retry_after_s))
+    return respond(answer, answer.http, retry_headers(answer.retry_after_s))
 
 
 def respond_error(error: MeshError) -> Response:

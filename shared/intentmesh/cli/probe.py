@@ -4,19 +4,23 @@ For the length of the probe, the mesh gets one more peer: its own `/healthz/nonc
 """
 
 import secrets
+import signal
+import sys
+import threading
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from intentmesh.cli.client import CliClient
 from intentmesh_core.model.errors import MeshError
-from intentmesh_core.model.findings import Finding, ok, problem
+from intentmesh_core.model.findings import Finding, ok, problem, warning
 
 JOB_WAIT_S = 30
 CATALOGUE_CACHE_S = 1.1  # after this, every instance has read the new peer
 
 
-def probe(client: CliClient) -> Iterator[Finding]:
+def probe(client: CliClient) -> list[Finding]:
     name = f"doctor-{secrets.token_hex(4)}"
     entry = {
         "protocol": "http",
@@ -24,22 +28,54 @@ def probe(client: CliClient) -> Iterator[Finding]:
         "trust": "verified",
         "skills": [{"id": name}],
     }
-    try:
-        client.call("PUT", f"/v1/peers/{name}", entry)
-    except MeshError as error:
-        yield problem("probe", f"Its peer could not be added. {error.message}")
+    findings: list[Finding] = []
+    with _exiting_on_sigterm():
+        try:
+            client.call("PUT", f"/v1/peers/{name}", entry)
+            time.sleep(CATALOGUE_CACHE_S)
+            findings += _checks(client, name)
+        except MeshError as error:
+            findings.append(problem("probe", f"Its peer could not be added. {error.message}"))
+        finally:
+            findings += _remove(client, name)
+    return findings
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Let `finally` run when a CI job's time limit stops the command, as it does after Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
         return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        time.sleep(CATALOGUE_CACHE_S)
-        for subject, check in (("replay", _replay), ("job", _job)):
-            try:
-                yield check(
-                    client, {"intent": name, "payload": {}, "request_id": f"{name}-{subject}"}
-                )
-            except MeshError as error:
-                yield problem(subject, error.message)
+        yield
     finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _remove(client: CliClient, name: str) -> Iterator[Finding]:
+    try:
         client.call("DELETE", f"/v1/peers/{name}")
+    except MeshError as error:
+        if error.http != 404:
+            advice = f"Run `intentmesh peers remove {name}`."
+            yield warning("probe", f"Its peer may be left. {error.message} {advice}")
+
+
+def _checks(client: CliClient, name: str) -> Iterator[Finding]:
+    for subject, check in (("replay", _replay), ("job", _job)):
+        try:
+            yield check(client, {"intent": name, "payload": {}, "request_id": f"{name}-{subject}"})
+        except MeshError as error:
+            if error.code == "intent_not_allowed":
+                advice = "Use the token of an operator who has no `allow` list."
+                yield problem("probe", f"This caller may not use its skill. {advice}")
+                return
+            message = error.message
+            if error.code == "no_peer_available":
+                message += f" The probe needs the mesh to reach itself at {client.url}."
+            yield problem(subject, message)
 
 
 def _replay(client: CliClient, request: dict[str, Any]) -> Finding:

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from intentmesh.api.a2a.streams import Results, TaskStream
 from intentmesh.api.a2a.task_methods import TaskReader, cancel_task, list_tasks
-from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
+from intentmesh.api.endpoint import ApiRequest, Endpoint, respond, retry_headers
 from intentmesh.api.sse import EventStream, frame
 from intentmesh.delegation.tasks.send import MessageSender
 from intentmesh.delegation.tasks.store import TaskStore
@@ -60,7 +60,7 @@ def _refuse(error: MeshError, id: RequestId = None) -> Response:
     data = error_info(error.code.upper(), "intentmesh", status=error.status, code=error.code)
     http = 200 if callers_fault and error.http != 413 else error.http
     body = jsonrpc.error_response(id, RpcError(code, error.message, data))
-    return respond(body, http, error_headers(http, error.retry_after_s))
+    return respond(body, http, retry_headers(error.retry_after_s))
 
 
 def _requested_version(request: ApiRequest) -> str:

@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from intentmesh.api.endpoint import error_headers, respond
+from intentmesh.api.endpoint import respond, retry_headers
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.text.chat import Json
@@ -57,7 +57,7 @@ def answer_headers(answer: Answer) -> dict[str, str]:
 
 def respond_failure(answer: Answer, *, has_key: bool, param: str | None = None) -> Response:
     http = _http_status(answer)
-    headers = error_headers(http, answer.retry_after_s) | answer_headers(answer)
+    headers = retry_headers(answer.retry_after_s) | answer_headers(answer)
     # Tell the official clients not to retry what may have run, unless the retry finds its key.
     may_have_run = answer.status in ("error", "timeout", "accepted", "in_progress")
     if answer.status in ("unknown", "cancelled") or (may_have_run and not has_key):

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from starlette.responses import Response
 
 from intentmesh.admin import peers
-from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
+from intentmesh.api.endpoint import ApiRequest, Endpoint, respond, retry_headers
 from intentmesh.api.hercules import caller
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.route import route
@@ -48,7 +48,7 @@ def _refuse(error: MeshError) -> Response:
         body["supportedMethods"] = ["bearer", "apikey"]
     if error.http == 403:
         body |= {"reason": error.message, "code": error.code}
-    return respond(body, error.http, error_headers(error.http, error.retry_after_s))
+    return respond(body, error.http, retry_headers(error.retry_after_s))
 
 
 async def _refuse_token_reuse(request: ApiRequest, *arguments: object) -> None:

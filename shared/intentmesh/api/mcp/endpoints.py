@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from starlette.responses import Response
 
 from intentmesh.api import challenge
-from intentmesh.api.endpoint import ApiRequest, Endpoint, error_headers, respond
+from intentmesh.api.endpoint import ApiRequest, Endpoint, respond, retry_headers
 from intentmesh.api.mcp import mesh_tools, results, skill_tools
 from intentmesh.api.mcp.client import REVISIONS, Client, client_of, new_session, session_in
 from intentmesh.api.mcp.exchange import Exchange, cancel_note, mailbox_of
@@ -145,7 +145,7 @@ def _refuse(error: MeshError) -> Response:
     """Format an error that came before the body was read, such as a wrong token."""
     code = jsonrpc.INTERNAL_ERROR if error.http >= 500 else jsonrpc.INVALID_REQUEST
     rpc_error = RpcError(code, error.message, {"status": error.status, "code": error.code})
-    headers = error_headers(error.http, error.retry_after_s)
+    headers = retry_headers(error.retry_after_s)
     return respond(jsonrpc.error_response(None, rpc_error), error.http, headers)
 
 

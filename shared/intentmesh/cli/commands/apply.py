@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import urlsplit
 
 import typer
 
@@ -18,11 +17,10 @@ from intentmesh.cli.options import ConfigPath, Json, Token, Url
 from intentmesh.cli.output import echo, echo_stderr, show_json, show_notes, spinner
 from intentmesh.cli.text import count
 from intentmesh.components.registry.versions import file_json
-from intentmesh.net.mesh_address import LOOPBACK_HOSTS
+from intentmesh.hosts.aws.lambda_fit import peer_on_lambda
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.catalogue.changes import Change
-from intentmesh_core.catalogue.commands import NOT_ON_LAMBDA
 from intentmesh_core.model.errors import MeshError, invalid
 
 if TYPE_CHECKING:
@@ -87,13 +85,7 @@ def on_a_stack(file: MeshFile) -> Iterator[str]:
     if not file.callers:
         yield "with no `callers` the stack lets no one in. `intentmesh token` makes one."
     for peer in file.peers:
-        if peer.command:
-            yield f"{peer.id} has a `command`, which only `serve` runs. {NOT_ON_LAMBDA}"
-        if urlsplit(peer.url).hostname in LOOPBACK_HOSTS:
-            yield f"{peer.id} has a loopback address, which Lambda cannot reach."
-        secrets = peer.auth, peer.url_from, *peer.headers_from.values()
-        if any(ref and ref.token_env for ref in secrets):
-            yield f"{peer.id} has `token_env`. A stack needs `token_secret` or `token_parameter`."
+        yield from (f"{found.subject}: {found.message}" for found in peer_on_lambda(peer))
 
 
 def _choose_target(ctx: typer.Context, named: dict[str, Any]) -> tuple[str, Any]:

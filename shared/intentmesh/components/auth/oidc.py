@@ -34,6 +34,10 @@ class OidcVerifier:
                 return claims
         raise unauthenticated("The JWT is not signed by a key of the configured issuer.")
 
+    async def has_keys(self, settings: Oidc) -> bool:
+        """Whether the key set, read afresh, has a key that can be used. Raises `MeshError`."""
+        return bool(await _IssuerKeys(settings.jwks_url, self._http, self._clock).find(None, None))
+
 
 class _IssuerKeys:
     """One issuer's key set. One call fetches it at a time, and old keys outlast an outage."""
@@ -45,9 +49,9 @@ class _IssuerKeys:
         self._fetching = asyncio.Lock()
         self._last_error = ""
 
-    async def find(self, algorithm: str, key_id: str | None) -> list[PyJWK]:
+    async def find(self, algorithm: str | None, key_id: str | None) -> list[PyJWK]:
         def wanted(key: PyJWK) -> bool:
-            return key.algorithm_name == algorithm and key_id in (None, key.key_id)
+            return algorithm in (None, key.algorithm_name) and key_id in (None, key.key_id)
 
         # While one call fetches, the others use the cached keys and do not wait.
         max_age_s = KEYS_STALE_S if self._fetching.locked() else KEYS_FRESH_S

@@ -9,9 +9,9 @@ from urllib.parse import unquote, urlsplit
 from botocore.exceptions import BotoCoreError, ClientError
 
 from intentmesh.aws import clients
+from intentmesh.hosts.aws.lambda_fit import peer_on_lambda, secret_on_lambda, secrets_of
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.config import SecretRef
-from intentmesh_core.model.addresses import can_be_public
 from intentmesh_core.model.findings import Finding, ok, problem, warning
 
 _GATEWAY_HOST = re.compile(r"([a-z0-9]+)\.execute-api\.([a-z0-9-]+)\.amazonaws\.com")
@@ -113,29 +113,22 @@ class StackChecks:
 
     def _peer(self, peer: Peer) -> Iterator[Finding]:
         subject = f"peer {peer.id}"
-        if peer.command:
-            if self._on_lambda:
-                advice = "Run `serve --stack`, and set JobsRunOn to containers."
-                yield problem(subject, f"A function cannot start its `command`. {advice}")
-            return
-        for secret in (peer.auth, *peer.headers_from.values(), peer.url_from):
-            if secret:
-                yield from self._secret(subject, secret)
-        if peer.ca_file and self._on_lambda:
-            yield problem(subject, "A function has no such `ca_file`. Use `ca_pem`.")
+        if self._on_lambda:
+            yield from peer_on_lambda(peer)
+        for secret in secrets_of(peer):
+            yield from self._secret_name(subject, secret)
         arn = self._arn_of(peer)
         if arn and not any(fnmatchcase(arn, pattern) for pattern in self._peer_arns):
             yield problem(subject, f"The mesh may not invoke it. Add {arn} to PeerArns.")
-        host = urlsplit(peer.url).hostname
-        if host and self._on_lambda and not can_be_public(host):
-            yield warning(subject, "Its address is private, and the functions are in no VPC.")
 
     def _secret(self, subject: str, secret: SecretRef) -> Iterator[Finding]:
+        if self._on_lambda:
+            yield from secret_on_lambda(subject, secret)
+        yield from self._secret_name(subject, secret)
+
+    def _secret_name(self, subject: str, secret: SecretRef) -> Iterator[Finding]:
         prefix = self._parameters["SecretPrefix"]
-        if (secret.token_env or secret.token_file) and self._on_lambda:
-            advice = "Use `token_secret` or `token_parameter`."
-            yield problem(subject, f"A function cannot read its `{secret.places[0]}`. {advice}")
-        elif name := secret.token_secret or secret.token_parameter:
+        if name := secret.token_secret or secret.token_parameter:
             plain = re.sub(r"^arn:.*?:(secret:|parameter/)|^/", "", name)
             if not plain.startswith(prefix):
                 advice = f"Give it a name that starts with {prefix!r}, the stack's SecretPrefix."
