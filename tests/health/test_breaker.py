@@ -88,6 +88,11 @@ async def test_a_timeout_counts_only_after_a_fair_time(fleet, usual_s, given_s, 
     assert await circuit(fleet) == ("open" if counts else "closed")
 
 
+async def test_a_short_deadline_that_the_mesh_notices_late_does_not_count(fleet):
+    await fleet.call(A, "timeout", 3, times=5, left=0.04, short_deadline=True)
+    assert (await fleet.status("a")).health == 1
+
+
 async def test_a_new_peers_fair_time_comes_from_its_pool(fleet):
     await fleet.call(offer("c"), "ok", 10)
     await fleet.report("c", "draining")

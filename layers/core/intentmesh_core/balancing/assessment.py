@@ -51,12 +51,14 @@ def assess(
     caller: str,
 ) -> Assessment:
     """`current` is the peer as it is now; `choice` holds it as it was when the attempt began."""
+    # The mesh may notice a deadline late. The peer still had no more time than it was given.
+    had_fair_time = min(seconds, choice.timeout_s) >= choice.expected.fair_timeout_s
     match OUTCOME_TRAITS[outcome].verdict:
         case "good":
             kind = SampleKind.MISMATCH if outcome == "schema_mismatch" else SampleKind.OK
         case "bad":
             kind = SampleKind.FAILED
-        case "silent" if not short_deadline or seconds >= choice.expected.fair_timeout_s:
+        case "silent" if not short_deadline or had_fair_time:
             kind = SampleKind.TIMED_OUT
         case _:
             return Assessment(None, None, caller)

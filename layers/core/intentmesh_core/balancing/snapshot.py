@@ -36,7 +36,7 @@ class PeerSnapshot(NamedTuple):
         None gives it as operators see it.
         """
         state = self.state
-        if caller in state.caller_pauses:
+        if caller is not None and caller in state.caller_pauses:
             state = state._replace(paused_until=state.paused_until_for(caller))
         elif not state.caller_circuits and self.window.successes == len(self.window.samples):
             return self

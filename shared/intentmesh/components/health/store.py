@@ -267,7 +267,8 @@ def _parse_state(item: Item | None) -> PeerState:
     if item is None:
         return PeerState()
     circuit, own_report, last_check, paused_until, *rest = from_json(item.data)
-    caller_circuits, caller_pauses, *_ = *rest, {}, {}  # format 1 has neither
+    caller_circuits = rest[0] if rest else {}  # format 1 has neither
+    caller_pauses = rest[1] if len(rest) > 1 else {}
     return PeerState(
         Circuit(*circuit),
         StoredReport(*own_report),
