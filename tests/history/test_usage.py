@@ -2,6 +2,8 @@ import asyncio
 from decimal import Decimal
 from random import Random
 
+import pytest
+
 from intentmesh.admin import rollup
 from intentmesh.admin.rollup import SETTLED_S, roll_up
 from intentmesh.admin.upkeep import upkeep
@@ -142,7 +144,27 @@ async def test_a_replay_and_a_settlement_add_nothing(start_mesh, start_peer, mov
     (row,) = (await client.get("/v1/history")).json()["delegations"]
     assert (await client.post(f"/v1/history/{row['id']}/settle", json={"done": True})).is_success
     found = await usage(client)
-    assert (found["calls"], found["spend_usd"]) == (1, 1)
+    assert (found["calls"], found["failed"], found["spend_usd"]) == (1, 0, 1)
+
+
+@pytest.mark.parametrize("rolled_up", ["before", "after", "never"])
+async def test_a_late_result_replaces_its_unknown(
+    start_on_each_store, start_peer, movable_clock, rolled_up
+):
+    agent = await start_peer(status(502))
+    client = await start_on_each_store(peers=[peer("a", agent, cost_usd=1)])
+    assert (await client.delegate(request_id="r")).json()["status"] == "unknown"
+    if rolled_up == "before":
+        movable_clock.advance(300)
+        assert (await usage(client))["failed"] == 1
+    path = f"/v1/results/{agent.calls[0].headers['X-Idempotency-Key']}"
+    assert (await client.post(path, json={"status": "ok", "cost_usd": 0.25})).is_success
+    if rolled_up == "after":
+        movable_clock.advance(300)
+    for window in ("15m", "24h", "30d"):
+        found = await usage(client, window)
+        assert (found["calls"], found["failed"], found["spend_usd"]) == (1, 0, Decimal("0.25"))
+        assert spend(found["peers"], "peer") == {"a": Decimal("0.25")}
 
 
 async def test_a_crashed_call_is_ended_and_counted(start_mesh, movable_clock):

@@ -5,7 +5,8 @@ It changes by compare-and-swap, so a call is counted once however many instances
 bucket is stored before the head moves past it.
 
 A call is filed at most `LATE_S` before its outcome is written, so an older part of the index
-gains no more outcomes.
+gains no more outcomes. One that replaces an `unknown` is applied on reading: see
+`corrected_outcomes`.
 
 As it passes each call, the roll-up also notes each peer's last failure and lists unknown outcomes.
 """
@@ -21,7 +22,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from intentmesh.components.ledger import unknown_list
+from intentmesh.components.ledger import corrected_outcomes, unknown_list
 from intentmesh.components.ledger.ledger import time_position
 from intentmesh.components.ledger.timeline import Row, page_past, rows_past
 from intentmesh.delegation.queueing import schedule
@@ -52,10 +53,10 @@ class Bucket:
     callers: Totals = field(default_factory=dict)
     peers: Totals = field(default_factory=dict)
 
-    def absorb(self, other: "Bucket") -> None:
+    def absorb(self, other: "Bucket", sign: int = 1) -> None:
         for mine, theirs in ((self.callers, other.callers), (self.peers, other.peers)):
             for name, figures in theirs.items():
-                _count(mine, name, figures)
+                _count(mine, name, [sign * figure for figure in figures])
 
 
 @dataclass(slots=True)
@@ -100,6 +101,10 @@ def by_minute(rows: Iterable[Row]) -> Iterable[Bucket]:
         yield bucket
 
 
+def _first_outcomes(rows: Iterable[Row]) -> Iterable[Row]:
+    return (Row(row.position, corrected_outcomes.first_outcome(row.labels)) for row in rows)
+
+
 async def _store(
     mesh: Mesh, key: Key, value: object, until: float, previous: Item | None
 ) -> Item | None:
@@ -135,7 +140,7 @@ async def _load_head(mesh: Mesh) -> tuple[Head, Item | None]:
 
 
 async def _advance(mesh: Mesh, head: Head, rows: Sequence[Row], now: float) -> None:
-    for minute in by_minute(rows):
+    for minute in by_minute(_first_outcomes(rows)):
         for length, kept_s in KEPT_S.items():
             start = minute.start - minute.start % length
             if start + kept_s <= now:
@@ -209,7 +214,12 @@ async def buckets_and_failures(
         found[newest.start] = newest
     if recent:
         recent += await rows_past(table, recent[-1].position)
-    for minute in by_minute(recent):
-        start = minute.start - minute.start % length
-        found.setdefault(start, Bucket(start)).absorb(minute)
+    # The recent rows are as they stand now, so only those that were rolled up need correcting.
+    entries = await corrected_outcomes.read(table, time_position(since - 1))
+    through = head.through or ""
+    corrected = [Row(entry.key.sk, entry.labels) for entry in entries if entry.key.sk <= through]
+    for rows, sign in ((recent, 1), (corrected, 1), (_first_outcomes(corrected), -1)):
+        for minute in by_minute(rows):
+            start = minute.start - minute.start % length
+            found.setdefault(start, Bucket(start)).absorb(minute, sign)
     return found, head.failures | _failures(recent)

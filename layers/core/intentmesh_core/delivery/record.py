@@ -170,6 +170,8 @@ class Record(BaseModel):
     voted: bool = False
     settled_by: str | None = None
     unsettled: Unsettled | None = None
+    # Once another outcome has replaced `unknown`: the labels by which usage first counts the call.
+    first_labels: dict[str, str] | None = None
 
     @property
     def final(self) -> bool:

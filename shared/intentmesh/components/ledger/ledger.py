@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from pydantic_core import from_json, to_json
 
+from intentmesh.components.ledger import corrected_outcomes
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.storage import Item, Key, Store, StoreUnavailable, new_token
 from intentmesh.ports.update import WriteContention, update
@@ -78,6 +79,7 @@ def labels_of(record: Record) -> dict[str, str]:
         "conversation": answer.turn.conversation_id if answer.turn else record.thread,
         "turn": answer.turn and str(answer.turn.number),
     }
+    labels |= record.first_labels or {}
     for attempt in answer.attempts:  # a filter can only compare whole values
         labels[f"@{attempt.peer}"] = "1"
     if record.finished_at is None:
@@ -90,6 +92,10 @@ def labels_of(record: Record) -> dict[str, str]:
         if (took := str(record.duration_ms)) != labels["ms"]:  # it was closed after it had ended
             labels["took_ms"] = took if took.isdecimal() else "unknown"
     return {name: value for name, value in labels.items() if value}
+
+
+def _replaces_unknown(before: Record, after: Record) -> bool:
+    return before.can_heal and not after.can_heal and before.created_at == after.created_at
 
 
 def _from_item(item: Item) -> StoredDelegation:
@@ -311,12 +317,17 @@ class Ledger:
         read_first = assumed is None and len(seen.body) > INLINE_BYTES
         latest: StoredDelegation | None = None
         blobs: set[str | None] = set()
+        is_corrected = False
 
         async def edit(item: Item | None) -> Item | None:
-            nonlocal latest
+            nonlocal latest, is_corrected
             latest = None if item is None else seen if item is assumed else _from_item(item)
             if (new := await decide(latest)) is None:
                 return None
+            is_corrected = latest is not None and _replaces_unknown(latest.record, new.record)
+            if latest and is_corrected:
+                first = {"first_labels": corrected_outcomes.as_first(labels_of(latest.record))}
+                new = replace(new, record=new.record.model_copy(update=first))
             if len(new.body) > INLINE_BYTES:
                 new = await self._offload_to_blob(new)
                 blobs.add(new.record.body_blob)
@@ -336,6 +347,10 @@ class Ledger:
             )
         except WriteContention:
             raise still_running() from None
+        if is_corrected and written.applied and latest:
+            with suppress(StoreUnavailable):  # usage then keeps the `unknown`
+                item = self._to_item(key, latest)
+                await corrected_outcomes.add(self._table, item, self._clock.now())
         if blobs:
             await self._remove_blobs(blobs - {latest.record.body_blob if latest else None})
         return written.applied, latest
