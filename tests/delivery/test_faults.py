@@ -13,9 +13,15 @@ SEEDS = int(os.environ.get("FAULT_SEEDS", "40"))
 STEPS = 500
 
 
-async def simulate(folder):
+async def simulate(folder, wanted=frozenset()):
+    """Run `SEEDS` worlds, and more while a wanted case is missing.
+
+    Disk flushes take real time, so a seed does not fix the order of everything.
+    """
     seen = Counter()
-    for seed in range(SEEDS):
+    for seed in range(4 * SEEDS):
+        if seed >= SEEDS and wanted <= set(seen):
+            break
         world = World(folder / f"{seed}.db", seed)
         try:
             await world.run(STEPS)
@@ -28,10 +34,11 @@ async def simulate(folder):
 
 
 async def test_work_runs_at_most_once_with_one_outcome_and_within_budget(tmp_path):
-    seen = await simulate(tmp_path)
     reached = {"ok", "accepted", "in_progress", "error", "unknown", "timeout", "rejected"}
     reached |= {"cancelled", "hedged", "healed", "posted", "resumed", "reconnected"}
-    assert reached | {"crash", "unsaved"} <= set(seen), seen
+    reached |= {"crash", "unsaved"}
+    seen = await simulate(tmp_path, reached)
+    assert reached <= set(seen), seen
 
 
 async def overwrite(ledger, entry):
