@@ -67,6 +67,10 @@ class SimulatedTransport:
         run = self.world.peer_runs[int(ids.task_id)]
         return Reply(run.outcome, run.serial) if run.ends_at <= self.world.now else None
 
+    async def cancel(self, peer, catalogue, ids, deadline):
+        """These peers finish their work anyway, as a peer is free to."""
+        await self.pause()
+
     async def stop_if_dead(self):
         self.instance.tasks.add(asyncio.current_task())
         if self.instance.dead:

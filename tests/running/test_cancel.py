@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from tests.running.helpers import KEYED, outcome_with, streamed, tries
-from tests.support.meshes import crash, peer
+from tests.support.meshes import crash, peer, run_jobs
+from tests.support.peers import status
 
 
 async def cancel(mesh, request_id="r"):
@@ -48,10 +49,19 @@ async def test_a_job_that_had_not_started_frees_its_key(mesh, agent):
     assert (await mesh.delegate(**KEYED)).json()["status"] == "ok"
 
 
-async def test_work_that_a_peer_accepted_is_cancelled_as_started(start_mesh, start_peer):
-    mesh = await start_mesh(peers=[peer("w", await start_peer({"status": "accepted"}))])
-    await mesh.delegate(**KEYED)
-    assert await cancel(mesh) == ("cancelled", True)
+@pytest.mark.parametrize("asks", [{}, {"X_Cancel": "DELETE"}], ids=["plain", "X-Cancel"])
+@pytest.mark.parametrize("is_job", [False, True])
+async def test_accepted_work_is_cancelled_as_started_and_a_peer_that_asks_is_told(
+    start_mesh, start_peer, asks, is_job
+):
+    agent = await start_peer(status(202, '{"status": "accepted"}', **asks))
+    mesh, other = [await start_mesh(peers=[peer("w", agent)]) for _ in range(2)]
+    await mesh.delegate(respond_async=is_job, **KEYED)
+    await run_jobs(mesh.mesh)
+    assert await cancel(other) == ("cancelled", True)
+    work, *told = agent.calls
+    key = work.headers["X-Idempotency-Key"]
+    assert [(one.headers["X-Idempotency-Key"], one.raw) for one in told] == [(key, b"")] * len(asks)
 
 
 async def test_work_whose_instance_has_died_is_cancelled_as_started(

@@ -17,6 +17,7 @@ from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.failures import cancelled, still_running
 from intentmesh_core.delivery.record import UNKNOWN_ADVICE, Record, Unsettled
 from intentmesh_core.model.answer import Answer, Problem
+from intentmesh_core.model.conversation import PeerIds
 from intentmesh_core.model.errors import MeshError, forbidden, invalid, wrong_state
 
 CANCEL_WAIT_S = STOP_S + 2  # for the owner of running work to stop it
@@ -79,7 +80,7 @@ async def cancel(mesh: Mesh, stored: StoredDelegation) -> Answer:
 
 async def _cancel_without_owner(mesh: Mesh, stored: StoredDelegation) -> StoredDelegation:
     """End work that is accepted or past its deadline, or whose owner is silent and so is fenced."""
-    now, before, task = mesh.clock.now(), stored.record, stored.record.task
+    now, before = mesh.clock.now(), stored.record
 
     def end(current: Record) -> Record | None:
         if current.final and not current.is_listened_to(now):
@@ -99,11 +100,19 @@ async def _cancel_without_owner(mesh: Mesh, stored: StoredDelegation) -> StoredD
             await announce_end(mesh, stored)
         with suppress(StoreUnavailable):  # it is cancelled, even if its instance never hears
             await mesh.runs.signal(before, "cancel")
-        catalogue = (await mesh.registry.current()).catalogue
-        peer = catalogue.peer_by_id.get(task.peer) if task else None
-        if task and peer and peer.protocol_spec.can_cancel and peer.trust != "denied":
-            await mesh.transports.get(peer.protocol).cancel(peer, catalogue, task.ids, now + STOP_S)
+        if task := before.task:
+            await _tell_peer(mesh, task.peer, task.ids)
+        elif (details := stored.record.reply_details) and details.takes_cancel:
+            await _tell_peer(mesh, stored.record.answer.peer, PeerIds(task_id=before.peer_key))
     return stored
+
+
+async def _tell_peer(mesh: Mesh, peer_id: str | None, ids: PeerIds) -> None:
+    catalogue = (await mesh.registry.current()).catalogue
+    peer = catalogue.peer_by_id.get(peer_id or "")
+    if peer and peer.protocol_spec.can_cancel and peer.trust != "denied":
+        transport = mesh.transports.get(peer.protocol)
+        await transport.cancel(peer, catalogue, ids, mesh.clock.now() + STOP_S)
 
 
 async def settle(mesh: Mesh, operator: Caller, stored: StoredDelegation, *, done: bool) -> Answer:

@@ -32,7 +32,7 @@ class ProtocolSpec:
 
 
 PROTOCOLS = {
-    "envelope": ProtocolSpec("envelope.peer:EnvelopeTransport"),
+    "envelope": ProtocolSpec("envelope.peer:EnvelopeTransport", can_cancel=True),
     "http": ProtocolSpec("http.peer:HttpTransport"),
     "a2a": ProtocolSpec(
         "a2a.peer:A2aTransport", discovery="always", can_cancel=True, reads_words=True

@@ -92,6 +92,8 @@ class ReplyDetails(PeerIds):
     awaits_sign_in: bool = Field(default=False, exclude_if=not_)
     # The result is a string that holds JSON, which is decoded before the schema is checked.
     result_is_json_text: bool = Field(default=False, alias="embedded", exclude_if=not_)
+    # The peer has accepted the work, and has asked to be told if it is cancelled.
+    takes_cancel: bool = Field(default=False, exclude_if=not_)
 
     a2a_state: str | None = Field(default=None, alias="state", exclude_if=_is_none)
     # The result holds the peer's artifacts, message and metadata, rather than one plain value.

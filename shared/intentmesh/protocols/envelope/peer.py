@@ -1,7 +1,9 @@
 """A peer that takes the envelope as a POST, and answers with a `status` and a `result`."""
 
 import asyncio
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from intentmesh.net.exchange import HttpFailure
 from intentmesh.ports.transport import STOP_S, Call, Observer, Reply, Transport
@@ -10,7 +12,10 @@ from intentmesh.protocols.envelope_reply import read_envelope_reply
 from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import PeerResponse
 from intentmesh.protocols.peer_stream import PeerStream
+from intentmesh_core.catalogue.catalogue import Catalogue, Peer
+from intentmesh_core.model.conversation import PeerIds, ReplyDetails
 from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS
 
 _ACCEPT = {"Accept": "application/json, text/event-stream"}
@@ -25,8 +30,8 @@ class EnvelopeTransport(Transport):
 
         async def read_events(stream: PeerStream, observer: Observer) -> Reply:
             nonlocal takes_cancel
-            takes_cancel = stream.http.headers.get("X-Cancel") == "DELETE"
-            return await read_stream(stream, observer)
+            takes_cancel = _takes_cancel(stream.http.headers)
+            return _with_cancel_noted(await read_stream(stream, observer), stream.http.headers)
 
         body = write_json(call.envelope)
         try:
@@ -35,29 +40,53 @@ class EnvelopeTransport(Transport):
             )
         except asyncio.CancelledError:
             if takes_cancel and call.observer.stopping:
-                await self._cancel(call)
+                await self._delete(call.peer, call.catalogue, call.headers, STOP_S, call.envelope)
             raise
 
-    async def _cancel(self, call: Call) -> None:
+    async def cancel(self, peer: Peer, catalogue: Catalogue, ids: PeerIds, deadline: float) -> None:
+        """The task id of accepted work is its key."""
+        if ids.task_id:
+            headers, left_s = {"X-Idempotency-Key": ids.task_id}, deadline - self._http.clock.now()
+            await self._delete(peer, catalogue, headers, left_s, None)
+
+    async def _delete(
+        self,
+        peer: Peer,
+        catalogue: Catalogue,
+        headers: Mapping[str, str],
+        timeout_s: float,
+        envelope: Envelope | None,
+    ) -> None:
         """Tell the peer to stop. The closed connection alone could also mean a mesh that died.
 
         Only a peer that has asked for it is told, since another might take any request for work.
         """
         with suppress(HttpFailure):
             await self._http.request(
-                call.peer,
-                call.catalogue,
+                peer,
+                catalogue,
                 "DELETE",
-                call.peer.url,
-                headers=call.headers,
-                timeout_s=STOP_S,
-                envelope=call.envelope,
+                peer.url,
+                headers=headers,
+                timeout_s=timeout_s,
+                envelope=envelope,
             )
+
+
+def _takes_cancel(headers: Mapping[str, str]) -> bool:
+    return headers.get("X-Cancel") == "DELETE"
+
+
+def _with_cancel_noted(reply: Reply, headers: Mapping[str, str]) -> Reply:
+    if reply.outcome == "accepted" and _takes_cancel(headers):
+        return replace(reply, details=ReplyDetails(takes_cancel=True))
+    return reply
 
 
 def _read(response: PeerResponse) -> Reply:
     if response.ok:
-        return read_envelope_reply(response.json(), response.credentials)
+        reply = read_envelope_reply(response.json(), response.credentials)
+        return _with_cancel_noted(reply, response.headers)
     failure = response.failure()
     if response.status >= 400 and OUTCOME_TRAITS[failure.outcome].started:
         data = response.json_object()
