@@ -175,7 +175,7 @@ async def test_a_skill_is_found_by_its_words_and_names_its_look_alikes(start_mes
         return [skill["id"] for skill in (await get(client, "/v1/skills", **query))["skills"]]
 
     assert await found(q="FILE") == ["notes/read", "read-text"]
-    assert await found(q="will it rain") == ["weather"]
+    assert await found(q="rain") == await found(q="will it rain tomorrow") == ["weather"]
     assert await found(effect="write") == ["read-text"]
     (rival,) = (await get(client, "/v1/skills/notes%2Fread"))["confused_with"]
     assert (rival["id"], rival["effect"]) == ("read-text", "write")

@@ -97,10 +97,11 @@ def _row(catalogue: Catalogue, id: str) -> SkillRow:
 
 
 def _mentions(offers: Sequence[Offer], words: str) -> bool:
-    return any(
-        words in f"{skill.id} {skill.description} {' '.join(skill.keywords)} {peer.id}".casefold()
+    texts = (
+        " ".join([peer.id, skill.id, skill.description, *skill.keywords, *skill.examples])
         for peer, skill in offers
     )
+    return any(words in text.casefold() for text in texts)
 
 
 async def listing(mesh: Mesh, search: SkillSearch) -> SkillList:

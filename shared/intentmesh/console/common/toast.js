@@ -26,6 +26,10 @@ export function toast(text, tone = "good", undo = null) {
   const element = h(`div.toast.${tone}`, { popover: "manual", role: tone === "bad" ? "alert" : "status" });
   showing = element;
   raiseToast();
-  fill(element, h("p", null, prose(text)), undo && button("Undo", () => { dismiss(element); undo(); }, "small"));
-  setTimeout(() => dismiss(element), tone === "good" && !undo ? BRIEF_MS : LONG_MS);
+  const isBrief = tone === "good" && !undo;
+  fill(element,
+    h("p", null, prose(text)),
+    undo && button("Undo", () => { dismiss(element); undo(); }, "small"),
+    !isBrief && button("×", () => dismiss(element), "small.dismiss", { "aria-label": "Dismiss the message" }));
+  setTimeout(() => dismiss(element), isBrief ? BRIEF_MS : LONG_MS);
 }

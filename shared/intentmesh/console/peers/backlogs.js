@@ -10,7 +10,7 @@ const HOLDS = { drained: "Peer drained", peer_removed: "Peer removed", caller_re
 
 const COLUMNS = [
   ["Skill", "grow", (one) => skillLink(one.intent)],
-  ["Waits for", "", (one) => badge(HOLDS[one.held] ?? "A free peer", one.held ? "warn" : "info")],
+  ["Why", "", (one) => badge(HOLDS[one.held] ?? "No peer is free", one.held ? "warn" : "info")],
   ["Caller", "wide", ({ caller, intent }) => named(caller, link("history", { caller, intent, status: "accepted" }))],
   ["Peers", "wide", (one) => named(one.peers.join(", "))],
   ["Jobs", "number.wide.strong", (one) => count(one.depth)],
