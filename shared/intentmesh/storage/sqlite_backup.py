@@ -6,10 +6,12 @@ from contextlib import closing
 from pathlib import Path
 
 from intentmesh.ports.storage import StoreUnavailable
+from intentmesh.storage.sqlite_paths import refuse_foreign_log
 
 
 def copy_state(state: Path, empty_file: Path) -> None:
     """Write the state as it is at one moment into `empty_file`, and flush that to the disk."""
+    refuse_foreign_log(state)
     try:
         with closing(sqlite3.connect(f"{state.resolve().as_uri()}?mode=rw", uri=True)) as db:
             db.execute("VACUUM INTO ?", (str(empty_file),))

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from intentmesh.ports import store_deadline
 from intentmesh.ports.storage import FORMAT, StoreUnavailable
 from intentmesh.storage.sqlite_log import LOG_BYTES, WriteAheadLog
+from intentmesh.storage.sqlite_paths import OpenedFiles, refuse_foreign_log
 
 T = TypeVar("T")
 
@@ -52,6 +53,7 @@ PRAGMA user_version = {FORMAT}
 class SqliteFile:
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
+        refuse_foreign_log(self._path)
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             # Create the file with private permissions, which SQLite copies to its side files. An
@@ -62,6 +64,7 @@ class SqliteFile:
                 self._db = self._connect(wait_s=0)
                 on_failure.callback(self._db.close)
                 self._prepare_with_retries()
+                self._files = OpenedFiles(self._path)
                 connect = partial(self._connect, wait_s=CHECKPOINT_WAIT_S)
                 self._log = WriteAheadLog(self._path, connect)
                 on_failure.pop_all()
@@ -78,6 +81,7 @@ class SqliteFile:
 
     async def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` in one transaction. It survives this process; `sync` makes it durable."""
+        self._files.check_in_place()
         return await self._retry_while_locked(work, write=True)
 
     async def sync(self) -> None:
