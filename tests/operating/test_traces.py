@@ -125,3 +125,13 @@ async def test_a_collector_that_hangs_holds_up_no_call(start_process, start_peer
     await collector.arrived.wait()
     assert (await mesh.client.delegate()).is_success
     assert first["trace_id"] in agent.calls[0].headers["traceparent"]
+
+
+async def test_a_malformed_header_for_the_collector_is_named_but_not_logged(
+    start_process, start_peer
+):
+    collector = await start_peer(status(200))
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
+    env["OTEL_EXPORTER_OTLP_HEADERS"] = "Authorization: Bearer private-words"
+    log = (await start_process(env=env, peers=[])).log.read_text()
+    assert "NAME=VALUE" in log and "private-words" not in log

@@ -1,6 +1,7 @@
 """Exports spans over OTLP, from a thread of its own. The standard variables configure it."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Mapping
 from importlib.metadata import entry_points
@@ -29,6 +30,7 @@ class OtelTracer:
         found = entry_points(group="opentelemetry_traces_exporter", name=f"otlp_proto_{kind}")
         if not found:
             raise ImportError(name=f"opentelemetry-exporter-otlp-proto-{kind}")
+        logging.getLogger("opentelemetry.util.re").addFilter(_without_the_header)
         defaults = Resource.create({"service.name": "intentmesh"})
         self._provider = TracerProvider(
             resource=defaults.merge(OTELResourceDetector().detect()), shutdown_on_exit=False
@@ -68,6 +70,13 @@ class OtelSpan:
         if name:
             self._span.update_name(name)
         self._span.end()
+
+
+def _without_the_header(record: logging.LogRecord) -> bool:
+    """Reword the library's warning of a malformed header, which quotes the collector's key."""
+    record.msg = "A header in OTEL_EXPORTER_OTLP_HEADERS is left out. Write each as NAME=VALUE."
+    record.args = ()
+    return True
 
 
 def _present(attributes: Attributes) -> dict[str, Value]:
