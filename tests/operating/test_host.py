@@ -4,6 +4,7 @@ import asyncio
 import errno
 import json
 import shutil
+import signal
 import socket
 import sqlite3
 import sys
@@ -58,6 +59,21 @@ async def test_a_client_that_stops_reading_cannot_hold_up_the_exit(start_process
         assert await asyncio.wait_for(mesh.process.wait(), 30) == 0
         with client.makefile("rb") as rest:
             assert len(rest.read()) < 4_100_000  # so the answer did not just fit in the buffers
+
+
+async def test_a_hang_up_signal_lets_running_calls_finish(start_process, start_peer):
+    async def hang_up_and_answer(seen):
+        mesh.process.send_signal(signal.SIGHUP)
+        await asyncio.sleep(0.2)
+        return {"status": "ok"}
+
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    try:
+        mesh = await start_process(peers=[peer("p", await start_peer(hang_up_and_answer))])
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert (await mesh.client.delegate()).status_code == 200
+    assert await asyncio.wait_for(mesh.process.wait(), 30) == 0
 
 
 async def test_an_endpoint_that_could_not_be_loaded_is_tried_again(

@@ -181,10 +181,12 @@ async def running(
 
 
 async def until_signalled() -> None:
-    """Wait for Ctrl-C or SIGTERM. A second one then ends the process at once."""
+    """Wait for Ctrl-C, SIGTERM or SIGHUP. Another of the first two then ends the process."""
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     signals = (signal.SIGINT, signal.SIGTERM)
-    for number in signals:
+    # A closing terminal may send SIGHUP twice, and under `nohup` it must stay ignored.
+    hears_hang_up = sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    for number in (*signals, signal.SIGHUP) if hears_hang_up else signals:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
     await stop.wait()
     for number in signals:
