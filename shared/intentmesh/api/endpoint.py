@@ -86,6 +86,11 @@ class ApiRequest:
 
     async def body(self, limit: int = limits.BODY_BYTES) -> bytes:
         """Read the body, and refuse it as soon as it is known to exceed `limit` bytes."""
+        body = await self._receive(limit)
+        await self._wait_to_parse(body)
+        return body
+
+    async def _receive(self, limit: int) -> bytes:
         if self.headers.get("content-encoding", "").lower() in _COMPRESSIONS:
             message = "Content-Encoding: the mesh takes no compressed body. Send it as it is."
             raise MeshError("invalid", "compressed_body", message, http=415)
@@ -103,10 +108,12 @@ class ApiRequest:
                 await self._count_if_large(size)
         if size > limit:
             raise too_large(f"The body is over the limit of {limit:,} bytes. Send a link to it.")
+        return b"".join(chunks)
+
+    async def _wait_to_parse(self, body: bytes) -> None:
         # Behind a gateway, each request has a process to itself.
         if self.principal and "intentmesh.until" not in self.http.scope:
-            await self.mesh.budgets.pacer.before_parsing(self.caller.id, size)
-        return b"".join(chunks)
+            await self.mesh.budgets.pacer.before_parsing(self.caller.id, len(body))
 
     async def _count_if_large(self, size: int) -> None:
         """Raise if the caller is over its rate. A peer's result is never refused for that."""
@@ -116,6 +123,13 @@ class ApiRequest:
 
     async def json(self, limit: int = limits.BODY_BYTES) -> Any:
         return read_json(await self.body(limit))
+
+    async def envelope_json(self) -> tuple[Any, str | None]:
+        """The body for `envelope`, and its fingerprint if a worker process has read it."""
+        body = await self._receive(limits.BODY_BYTES)
+        split = await self.mesh.large_json.read_envelope(self.caller.id, body)
+        await self._wait_to_parse(body)  # a later step may still need to parse the payload
+        return split or (read_json(body), None)
 
     async def parse(self, model: type[M]) -> M:
         return parse_model(model, await self.json())

@@ -70,6 +70,7 @@ class PeerResponse:
     received_at: float
     auth_type: AuthType
     credentials: tuple[str, ...] = field(repr=False)
+    decoded: Any = field(default=None, repr=False)  # the body, if a worker process has read it
 
     @property
     def ok(self) -> bool:
@@ -77,7 +78,7 @@ class PeerResponse:
 
     def json(self) -> Any:
         """Parse the body as JSON, or raise `HttpFailure`."""
-        return read_reply_json(self.body)
+        return read_reply_json(self.body) if self.decoded is None else self.decoded
 
     def json_object(self) -> dict[str, Any]:
         """The body if it is a JSON object, else an empty one."""

@@ -241,9 +241,11 @@ class Record(BaseModel):
 
     def finish(self, event: Event, answer: Answer, now: float, **changes: Any) -> Self:
         """The final record, without the result or anything that only running work needs."""
+        if answer.result_to_write is not None:
+            answer = answer.model_copy(update={"result": None})
         return self.after(
             event,
-            answer=answer if answer.result is None else answer.model_copy(update={"result": None}),
+            answer=answer,
             http=answer.http,
             finished_at=now,
             filed_at=self.filed_at or (now if now - self.created_at > LATE_S else self.created_at),

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field
 
 from intentmesh_core.model.conversation import ReplyDetails
+from intentmesh_core.model.decimals import allow_raw_json
 from intentmesh_core.model.errors import MeshError, Status
 from intentmesh_core.model.outcomes import Outcome
 from intentmesh_core.model.values import EffectName, Usd
@@ -146,6 +147,11 @@ class Answer(BaseModel):
     reply_details: ReplyDetails | None = Field(default=None, exclude=True)
 
     @property
+    def result_to_write(self) -> Any:
+        """The result for `write_json`. Unlike `result`, this leaves `RawJson` unparsed."""
+        return self.__dict__["result"]
+
+    @property
     def notice(self) -> str | None:
         """What a person must be told beside the result: that only a part was done."""
         if not self.unhandled:
@@ -162,3 +168,6 @@ class Answer(BaseModel):
             retry_after_s=error.retry_after_s,
             **fields,
         )
+
+
+allow_raw_json(Answer, "result")

@@ -1,16 +1,19 @@
 """JSON numbers with more digits than a double holds, such as amounts of money, kept as written.
 
 pydantic's JSON has no such number. So the standard library reads a text that holds one, and to
-write one, pydantic leaves a marked string whose quotes are then taken off.
+write one, pydantic leaves a marked string whose quotes are then taken off. The same marks
+hold the place of `RawJson`, a large value that is passed on without being parsed.
 """
 
 import json
 import re
 from decimal import Decimal
+from functools import cached_property
 from itertools import chain, compress, repeat
 from operator import ne
 from typing import Any, Self
 
+from pydantic import BaseModel
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
 from intentmesh_core.model.digests import short_digest
@@ -29,6 +32,7 @@ class _Marks(dict[str, Any]):
     """
 
     mark, count = "<long>", 0
+    raw_texts: tuple[bytes, ...] = ()  # of each `RawJson`, whose marks hold `#` and its index here
 
 
 def _serialize(number: "LongDecimal", info: core_schema.SerializationInfo) -> str | float:
@@ -65,6 +69,56 @@ class LongDecimal(float):
         return (self.text,)
 
 
+def _serialize_raw(raw: "RawJson", info: core_schema.SerializationInfo) -> Any:
+    marks = info.context
+    if type(marks) is not _Marks:
+        return raw.value
+    marks.count += 1
+    marks.raw_texts += (raw.text,)
+    return f"{marks.mark}#{len(marks.raw_texts) - 1}{marks.mark}"
+
+
+class RawJson:
+    """A value as `write_json` wrote it. Writing it again copies the text, whatever the options."""
+
+    __pydantic_serializer__ = SchemaSerializer(
+        core_schema.any_schema(
+            serialization=core_schema.plain_serializer_function_ser_schema(
+                _serialize_raw, info_arg=True
+            )
+        )
+    )
+
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+
+    @cached_property
+    def value(self) -> Any:
+        return load_json(self.text)
+
+
+def parsed(value: Any) -> Any:
+    return value.value if type(value) is RawJson else value
+
+
+class _ParsedOnRead:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, model: BaseModel | None, owner: type) -> Any:
+        if model is None:  # or pydantic would take this for the default of a subclass's field
+            raise AttributeError(self._name)
+        return parsed(model.__dict__[self._name])
+
+    def __set__(self, model: BaseModel, value: Any) -> None:
+        model.__dict__[self._name] = value
+
+
+def allow_raw_json(model: type[BaseModel], field: str) -> None:
+    """Let a field hold `RawJson`. Reading the attribute parses it; writing the model does not."""
+    setattr(model, field, _ParsedOnRead(field))
+
+
 def write_json(value: Any, **options: Any) -> bytes:
     """pydantic's `to_json`, for anything that may hold a payload or a result."""
     marks = _Marks()
@@ -76,7 +130,10 @@ def write_json(value: Any, **options: Any) -> bytes:
         marks.mark = short_digest(raw)  # no text can hold its own digest
         raw = to_json(value, context=marks, **options)
     mark = marks.mark.encode()
-    return raw.replace(b'"' + mark, b"").replace(mark + b'"', b"")
+    pieces = re.split(rb'"%b#([0-9]+)%b"' % (mark, mark), raw) if marks.raw_texts else [raw]
+    pieces[::2] = [text.replace(b'"' + mark, b"").replace(mark + b'"', b"") for text in pieces[::2]]
+    pieces[1::2] = [marks.raw_texts[int(index)] for index in pieces[1::2]]
+    return b"".join(pieces)
 
 
 def load_json(raw: bytes) -> Any:

@@ -20,7 +20,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from intentmesh_core.model import limits
-from intentmesh_core.model.decimals import long_digits
+from intentmesh_core.model.decimals import allow_raw_json, long_digits
 from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.jsontext import read_json
@@ -132,10 +132,15 @@ class Envelope(WireModel):
 
     @model_validator(mode="after")
     def _has_intent_or_text(self) -> Self:
-        answers_with_data = self.payload is not None and (self.follows or self.conversation_id)
+        answers_with_data = (self.follows or self.conversation_id) and self.payload is not None
         if not (self.intent or (self.text and not self.text.isspace()) or answers_with_data):
             raise ValueError("give `intent` (a skill's id) or `text` (plain words)")
         return self
+
+    @property
+    def payload_to_write(self) -> Any:
+        """The payload for `write_json`. Unlike `payload`, this leaves `RawJson` unparsed."""
+        return self.__dict__["payload"]
 
     @property
     def chat_request(self) -> dict[str, Any] | None:
@@ -169,6 +174,9 @@ class Envelope(WireModel):
             asked.append({name: chat[name] for name in chat.keys() - {"stream", "stream_options"}})
         usual, digits = short_digest(_CANONICAL.encode(asked).encode()), long_digits(self.payload)
         return f"{usual}.{short_digest(digits.encode())}" if digits else usual
+
+
+allow_raw_json(Envelope, "payload")
 
 
 def rounded(fingerprint: str) -> str:

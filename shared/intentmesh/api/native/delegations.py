@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -44,17 +45,21 @@ class Recorded(BaseModel, defer_build=True):
 
 
 async def _delegate(request: ApiRequest) -> Response:
-    data = await request.json()
+    data, fingerprint = await request.envelope_json()
     try:
         envelope = request.envelope(data)
     except MeshError as error:
         given = data.get("request_id") if isinstance(data, dict) else None
         echoed = given[:256] if isinstance(given, str) else None
         return respond_answer(Answer.refusal(error, request_id=echoed))
+    context = request.context()
+    # A turn of a conversation may be rewritten before its fingerprint is taken.
+    if fingerprint and not (envelope.follows or envelope.conversation_id):
+        context = replace(context, fingerprint=fingerprint)
     start = partial(delegate, request.mesh, request.caller, envelope)
     if not wants_events(request.headers):
-        return respond_answer(await start(request.context()))
-    events = await stream(request.mesh, request.context(), start)
+        return respond_answer(await start(context))
+    events = await stream(request.mesh, context, start)
     return respond_answer(events) if isinstance(events, Answer) else EventStream(_frames(events))
 
 

@@ -14,7 +14,7 @@ from intentmesh.ports.update import WriteContention, update
 from intentmesh_core.delivery.failures import still_running
 from intentmesh_core.delivery.record import Record, RepeatAction, action_on_repeat, record_id
 from intentmesh_core.model.answer import Answer
-from intentmesh_core.model.decimals import load_json, write_json
+from intentmesh_core.model.decimals import RawJson, load_json, write_json
 from intentmesh_core.model.limits import DAY_S
 from intentmesh_core.model.values import to_nanos
 
@@ -43,7 +43,7 @@ _Decide = Callable[[StoredDelegation | None], Awaitable[StoredDelegation | None]
 
 def result_body(answer: Answer) -> bytes:
     """The stored body of an outcome: its result, then a line for each of `_KEPT_WITH_RESULT`."""
-    body, details = write_json(answer.result), answer.reply_details
+    body, details = write_json(answer.result_to_write), answer.reply_details
     if not (details and (details.mcp_result or details.chat_completion)):
         return body
     return b"\n".join([body, *(write_json(getattr(details, name)) for name in _KEPT_WITH_RESULT)])
@@ -293,9 +293,10 @@ class Ledger:
         if details and lines:
             kept = zip(_KEPT_WITH_RESULT, map(load_json, lines), strict=False)
             details = details.model_copy(update=dict(kept))
+        result = RawJson(body) if len(body) > INLINE_BYTES else load_json(body or b"null")
         return record.answer.model_copy(
             update={
-                "result": load_json(body) if body else None,
+                "result": result,
                 "replayed": replayed,
                 "awaits_approval": record.is_held,
                 "http": record.http,

@@ -5,16 +5,12 @@ What is provably cheap runs at once. The rest goes to a few reused worker proces
 
 import asyncio
 import json
-import os
-import signal
-import sys
-from asyncio.subprocess import DEVNULL, PIPE, Process
-from contextlib import suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
 from pydantic_core import from_json, to_json
 
+from intentmesh.components.worker_pool import WorkerPool
 from intentmesh_core.model import limits
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.errors import MeshError, invalid, too_large
@@ -29,7 +25,6 @@ GRACE_S = 1.0
 ADMITTED_KEPT = 1024
 
 _FIELD = "response_schema.json_schema"
-_ENDED_BY_JOB = (signal.SIGALRM, signal.SIGABRT, signal.SIGSEGV)  # out of time, memory or stack
 
 
 class _Overrun(Exception):
@@ -51,7 +46,7 @@ class _CheckQueue:
 class ResultChecker:
     def __init__(self) -> None:
         self._free = asyncio.Semaphore(WORKERS)
-        self._idle: list[Process] = []
+        self._workers = WorkerPool("intentmesh.components.schemas.check_worker")
         self._queues: WeakValueDictionary[tuple[str, Shape], _CheckQueue] = WeakValueDictionary()
         self._caller_slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._admitted: set[int] = set()
@@ -115,8 +110,7 @@ class ResultChecker:
             raise _checker_busy() from None
 
     async def close(self) -> None:
-        while self._idle:
-            await _kill_worker(self._idle.pop())
+        await self._workers.close()
 
     async def _in_worker(
         self, shape: Shape, result: bytes, caller: str, left_s: float
@@ -129,7 +123,8 @@ class ResultChecker:
                 if queue.overruns > overruns:  # a check ahead in the queue overran
                     raise _Overrun
                 async with caller_slots, self._free:
-                    answer = await self._run_job(b"%b\n%b\n" % (to_json(shape), result))
+                    job = b"%b\n%b\n" % (to_json(shape), result)
+                    answer = await self._workers.run(job, asyncio.StreamReader.readline)
                 if not answer:
                     queue.overruns += 1
                     raise _Overrun
@@ -137,26 +132,6 @@ class ResultChecker:
             raise _Unavailable from error
         found: str | None = json.loads(answer)
         return found
-
-    async def _run_job(self, job: bytes) -> bytes:
-        """Return a worker's answer, or empty bytes if the job killed the worker."""
-        while True:
-            reused = bool(self._idle)
-            worker = self._idle.pop() if reused else await _start_worker()
-            assert worker.stdin and worker.stdout
-            try:
-                with suppress(RuntimeError):  # uvloop raises this if the pipe has closed
-                    worker.stdin.write(job)
-                if answer := await worker.stdout.readline():
-                    self._idle.append(worker)
-                    return answer
-                if -await worker.wait() in _ENDED_BY_JOB:
-                    return b""
-            except BaseException:
-                await _kill_worker(worker)
-                raise
-            if not reused:
-                raise ChildProcessError("the worker did not start")
 
 
 def _shape(schema: ResponseSchema) -> Shape:
@@ -175,20 +150,3 @@ def _past_limit(task: str) -> str:
         f"needs more than the limit of {limits.SCHEMA_CHECK_S:g} s, or too much memory, to {task}. "
         "Simplify its patterns and references."
     )
-
-
-async def _start_worker() -> Process:
-    # Pass on sys.path, as Lambda adds a layer's folder to the path of its own process only.
-    return await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "intentmesh.components.schemas.check_worker"),
-        stdin=PIPE,
-        stdout=PIPE,
-        stderr=DEVNULL,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-    )
-
-
-async def _kill_worker(worker: Process) -> None:
-    with suppress(ProcessLookupError):
-        worker.kill()
-    await worker.communicate()

@@ -219,8 +219,8 @@ async def _as_job(
 def _new_record(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Record:
     caller, envelope, arrival = request.caller, request.envelope, request.arrival
     now, payload = arrival.limits.arrived_at, None
-    if arrival.snapshot.catalogue.history.payloads and envelope.payload is not None:
-        payload = write_json(envelope.payload)[:PAYLOAD_KEPT_BYTES].decode(errors="ignore")
+    if arrival.snapshot.catalogue.history.payloads and envelope.payload_to_write is not None:
+        payload = write_json(envelope.payload_to_write)[:PAYLOAD_KEPT_BYTES].decode(errors="ignore")
     return Record(
         id=record_id(caller.id, envelope.idempotency_key or arrival.request_id),
         caller=caller.id,

@@ -12,6 +12,7 @@ from intentmesh.mesh import Mesh
 from intentmesh.ports.transport import Call, Observer, Reply
 from intentmesh_core.catalogue.catalogue import Offer
 from intentmesh_core.model.conversation import PeerIds, ReplyDetails
+from intentmesh_core.model.decimals import parsed
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS
@@ -29,7 +30,8 @@ async def send(
     reserved: int,
 ) -> Reply:
     """Send the work or, with `resumed`, follow the task that an earlier owner's send began."""
-    call, send_call = _build_call(work, offer, timeout_s, observer), partial(_call, mesh, resumed)
+    call = _build_call(mesh, work, offer, timeout_s, observer)
+    send_call = partial(_call, mesh, resumed)
     if quote := work.quote(offer):
         tokens = quote.tokens_within(reserved)
         if work.has_budget or tokens < quote.most_tokens:
@@ -65,12 +67,12 @@ async def check_result(
     if reply.outcome != "ok" or schema is None or (reply.details and reply.details.needs_input):
         return reply
     is_json_text = reply.details and reply.details.result_is_json_text
-    result = read_json(reply.result) if is_json_text else reply.result
+    result = read_json(reply.result) if is_json_text else parsed(reply.result)
     mismatch = await mesh.checker.check(schema, result, caller, left_s)
     return replace(reply, outcome="schema_mismatch", message=mismatch) if mismatch else reply
 
 
-def _build_call(work: Work, offer: Offer, timeout_s: float, observer: Observer) -> Call:
+def _build_call(mesh: Mesh, work: Work, offer: Offer, timeout_s: float, observer: Observer) -> Call:
     peer, skill = offer
     record, envelope, origin = work.stored.record, work.envelope, work.origin
     if not peer.protocol_spec.speaks_chat:
@@ -118,4 +120,5 @@ def _build_call(work: Work, offer: Offer, timeout_s: float, observer: Observer) 
         observer=observer,
         skill_guessed=record.guessed,
         user=record.user,
+        read_large_reply=partial(mesh.large_json.read_reply, record.caller),
     )

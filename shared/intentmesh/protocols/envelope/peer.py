@@ -36,7 +36,7 @@ class EnvelopeTransport(Transport):
         body = write_json(call.envelope)
         try:
             return await self._http.deliver(
-                call, body, _read, headers=_ACCEPT, read_stream=read_events
+                call, body, _read, headers=_ACCEPT, read_stream=read_events, result_field="result"
             )
         except asyncio.CancelledError:
             if takes_cancel and call.observer.stopping:

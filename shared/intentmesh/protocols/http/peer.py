@@ -27,9 +27,11 @@ class HttpTransport(Transport):
         self._http = peer_http
 
     async def send(self, call: Call) -> Reply:
-        envelope = call.envelope
-        body = {"text": envelope.text or ""} if envelope.payload is None else envelope.payload
-        return await self._http.deliver(call, write_json(body), _read, read_stream=_read_stream)
+        payload = call.envelope.payload_to_write
+        body = write_json({"text": call.envelope.text or ""} if payload is None else payload)
+        return await self._http.deliver(
+            call, body, _read, read_stream=_read_stream, result_field="-"
+        )
 
 
 async def _read_stream(stream: PeerStream, observer: Observer) -> Reply:

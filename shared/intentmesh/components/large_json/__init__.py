@@ -1,0 +1,1 @@
+"""Reading large JSON without stalling the mesh."""
