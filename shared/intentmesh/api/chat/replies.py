@@ -58,7 +58,10 @@ def _text_for(chat: Json, answer: Answer) -> str | None:
     if answer.status == "ok":
         return "Done." if answer.result is None else text_of_result(answer.result)
     if answer.status == "confirm":
-        return _question(answer.choices, text_of(last_user_message(chat)))
+        # A conversation is found by its history, so the id keeps apart two people who asked alike.
+        # Without it, one's "yes" would run the other's request, with that one's system prompt.
+        question = _question(answer.choices, text_of(last_user_message(chat)))
+        return _paragraphs(question, f"(Request {answer.request_id})")
     if answer.awaits_approval:
         return (
             f"{answer.intent!r} waits for an operator's approval, and runs once that is given. "
