@@ -188,3 +188,56 @@ async def test_a_skill_that_the_request_refused_needs_its_number(
     for text in ("Do not refund order 12", "ok"):
         assert "with a number" in await person.say(text) and not shop.calls
     assert await person.say("1") == "Refunded."
+
+
+@pytest.mark.parametrize("prompts", [("For Ada.", "For Bob."), ("Be brief.",) * 2])
+async def test_each_of_two_people_who_ask_alike_confirms_their_own_request(
+    start_mesh, start_peer, connect, stream, prompts
+):
+    model = await start_peer(says("Refunded."))
+    client = connect(await start_mesh(peers=[model_peer("m", model, skills=[REFUND])]))
+    people = [Person(client, stream=stream) for _ in prompts]
+    for person, prompt in zip(people, prompts, strict=True):
+        person.messages = [{"role": "system", "content": prompt}]
+        await person.say("Refund my order")
+    for person in people:
+        await reply_to(client, [*person.messages, user("yes")])
+        assert await person.say("yes") == "Refunded."  # as when the reply is regenerated
+    assert [said_in(seen) for seen in model.calls] == [[one, "Refund my order"] for one in prompts]
+
+
+async def say_with_window(person, text, messages):
+    person.messages = person.messages[-messages:]
+    return await person.say(text)
+
+
+@pytest.mark.parametrize("window", [4, 5])
+async def test_a_client_that_sends_only_its_last_messages_keeps_its_conversation(
+    start_mesh, start_peer, agents, connect, window
+):
+    model, agent, peers = agents
+    shop = await start_peer(says("Refunded."))
+    person = Person(
+        connect(await start_mesh(peers=[*peers, model_peer("s", shop, skills=[REFUND])]))
+    )
+    turns = ["My invoice", "why?", "the tax?", "it is secret", "A flight", "the first one"]
+    turns += ["Refund order 12", "yes", "Another invoice"]
+    replies = [(await say_with_window(person, text, window)).split()[0] for text in turns]
+    assert replies == [*["Billing"] * 4, *["Travel"] * 2, "Nothing", "Refunded.", "Billing"]
+    assert said_in(model.calls[-1]) == ["A flight", "Travel here.", "the first one"]
+    assert [said_in(seen) for seen in shop.calls] == [["Refund order 12"]]
+    assert len({call.context_id for call in agent.calls}) == 1
+
+
+async def test_two_people_whose_last_messages_are_alike_never_share_a_context(
+    start_mesh, agents, connect
+):
+    _, agent, peers = agents
+    client = connect(await start_mesh(peers=peers))
+    people = {name: Person(client, model="billing") for name in ("Ada", "Bob")}
+    for text in ("I am {}", "one", "two", "three", "four"):
+        for name, person in people.items():
+            await say_with_window(person, text.format(name), 4)
+    contexts = [call.context_id for call in agent.calls]
+    ada, bob = contexts[::2], contexts[1::2]
+    assert ada[0] not in bob and bob[0] not in ada and ada[-1] != bob[-1]

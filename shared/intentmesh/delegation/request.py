@@ -39,6 +39,15 @@ class Turn:
         return self.conversation.lasting_id or self.conversation_id
 
 
+@dataclass(frozen=True, slots=True)
+class HistoryEnd:
+    """The last messages of a chat, which find it again after its client has dropped older ones."""
+
+    name: str  # a digest of who is talking, and of the very last few messages
+    digests: str  # one for each message, newest first, so a shorter history's are a prefix
+    turns: int  # how many the client's history has
+
+
 @dataclass(slots=True)
 class HeldTurn:
     """Takes a turn in place of the store, for an endpoint that names a conversation afterwards."""
@@ -46,6 +55,8 @@ class HeldTurn:
     turn: Turn | None = None
     pending: PendingTurn | None = None
     fallback_id: str | None = None  # the conversation to go on with, if the named one is unknown
+    history_end: HistoryEnd | None = None  # finds the conversation, if that one is unknown too
+    is_part: bool = False  # it was found that way
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,6 +27,12 @@ def with_speaker(
     return tuple(kept)
 
 
+def without_turns(speakers: Sequence[Speaker], dropped: int) -> tuple[Speaker, ...]:
+    """The speakers of a history that has lost this many of its oldest turns."""
+    moved = {max(one.first_turn - dropped, 0): one for one in speakers}
+    return tuple(one._replace(first_turn=turn) for turn, one in moved.items())
+
+
 def own_messages(
     messages: list[Json], speakers: Sequence[Speaker], skill: str, peer: str
 ) -> list[Json]:

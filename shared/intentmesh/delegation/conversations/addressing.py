@@ -97,7 +97,8 @@ async def address(
             "last_request_id": known.last_request_id if known else None,
             "answers_question": choice.answers_question,
             "earlier_turns": conversation.turns_of(peer),
-            "speakers": conversation.speakers,
+            # A pick sends an earlier request again, which has the speakers of its own history.
+            "speakers": context.origin.details.speakers or conversation.speakers,
         }
     )
     move = _move(turn, choice.intent)

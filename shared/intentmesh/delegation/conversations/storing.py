@@ -6,13 +6,14 @@ from typing import Any
 from pydantic_core import to_json
 
 from intentmesh.components.ledger.ledger import StoredDelegation
-from intentmesh.delegation.request import HeldTurn, Turn
+from intentmesh.delegation.request import HeldTurn, HistoryEnd, Turn
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import ITEM_BYTES, Item, Key, new_token
 from intentmesh.ports.update import WriteContention, update
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.delivery.conversation import Conversation, PendingTurn
 from intentmesh_core.delivery.failures import still_running
+from intentmesh_core.delivery.speakers import without_turns
 from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.limits import DAY_S
 
@@ -117,6 +118,7 @@ async def save_turn_as(
     mesh: Mesh,
     held: HeldTurn,
     conversation_id: str,
+    end: HistoryEnd | None,
     *,
     is_shared: bool = False,
     asks_to_confirm: bool = False,
@@ -135,7 +137,12 @@ async def save_turn_as(
         other = item and _conversation_in(item)
         has_twin = bool(other and (other.is_shared or other.lasting_id != after.lasting_id))
         sharing = {"is_shared": is_shared or has_twin, "taken_by": None}
-        return _item(mesh, key, after.model_copy(update=sharing))
+        saved = _item(mesh, key, after.model_copy(update=sharing))
+        if end is None:
+            return saved
+        place = Key(_partition_of(turn, end), f"{end.digests}.")
+        labels = {"name": conversation_id, "turns": str(end.turns)}
+        return replace(saved, labels=labels, indexes={"by_id": place})
 
     await update(mesh.store.table, key, overwrite, current=None, sync=False, resend=True)
 
@@ -148,6 +155,9 @@ async def open_held_turn(mesh: Mesh, turn: Turn, held: HeldTurn, own_id: str) ->
     """
     if turn.item is None and held.fallback_id:
         turn = await open_turn(mesh, turn.caller_id, turn.user, held.fallback_id)
+    if turn.item is None and held.history_end:
+        turn = await _open_by_end(mesh, turn, held.history_end)
+        held.is_part = turn.item is not None
     if turn.item and not turn.conversation.is_shared:
         return turn
 
@@ -163,6 +173,22 @@ async def open_held_turn(mesh: Mesh, turn: Turn, held: HeldTurn, own_id: str) ->
     ):
         return turn
     return replace(turn, conversation=turn.conversation.without_contexts(f"chat-{new_token()}"))
+
+
+def _partition_of(turn: Turn, end: HistoryEnd) -> str:
+    return f"chat-end#{private_id(turn.caller_id, turn.user, end.name)}"
+
+
+async def _open_by_end(mesh: Mesh, turn: Turn, end: HistoryEnd) -> Turn:
+    """The conversation whose history ends with all of the client's, if there is exactly one."""
+    partition = _partition_of(turn, end)
+    rows = await mesh.store.table.query(partition, index="by_id", after=end.digests, limit=2)
+    found = [row.labels for row in rows if row.indexes["by_id"].sk.startswith(end.digests)]
+    if len(found) != 1:
+        return turn
+    turn = await open_turn(mesh, turn.caller_id, turn.user, found[0]["name"])
+    speakers = without_turns(turn.conversation.speakers, int(found[0]["turns"]) - end.turns)
+    return replace(turn, conversation=turn.conversation.model_copy(update={"speakers": speakers}))
 
 
 def _item(mesh: Mesh, key: Key, conversation: Conversation) -> Item:
