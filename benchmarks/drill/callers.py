@@ -44,6 +44,7 @@ class Callers:
         self.session, self.urls, self.peers, self.rng = session, urls, peers, rng
         self.timeout_ms = timeout_ms
         self.endings, self.resent, self.accepted = {}, set(), set()
+        self.unknown = {}  # the answers with that status
         self.counts = Counter()
         self.wrong = []  # a sentence for each broken promise
 
@@ -83,6 +84,8 @@ class Callers:
                 break
             self.resent.add(number)
             await asyncio.sleep(0.1)
+        if answer["status"] == "unknown":
+            self.unknown[number] = answer
         if answer["status"] == "ok" and not self.peers.is_result_of(number, answer["result"]):
             self.wrong.append(f"{number} got a result that is not its own: {answer}")
         return answer

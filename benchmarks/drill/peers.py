@@ -24,7 +24,6 @@ class Peers:
     def __init__(self, rng, spell_s, healthy=("healthy",)):
         self.rng, self.spell_s = rng, spell_s
         self.runs, self.faults = Counter(), Counter()
-        self.faulted = set()  # the calls that met a fault
         self.hedged = set()  # the calls that ran at two peers at once
         self.starts = defaultdict(list)  # by peer, the times at which it was called
         self.broken = set(FAULTS)
@@ -64,8 +63,6 @@ class Peers:
             self.starts[name].append(time.monotonic())
             fault = name if name in self.broken and name != "refuse" else None
             self.faults[fault] += 1
-            if name in FAULTS:  # even `refuse` cuts the calls that it has when it closes
-                self.faulted.add(number)
             if number in self._running:
                 self.hedged.add(number)
             self._running.add(number)
@@ -135,7 +132,6 @@ class SlowPeers(Peers):
 
     async def _answer_late(self, envelope, answer):
         number, delay_s = envelope["payload"], self.rng.uniform(0, 2 * self._timeout_s)
-        self.faulted.add(number)
         if self.rng.random() < 0.5:
             await asyncio.sleep(self._timeout_s + 0.5)
             self.late.add(number)

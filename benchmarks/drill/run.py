@@ -10,7 +10,7 @@ import aiohttp
 from benchmarks import harness
 from benchmarks.drill.callers import Callers, StreamingCallers, ending_of, is_repeatable
 from benchmarks.drill.operator import SOLE, SOLE_SKILL, BacklogCallers, Operator, is_sole
-from benchmarks.drill.peers import Peers, SlowPeers
+from benchmarks.drill.peers import FAULTS, Peers, SlowPeers
 
 MODES = {"faults": Callers, "streams": StreamingCallers, "operating": BacklogCallers}
 UNSENT = ("timeout", "no_route", "cancelled_unsent")
@@ -64,7 +64,7 @@ async def drill(meshes, *, mode="faults", calls, callers, every_s, timeout_ms, s
                 await _check_late_results(crowd, peers)
             report |= _judge(crowd, peers, mode)
             if mode == "operating":
-                _check_nothing_was_cut(crowd, peers)
+                _check_nothing_was_cut(crowd)
                 await operator.restore()
         finally:
             await _end(tasks)
@@ -119,10 +119,11 @@ async def _check_late_results(crowd, peers):
     await asyncio.gather(*(check() for _ in range(8)))
 
 
-def _check_nothing_was_cut(crowd, peers):
+def _check_nothing_was_cut(crowd):
     """With no kills, only a faulty peer can make an outcome unknown, and every held job runs."""
+    for number, answer in crowd.unknown.items():
+        if not any(attempt["peer"] in FAULTS for attempt in answer["attempts"]):
+            crowd.wrong.append(f"{number} is unknown, though it met no faulty peer: {answer}")
     for number, ending in crowd.endings.items():
-        if ending == "unknown" and number not in peers.faulted:
-            crowd.wrong.append(f"{number} is unknown, though it met no faulty peer.")
         if is_sole(number) and ending != "ok":
             crowd.wrong.append(f"The job {number} for the sole peer ended as {ending}.")
