@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from pydantic import BaseModel, Field
 
 from intentmesh.admin import history
-from intentmesh.admin.rollup import Bucket, buckets_and_failures, is_failure
+from intentmesh.admin.rollup import Bucket, Traffic, is_failure
 from intentmesh.components.health.health import PeerStatus
 from intentmesh.components.ledger.timeline import Row
 from intentmesh.mesh import Mesh
@@ -110,15 +110,13 @@ def _rank(peer: Condition) -> tuple[int, float, str]:
 
 
 async def conditions_of(
-    mesh: Mesh, catalogue: Catalogue, caller: Caller, peer_ids: Sequence[str]
+    mesh: Mesh, catalogue: Catalogue, traffic: Traffic | None, peer_ids: Sequence[str]
 ) -> list[Condition]:
-    """The worst first, without their causes. Only an operator's take history into account."""
+    """The worst first, without their causes. Without `traffic`, only by their health."""
     statuses = await mesh.health.status(peer_ids, catalogue.router)
     since = (int(mesh.clock.now() // 60) - _MINUTES_BACK + 1) * 60
-    found, failures = (
-        await buckets_and_failures(mesh, 60, since) if caller.is_operator else ({}, {})
-    )
-    minutes = [found[start] for start in sorted(found, reverse=True) if start >= since]
+    found, failures = (await traffic.buckets(60, since), traffic.failures) if traffic else ({}, {})
+    minutes = [found[start] for start in sorted(found, reverse=True)]
     peers, floor = catalogue.peer_by_id, TRUST_SCORE[catalogue.policy.min_trust]
     judged = (
         _condition(peers[status.peer], status, minutes, failures.get(status.peer), floor)
@@ -172,7 +170,8 @@ async def explain(mesh: Mesh, catalogue: Catalogue, statuses: Sequence[Condition
 
 
 async def conditions(mesh: Mesh, catalogue: Catalogue, caller: Caller) -> Conditions:
-    found = await conditions_of(mesh, catalogue, caller, list(catalogue.peer_by_id))
+    traffic = await Traffic.read(mesh) if caller.is_operator else None
+    found = await conditions_of(mesh, catalogue, traffic, list(catalogue.peer_by_id))
     if caller.is_operator:
         await explain(mesh, catalogue, [one for one in found if one.tone in ("warn", "bad")])
     return Conditions(peers=found)

@@ -199,27 +199,48 @@ async def roll_up(mesh: Mesh, *, share: float = 0.75) -> tuple[Head, list[Row]]:
         await asyncio.sleep(min(MAX_PAUSE_S, (time.thread_time() - began) * (1 / share - 1)))
 
 
-async def buckets_and_failures(
-    mesh: Mesh, length: int, since: int
-) -> tuple[dict[int, Bucket], dict[str, str]]:
-    """The buckets of one length from `since` up to this moment, by their start, and the position
-    of each peer's last failure."""
-    head, recent = await roll_up(mesh)
-    table, found = mesh.store.table, dict[int, Bucket]()
-    if newest := head.newest.get(length):
-        for item in await table.query(f"usage#{length}", after=time_position(since - 1)):
-            if item.key.sk < time_position(newest.start):  # a later one is from a later head
-                bucket = Bucket(**await _load(mesh, item))
-                found[bucket.start] = bucket
-        found[newest.start] = newest
-    if recent:
-        recent += await rows_past(table, recent[-1].position)
-    # The recent rows are as they stand now, so only those that were rolled up need correcting.
-    entries = await corrected_outcomes.read(table, time_position(since - 1))
-    through = head.through or ""
-    corrected = [Row(entry.key.sk, entry.labels) for entry in entries if entry.key.sk <= through]
-    for rows, sign in ((recent, 1), (corrected, 1), (_first_outcomes(corrected), -1)):
-        for minute in by_minute(rows):
+@dataclass(slots=True)
+class Traffic:
+    """The totals up to one moment. A request that needs several views of them reads them once."""
+
+    mesh: Mesh
+    head: Head
+    recent: list[Bucket]  # the minutes that follow the head
+    failures: dict[str, str]  # each peer's last, as a position in history
+    _stored: dict[tuple[int, int], list[Bucket]] = field(default_factory=dict)
+
+    @classmethod
+    async def read(cls, mesh: Mesh) -> "Traffic":
+        head, rows = await roll_up(mesh)
+        if rows:
+            rows += await rows_past(mesh.store.table, rows[-1].position)
+        return cls(mesh, head, list(by_minute(rows)), head.failures | _failures(rows))
+
+    async def _rolled_up(self, length: int, since: int) -> list[Bucket]:
+        if not (newest := self.head.newest.get(length)):
+            return []
+        if (length, since) not in self._stored:
+            table, end = self.mesh.store.table, time_position(newest.start)
+            self._stored[length, since] = [
+                Bucket(**await _load(self.mesh, item))
+                for item in await table.query(f"usage#{length}", after=time_position(since - 1))
+                if item.key.sk < end  # a later one is from a later head
+            ]
+        return [*self._stored[length, since], newest]
+
+    async def buckets(self, length: int, since: int) -> dict[int, Bucket]:
+        """The buckets of one length from `since` on, by their start."""
+        found = {
+            one.start: Bucket(one.start, dict(one.callers), dict(one.peers))  # a copy, to add to
+            for one in await self._rolled_up(length, since)
+        }
+        # The recent rows are as they stand now, so only those that were rolled up need correcting.
+        entries = await corrected_outcomes.read(self.mesh.store.table, time_position(since - 1))
+        through = self.head.through or ""
+        corrected = [Row(one.key.sk, one.labels) for one in entries if one.key.sk <= through]
+        added = [(minute, 1) for minute in (*self.recent, *by_minute(corrected))]
+        taken_back = [(minute, -1) for minute in by_minute(_first_outcomes(corrected))]
+        for minute, sign in added + taken_back:
             start = minute.start - minute.start % length
             found.setdefault(start, Bucket(start)).absorb(minute, sign)
-    return found, head.failures | _failures(recent)
+        return {start: bucket for start, bucket in found.items() if start >= since}

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from intentmesh.admin.rollup import Bucket, Totals, buckets_and_failures
+from intentmesh.admin.rollup import Bucket, Totals, Traffic
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.model.limits import DAY_S
@@ -145,10 +145,10 @@ async def _callers(
     return sorted(callers, key=lambda caller: (-caller.spend_usd, -caller.calls, caller.caller))
 
 
-async def _steps(mesh: Mesh, window: Window) -> list[Bucket]:
-    (step_s, count), now = STEPS[window], int(mesh.clock.now())
+async def _steps(traffic: Traffic, window: Window) -> list[Bucket]:
+    (step_s, count), now = STEPS[window], int(traffic.mesh.clock.now())
     since = now - now % DAY_S if window == "today" else (now // step_s - count + 1) * step_s
-    found, _ = await buckets_and_failures(mesh, step_s, since)
+    found = await traffic.buckets(step_s, since)
     return [found.get(start) or Bucket(start) for start in range(since, now + 1, step_s)]
 
 
@@ -158,8 +158,8 @@ class UsageOfPeers(NamedTuple):
     peers: dict[str, PeerUsage]  # those that had an attempt
 
 
-async def peer_usage(mesh: Mesh, window: Window, peer_ids: Iterable[str]) -> UsageOfPeers:
-    steps = await _steps(mesh, window)
+async def peer_usage(traffic: Traffic, window: Window, peer_ids: Iterable[str]) -> UsageOfPeers:
+    steps = await _steps(traffic, window)
     totals = [step.peers for step in steps]
     found = _peers(totals, set(peer_ids) & set().union(*totals))
     since = datetime.fromtimestamp(steps[0].start, UTC)
@@ -171,7 +171,7 @@ def _nearest_budget_first(caller: CallerUsage) -> float:
 
 
 async def usage(mesh: Mesh, catalogue: Catalogue, window: Window) -> Usage:
-    steps = await _steps(mesh, window)
+    steps = await _steps(await Traffic.read(mesh), window)
     totals = [_sums(list(step.callers.values())) for step in steps]
     calls, failed, nanos, _ = _sums(totals)
     by_peer = [step.peers for step in steps]

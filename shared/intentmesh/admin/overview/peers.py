@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from intentmesh.admin import peers
 from intentmesh.admin.conditions import Condition, Group, conditions_of, explain
 from intentmesh.admin.peers import PeerView
+from intentmesh.admin.rollup import Traffic
 from intentmesh.admin.usage import PeerUsage, Window, peer_usage
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.cards import has_card
@@ -94,9 +95,10 @@ def _mentions(peer: Peer, words: str) -> bool:
     return words in " ".join([peer.id, peer.name, *(skill.id for skill in peer.skills)]).casefold()
 
 
-async def listing(mesh: Mesh, operator: Caller, search: PeerSearch) -> PeerTable:
+async def listing(mesh: Mesh, search: PeerSearch) -> PeerTable:
     catalogue, words = (await mesh.registry.latest()).catalogue, search.q.strip().casefold()
-    statuses = await conditions_of(mesh, catalogue, operator, list(catalogue.peer_by_id))
+    traffic = await Traffic.read(mesh)
+    statuses = await conditions_of(mesh, catalogue, traffic, list(catalogue.peer_by_id))
     found = [
         status
         for status in statuses
@@ -105,7 +107,7 @@ async def listing(mesh: Mesh, operator: Caller, search: PeerSearch) -> PeerTable
     ]
     shown = found[: search.limit]
     await explain(mesh, catalogue, [status for status in shown if status.tone in ("warn", "bad")])
-    used = await peer_usage(mesh, search.window, [status.peer for status in shown])
+    used = await peer_usage(traffic, search.window, [status.peer for status in shown])
     sizes = Counter(status.group for status in statuses)
     return PeerTable(
         peers=[_row(catalogue, status, used.peers.get(status.peer)) for status in shown],
@@ -117,9 +119,10 @@ async def listing(mesh: Mesh, operator: Caller, search: PeerSearch) -> PeerTable
 async def detail(mesh: Mesh, operator: Caller, peer_id: str, window: Window) -> PeerDetail:
     catalogue = (await mesh.registry.latest()).catalogue
     peer = find_peer(catalogue, peer_id)
-    (status,) = await conditions_of(mesh, catalogue, operator, [peer_id])
+    traffic = await Traffic.read(mesh)
+    (status,) = await conditions_of(mesh, catalogue, traffic, [peer_id])
     await explain(mesh, catalogue, [status])
-    used = await peer_usage(mesh, window, [peer_id])
+    used = await peer_usage(traffic, window, [peer_id])
     return PeerDetail(
         **vars(_row(catalogue, status, used.peers.get(peer_id))),
         **vars(review(catalogue, operator, peer)),

@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 from pydantic import BaseModel, Field
 
 from intentmesh.admin.conditions import Condition, conditions_of
+from intentmesh.admin.rollup import Traffic
 from intentmesh.components.registry.versions import Snapshot
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer
-from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.matching.corpus import matchable_offers
 from intentmesh_core.model.errors import not_found
 from intentmesh_core.model.values import EffectName, Usd
@@ -134,7 +134,7 @@ async def _rivals(mesh: Mesh, snapshot: Snapshot, id: str, texts: Sequence[str])
     return sorted(rivals.values(), key=lambda rival: -rival.confidence)[:_RIVALS]
 
 
-async def detail(mesh: Mesh, operator: Caller, id: str) -> SkillDetail:
+async def detail(mesh: Mesh, id: str) -> SkillDetail:
     snapshot = await mesh.registry.latest()
     catalogue = snapshot.catalogue
     if not (offers := catalogue.offers.get(id)):
@@ -151,6 +151,7 @@ async def detail(mesh: Mesh, operator: Caller, id: str) -> SkillDetail:
     if rivals is None:
         rivals = await _rivals(mesh, snapshot, id, texts)
         _last_rivals[mesh] = {(snapshot.version, id): rivals}
+    traffic = await Traffic.read(mesh)
     return SkillDetail(
         **vars(row),
         input_schema=input_schema_of(catalogue, offers[0].skill),
@@ -166,7 +167,7 @@ async def detail(mesh: Mesh, operator: Caller, id: str) -> SkillDetail:
                 cost_usd=shown[status.peer].skill.cost_usd,
                 idempotent=shown[status.peer].skill.idempotent,
             )
-            for status in await conditions_of(mesh, catalogue, operator, list(shown))
+            for status in await conditions_of(mesh, catalogue, traffic, list(shown))
         ],
         confused_with=rivals,
         notes=[note for offer in offers if (note := missing_effect(*offer))][:1],

@@ -83,7 +83,7 @@ async def _inbox(request: ApiRequest) -> inbox.Inbox:
 
 
 async def _peers(request: ApiRequest) -> peers.PeerTable:
-    return await peers.listing(request.mesh, request.caller, request.query(peers.PeerSearch))
+    return await peers.listing(request.mesh, request.query(peers.PeerSearch))
 
 
 async def _peer(request: ApiRequest) -> peers.PeerDetail:
@@ -96,7 +96,7 @@ async def _skills(request: ApiRequest) -> skills.SkillList:
 
 
 async def _skill(request: ApiRequest) -> skills.SkillDetail:
-    return await skills.detail(request.mesh, request.caller, request.path("id"))
+    return await skills.detail(request.mesh, request.path("id"))
 
 
 ENDPOINTS = [
