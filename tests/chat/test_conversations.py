@@ -241,3 +241,16 @@ async def test_two_people_whose_last_messages_are_alike_never_share_a_context(
     contexts = [call.context_id for call in agent.calls]
     ada, bob = contexts[::2], contexts[1::2]
     assert ada[0] not in bob and bob[0] not in ada and ada[-1] != bob[-1]
+
+
+@pytest.mark.parametrize("effect", ["write", "destructive"])
+async def test_thanks_is_no_offer_to_do_it_again(start_mesh, start_peer, connect, effect):
+    shop = await start_peer({"status": "ok", "result": "Refunded."})
+    mesh = await start_mesh(peers=[peer("shop", shop, skills=[REFUND | {"effect": effect}])])
+    person = Person(connect(mesh))
+    assert await person.say("Order 12", model="refund") == "Refunded."
+    for text in ("Thanks a lot!", "ok great", "perfect, bye"):
+        assert "Nothing more has run" in await person.say(text)
+    for text in ("ok", "yes"):
+        assert "with a number" in await person.say(text)
+    assert len(shop.calls) == 1

@@ -95,7 +95,14 @@ async def test_a_card_with_no_skills_becomes_one_skill(start_mesh, start_peer):
 
 
 @pytest.mark.parametrize(
-    "text", [BOTH, f"{REFUND}, then {FLIGHT}", f"Please {FLIGHT}. Also {REFUND}."]
+    "text",
+    [
+        BOTH,
+        f"{REFUND}, then {FLIGHT}",
+        f"Please {FLIGHT}. Also {REFUND}.",
+        f"1. {FLIGHT}\n2. {REFUND}",
+        f"- {REFUND}\r\n- {FLIGHT}",
+    ],
 )
 async def test_a_request_for_two_things_says_which_was_not_done(mesh, text):
     answer = await say(mesh, text)

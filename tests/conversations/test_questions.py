@@ -180,3 +180,17 @@ async def test_an_unclear_answer_is_not_sent_and_the_question_stays_open(mesh, c
     assert len(confirming.calls) == 1
     await send(mesh, "2", "yes", taskId=task["id"])
     assert confirming.messages[1]["parts"] == [RESPONSE_PART]
+
+
+@pytest.mark.parametrize(
+    ("text", "peer"),
+    [
+        (f"Never mind, {REFUND}", "billing"),
+        (f"actually, forget that. {REFUND}", "billing"),
+        ("never mind the day", "travel"),
+        (REFUND, "travel"),
+    ],
+)
+async def test_a_turn_leaves_a_question_only_by_saying_so(mesh, text, peer):
+    await say(mesh, ASKS)
+    assert (await say(mesh, text))["peer"] == peer

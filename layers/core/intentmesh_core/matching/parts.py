@@ -15,6 +15,7 @@ _QUOTED = re.compile(r'"[^"]*"|“[^“”]*”')
 _MATERIAL = re.compile(r":\s|\n")  # what follows is the thing to work on, as in "Translate: ..."
 _JOINS = r"(?:and|then|also|plus|as well as|after that|&),?\s"
 _BETWEEN = re.compile(rf"((?:[.!?;,]?\s)(?:{_JOINS})+|[.!?;]\s)", re.IGNORECASE)
+_LIST_ITEM = re.compile(r"^[ \t]*(?:[-*•]|\d{1,2}[.)])[ \t]+(.+)", re.MULTILINE)
 _ABOUT_THE_PAST = re.compile(
     r"(?:i|we|it|he|she|they|there|this|that|(?:my|our|the) \w+)(?: just| already)? "
     r"(?:(?!need|want)\w+ed|was|were|had|did|got)\b",
@@ -38,6 +39,8 @@ class Part(NamedTuple):
 
 def request_parts(text: str) -> list[Part]:
     """The parts of `text` that could each be a request. Empty unless it has at least two parts."""
+    if _LIST_ITEM.match(text):  # after an instruction, a list is the thing to work on
+        text = " and ".join(item.strip() for item in _LIST_ITEM.findall(text))
     if not (_BETWEEN.search(text, endpos=1000) and (texts := query_texts(text))):
         return []
     instruction = _MATERIAL.split(_QUOTED.sub("it", texts[-1]), maxsplit=1)[0]

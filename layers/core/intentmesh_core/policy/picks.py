@@ -22,7 +22,16 @@ _NO = "no|nope|n|neither|none|none of those|never mind|nevermind|don t|do not|ne
 _COURTESY = "please|thanks|thank you"
 _ORDINALS = ("first|1st|one", "second|2nd|two", "third|3rd|three", "fourth|4th", "fifth|5th")
 _SAYS_YES = re.compile(f"(?:(?:{_COURTESY}) )*(?:{_YES}) (?:(?:{_YES}|{_COURTESY}) )*")
-_ONLY_AGREES = re.compile(f"(?:(?:{_YES}|{_COURTESY}) )+")
+_THANKS = (
+    "thanks|thank you|thx|cheers|great|perfect|cool|good|nice|got it|bye|goodbye|that s all"
+    "|a lot|so much|very much|danke|merci|gracias"
+)
+_ONLY_AGREES = re.compile(f"(?:(?:{_YES}|please|{_THANKS}) )+")
+_HAS_THANKS = re.compile(rf"\b(?:{_THANKS}) ")
+_DROPS_IT = re.compile(
+    r"\W*(?:(?:actually|ok|oh|no)\W+)*(?:never ?mind|(?:forget|scratch) (?:it|that))\b",
+    re.IGNORECASE,
+)
 _SAYS_NO = re.compile(f"(?:{_NO}) (?:(?:{_NO}|do it|do that|{_COURTESY}) )*")
 _BEFORE_NAME = f"(?:(?:{_YES}|{_COURTESY}|i mean|i meant|run|use|do|with|the|option|number) )*"
 _AFTER_NAME = f"(?:(?:{_COURTESY}|one|option|choice|it) )*"
@@ -37,20 +46,35 @@ class NoPick(Enum):
 def meant_by_yes(choices: Sequence[Choice], request: str) -> str | None:
     """The skill that the caller is asked about by name: the only one, or the clear favourite.
 
-    A destructive skill is never that one if the text of the `request` did not ask for it.
+    A skill that changes something is never that one if the `request` was a mere "ok" or "thanks",
+    nor a destructive skill if the request did not ask for it.
     """
     best = choices[0]
     if len(choices) > 1 and best.confidence <= 0.5:
+        return None
+    if best.effect != "read" and _only_agrees(request):
         return None
     return None if best.effect == "destructive" and _is_unasked(best, request) else best.intent
 
 
 def _is_unasked(choice: Choice, request: str) -> bool:
-    """Whether `request` says not to do it, only asks to see something, or is a mere "thanks"."""
+    """Whether `request` says not to do it, or only asks to see something."""
     skill = Skill.model_construct(id=choice.intent, description=choice.description)
-    if len(request) <= _LONGEST_CHARS and _ONLY_AGREES.fullmatch(_plain(request)):
-        return True
     return only_looks(request, skill) or refuses(request, skill)
+
+
+def _only_agrees(text: str) -> bool:
+    return len(text) <= _LONGEST_CHARS and _ONLY_AGREES.fullmatch(_plain(text)) is not None
+
+
+def only_thanks(text: str) -> bool:
+    """Whether the whole of `text` acknowledges what was done, as "ok, thanks a lot" does."""
+    return _only_agrees(text) and _HAS_THANKS.search(_plain(text)) is not None
+
+
+def drops_question(text: str) -> bool:
+    """Whether `text` opens by giving up what was being talked about, as "never mind" does."""
+    return _DROPS_IT.match(text[:_LONGEST_CHARS]) is not None
 
 
 def read_pick(text: str, choices: Sequence[Choice], request: str) -> str | NoPick:

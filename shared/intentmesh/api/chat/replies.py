@@ -3,11 +3,12 @@
 from intentmesh.api.chat.request import last_user_message
 from intentmesh_core.model.answer import Answer, Choice
 from intentmesh_core.model.replies import text_of_result
-from intentmesh_core.policy.picks import meant_by_yes
+from intentmesh_core.policy.picks import meant_by_yes, only_thanks
 from intentmesh_core.text.chat import Json, attachments_of, calls_a_tool, text_of
 
 _SPOKEN_ERRORS = ("no_match", "declined")  # a person must read these, and the chat goes on
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+_NOTHING_MORE = "You are welcome. Nothing more has run."
 _ATTACHMENTS_LEFT_OUT = "This skill takes only text, so it did not get the attachment."
 
 
@@ -58,9 +59,11 @@ def _text_for(chat: Json, answer: Answer) -> str | None:
     if answer.status == "ok":
         return "Done." if answer.result is None else text_of_result(answer.result)
     if answer.status == "confirm":
+        said, turn = text_of(last_user_message(chat)), answer.turn
+        is_thanks = turn and turn.move == "stayed" and only_thanks(said)
         # A conversation is found by its history, so the id keeps apart two people who asked alike.
         # Without it, one's "yes" would run the other's request, with that one's system prompt.
-        question = _question(answer.choices, text_of(last_user_message(chat)))
+        question = _NOTHING_MORE if is_thanks else _question(answer.choices, said)
         return _paragraphs(question, f"(Request {answer.request_id})")
     if answer.awaits_approval:
         return (

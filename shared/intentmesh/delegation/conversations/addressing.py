@@ -21,6 +21,7 @@ from intentmesh_core.model.errors import invalid
 from intentmesh_core.model.replies import text_of_result
 from intentmesh_core.policy import trust
 from intentmesh_core.policy.effects import effect_of
+from intentmesh_core.policy.picks import drops_question
 
 # A skill whose peers are all excluded for one of these is no longer a place to stay. For any other
 # cause, such as its price, the turn stays and is refused, so that the caller learns of that cause.
@@ -130,8 +131,9 @@ async def _choose(
         if not (named or answer.answers_question):  # a new task at that peer, so its effect applies
             matched = await match_by_text(mesh, snapshot, caller, envelope)
             return answer._replace(matched=with_skill(matched, last.intent, "conversation"))
-        # Once an answer has failed, a turn may leave the question, so that it is no dead end.
-        if named or not (question.failed_answers and envelope.text):
+        # A turn may leave the question if it says so or an answer has failed, so it is no dead end.
+        may_leave = question.failed_answers or _gives_up(envelope, turn)
+        if named or not (may_leave and envelope.text):
             return answer
     if named:
         return _Choice(named, f"The caller chose {named!r}.")
@@ -184,6 +186,15 @@ def _may_answer(
     excluded = trust.screen(catalogue, caller.id, envelope, own)[1]
     is_barred = any(one.code in _OUT_OF_REACH - {"drained"} for one in excluded)
     return intent == last.intent and bool(own) and not is_barred
+
+
+def _gives_up(envelope: Envelope, turn: Turn) -> bool:
+    """Whether a turn that does not name the question or bring data for it says "never mind"."""
+    chat = envelope.chat_request
+    if chat and chat["messages"][-1]["role"] != "user":  # a tool's result, under an earlier text
+        return False
+    is_words = turn.link == "conversation" and envelope.payload in (None, envelope.text)
+    return is_words and drops_question(envelope.text or "")
 
 
 def _any_peer_may_take(catalogue: Catalogue, intent: str) -> bool:
