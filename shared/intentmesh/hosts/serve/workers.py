@@ -13,6 +13,9 @@ from intentmesh_core.delivery.record import LEASE_S
 POLL_S = 0.05
 VISIBILITY_TIMEOUT_S = 5  # a message may reappear while its job runs; the lease stops a second send
 BATCH = 4  # messages are taken a few at a time, so that calls get in between
+# Jobs that start together take each step in turn, so every slot idles for the work of all, and
+# jobs of one length then end together again. A head start of about one job's work parts them.
+HEAD_START_S = 0.002
 
 
 class Workers:
@@ -45,6 +48,7 @@ class Workers:
             self._spawn(self._handle_turn(body))
             # Look at it again when its lease would lapse, in case this process dies.
             self._spawn(self._inbox.send(Place.in_message(body).record_id, delay_s=LEASE_S))
+            await asyncio.sleep(HEAD_START_S)
 
     async def _handle(self, message: Message) -> None:
         await handle_message(self._mesh, message.body)
