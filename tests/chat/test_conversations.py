@@ -2,6 +2,7 @@
 
 import asyncio
 
+import openai
 import pytest
 from a2a.types import Part
 
@@ -254,3 +255,27 @@ async def test_thanks_is_no_offer_to_do_it_again(start_mesh, start_peer, connect
     for text in ("ok", "yes"):
         assert "with a number" in await person.say(text)
     assert len(shop.calls) == 1
+
+
+async def test_continuing_a_reply_does_not_run_the_work_again(start_mesh, start_peer, connect):
+    shop = await start_peer({"status": "ok", "result": "Refunded."})
+    client = connect(await start_mesh(peers=[peer("shop", shop, skills=[REFUND])]))
+    person = Person(client, model="refund")
+    await person.say("Order 12")
+    with pytest.raises(openai.APIStatusError, match="only a model can continue"):
+        await reply_to(client, person.messages, model="refund")
+    assert len(shop.calls) == 1
+
+
+async def test_editing_the_answer_to_a_finished_task_is_no_dead_end(
+    start_mesh, agents, connect, cleanup, stream
+):
+    agent = await cleanup.enter_async_context(sdk_peer(ask_then_book, streaming=True))
+    booking = peer("b", agent, protocol="a2a", skills=[{"id": "book", "keywords": ["book"]}])
+    client = connect(await start_mesh(peers=[agents[2][0], booking]))
+    person = Person(client, stream=stream)
+    await person.say("book a room")
+    assert await reply_to(client, [*person.messages, user("Friday")]) == "booked for Friday"
+    with pytest.raises(openai.BadRequestError):
+        await person.say("Monday")
+    assert await person.say("A flight") == "Travel here."

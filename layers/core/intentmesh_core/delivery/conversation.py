@@ -173,7 +173,7 @@ class Conversation(_Stored):
             return after._with(confirm=ConfirmTurn(turn.number, record.id, record.owner))
         was_declined = answer.error and answer.error.code == "peer_declined"
         if turn.answers_question and (was_declined or not answer.peer):
-            return after._with_failed_answer()
+            return after.with_failed_answer()
         if answer.peer and turn.text is not None and answer.status == "ok":
             earlier = EarlierTurn(turn.number, turn.text, text_of_result(result))
             kept = sorted([*self.transcript, (answer.peer, earlier)], key=lambda one: one[1].number)
@@ -210,7 +210,7 @@ class Conversation(_Stored):
     def without_question(self) -> Self:
         return self._with(last=self.last and self.last.model_copy(update={"question": None}))
 
-    def _with_failed_answer(self) -> Self:
+    def with_failed_answer(self) -> Self:
         if not (self.last and (question := self.last.question)):
             return self
         failed = question.model_copy(update={"failed_answers": question.failed_answers + 1})

@@ -9,7 +9,7 @@ from intentmesh_core.model.answer import Exclusion
 from intentmesh_core.model.envelope import Auth, Envelope
 from intentmesh_core.model.errors import forbidden
 from intentmesh_core.model.values import CLASS_RANK, TRUST_SCORE
-from intentmesh_core.text.chat import RESULT_ROLES, objects_in
+from intentmesh_core.text.chat import RESULT_ROLES, objects_in, text_of
 
 
 def acting_caller(catalogue: Catalogue, caller: Caller, sender: str | None) -> Caller:
@@ -81,8 +81,11 @@ def _needs_chat_peer(envelope: Envelope) -> str | None:
     """Why the envelope's text cannot stand for a chat client's request, if it cannot."""
     if not (chat := envelope.chat_request):
         return None
-    if any(last.get("role") in RESULT_ROLES for last in objects_in(chat.get("messages"))[-1:]):
-        return "the last message is a tool's result"
+    for last in objects_in(chat.get("messages"))[-1:]:
+        if last.get("role") in RESULT_ROLES:
+            return "the last message is a tool's result"
+        if last.get("role") == "assistant" and text_of(last).strip():  # the work would run again
+            return "the last message is a reply, which only a model can continue"
     if len(envelope.text or "") >= limits.TEXT_CHARS:
         return f"the last message reaches the limit of {limits.TEXT_CHARS:,} characters"
     return None

@@ -53,7 +53,7 @@ class _Exchange:
         if live.answering.done() and not live.has_begun:
             answer = live.answering.result()
             if completion_for(self.chat, answer, 0) is None:
-                return respond_failure(answer, has_key=self.has_key)
+                return await self.whole(answer)
         so_far = live.answer_so_far
         chunks = Chunks(head_of(self.chat, so_far, self.mesh.clock.now()))
         return EventStream(self._frames(live, chunks), answer_headers(so_far) if so_far else None)
@@ -93,6 +93,8 @@ class _Exchange:
             await self.history.remember(self.mesh, completion["choices"][0]["message"], answer)
         elif streamed:  # a client may keep the part that it got, and go on from there
             await self.history.remember(self.mesh, None, answer)
+        elif answer.error and answer.error.code == "peer_declined":
+            await self.history.remember_declined(self.mesh)
         return completion
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pydantic_core import to_json
 
-from intentmesh.delegation.conversations.storing import save_turn_as
+from intentmesh.delegation.conversations.storing import save_declined_turn, save_turn_as
 from intentmesh.delegation.request import HeldTurn, HistoryEnd
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
@@ -60,6 +60,10 @@ class ChatHistory:
             await save_turn_as(
                 mesh, self.held, name, end, is_shared=not reply, asks_to_confirm=asks
             )
+
+    async def remember_declined(self, mesh: Mesh) -> None:
+        with suppress(StoreUnavailable):
+            await save_declined_turn(mesh, self.held)
 
     def _name(self, digests: list[str]) -> str:
         return f"chat-{short_digest(to_json([self._person, digests]))}"

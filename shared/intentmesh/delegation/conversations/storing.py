@@ -138,13 +138,21 @@ async def save_turn_as(
         has_twin = bool(other and (other.is_shared or other.lasting_id != after.lasting_id))
         sharing = {"is_shared": is_shared or has_twin, "taken_by": None}
         saved = _item(mesh, key, after.model_copy(update=sharing))
-        if end is None:
-            return saved
-        place = Key(_partition_of(turn, end), f"{end.digests}.")
-        labels = {"name": conversation_id, "turns": str(end.turns)}
-        return replace(saved, labels=labels, indexes={"by_id": place})
+        return _found_by(end, saved, turn, conversation_id)
 
     await update(mesh.store.table, key, overwrite, current=None, sync=False, resend=True)
+
+
+async def save_declined_turn(mesh: Mesh, held: HeldTurn) -> None:
+    """If a held turn answered a question, count that as failed in the conversation it came from.
+
+    A client keeps no error in its history, so each later turn would be taken for the answer too.
+    """
+    turn = held.turn
+    if turn and turn.item and held.pending and held.pending.answers_question:
+        saved = _item(mesh, turn.item.key, turn.conversation.with_failed_answer())
+        saved = _found_by(held.history_end, saved, turn, turn.conversation_id)
+        await mesh.store.table.put(saved, if_version=turn.item.version, sync=False)
 
 
 async def open_held_turn(mesh: Mesh, turn: Turn, held: HeldTurn, own_id: str) -> Turn:
@@ -177,6 +185,15 @@ async def open_held_turn(mesh: Mesh, turn: Turn, held: HeldTurn, own_id: str) ->
 
 def _partition_of(turn: Turn, end: HistoryEnd) -> str:
     return f"chat-end#{private_id(turn.caller_id, turn.user, end.name)}"
+
+
+def _found_by(end: HistoryEnd | None, item: Item, turn: Turn, conversation_id: str) -> Item:
+    """A conversation's item, with its place in the index that `_open_by_end` reads."""
+    if end is None:
+        return item
+    place = Key(_partition_of(turn, end), f"{end.digests}.")
+    labels = {"name": conversation_id, "turns": str(end.turns)}
+    return replace(item, labels=labels, indexes={"by_id": place})
 
 
 async def _open_by_end(mesh: Mesh, turn: Turn, end: HistoryEnd) -> Turn:
