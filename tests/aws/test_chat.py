@@ -35,3 +35,16 @@ async def test_a_slow_reply_is_an_error_whose_retry_collects_it(fresh, other, ag
     )
     assert reply.json()["choices"][0]["message"]["content"] == "done"
     assert len(agent.calls) == 1
+
+
+async def test_a_chat_goes_on_when_its_client_drops_old_messages(fresh, start_peer):
+    model = await start_peer(says("Two flights."))
+    peers = [model_peer("m", model, skills=[{"id": "travel", "keywords": ["flight"]}])]
+    await fresh.apply({"peers": peers, "callers": [caller("planner")]})
+    messages = []
+    for text in ("Find a flight", "the second", "an aisle seat", "a meal", "thanks"):
+        messages = [*messages[-4:], user(text)]
+        asked = {"model": "auto", "messages": messages}
+        reply = (await fresh.http("POST", PATH, "planner", asked)).json()
+        assert reply["model"] == "travel"
+        messages.append(reply["choices"][0]["message"])
