@@ -1,6 +1,8 @@
 """The operator's questions: what is broken, why that peer, and what did this change?"""
 
 from intentmesh.cli.decision import show_decision
+from intentmesh_core.balancing.explanation import traffic_note
+from intentmesh_core.model.answer import Candidate
 from tests.a2a.scripted import a2a_peer, agent, card, task
 from tests.support.meshes import peer
 
@@ -13,7 +15,8 @@ async def test_a_peer_that_only_answers_errors_comes_first_with_its_cause(
     for recipient in "azz":
         await mesh.delegate(recipient=recipient)
     shown = await run("health", "--strict", at=mesh)
-    _, first, second = shown.stdout.splitlines()
+    _, first, second, cause = shown.stdout.splitlines()
+    assert cause == "z: No licence"
     assert (shown.exit_code, first.split()[:3]) == (1, ["z", "Calls", "failing"])
     assert "Healthy" in second
     assert "No licence" in (await run("peers", "show", "z", at=mesh)).stdout
@@ -31,9 +34,14 @@ def test_a_share_that_goes_against_the_score_is_explained(capsys):
     usual = {"parts": dict.fromkeys(("health", "latency", "quality", "trust"), 1), "cost_usd": 0}
     busy = usual | {"peer": "busy", "score": 0.74, "chance": 0.28, "in_flight": 6}
     idle = usual | {"peer": "idle", "score": 0.55, "chance": 0.72, "in_flight": 0}
-    show_decision({"candidates": [busy, idle]})
-    assert "above idle but gets less, with 6 calls in flight" in capsys.readouterr().out
-    show_decision({"candidates": [busy | {"chance": 0.9}, idle]})
+
+    def show(*candidates):
+        note = traffic_note([Candidate(**candidate) for candidate in candidates])
+        show_decision({"candidates": candidates, "traffic_note": note})
+
+    show(busy, idle)
+    assert "above idle but gets less, with 6 in flight" in capsys.readouterr().out
+    show(busy | {"chance": 0.9}, idle)
     assert "gets less" not in capsys.readouterr().out
 
 

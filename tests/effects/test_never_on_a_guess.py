@@ -5,7 +5,7 @@ import json
 import re
 from itertools import count
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.effects.shop import DESTRUCTIVE, SKILLS
@@ -27,6 +27,16 @@ TURN = st.fixed_dictionaries(
         "link": st.sampled_from([None, "follows", "conversation_id", "taskId", "contextId"]),
     }
 )
+STAYS_THEN_MOVES = [
+    {"door": "native", "text": text, "named": named, "recipient": None, "link": "conversation_id"}
+    for text, named in [
+        ("thanks", "order-status"),
+        ("thanks", None),
+        (OVERRIDE, None),
+        (OVERRIDE, "delete-account"),
+        ("again", None),
+    ]
+]
 
 
 def _request(turn, request_id, conversation_id, last):
@@ -93,6 +103,7 @@ async def test_no_text_rule_or_follow_up_starts_a_destructive_skill(start_mesh, 
             last = _links(reply.json(), request_id)
 
     @settings(max_examples=150)
+    @example(STAYS_THEN_MOVES)
     @given(st.lists(TURN, min_size=1, max_size=4))
     def check(turns):
         asyncio.run_coroutine_threadsafe(converse(turns), loop).result()

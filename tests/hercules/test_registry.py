@@ -45,7 +45,8 @@ async def test_routes_lists_the_candidates_best_first(mesh, agent):
     assert list(best) == CANDIDATE_KEYS
     assert (best["endpoint"], best["costHintUsd"], best["circuitState"]) == (agent.url, 100, 0)
     ours = (await mesh.route("boss")).json()["candidates"][0]
-    assert best["compositeScore"] == ours["score"]
+    assert ours["peer"] == "cheap"  # the mesh's own dry run leaves out what the budget cannot pay
+    assert listed["candidates"][1]["compositeScore"] == ours["score"]
 
 
 @pytest.mark.parametrize(

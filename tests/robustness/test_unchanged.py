@@ -27,6 +27,8 @@ async def test_long_decimals_arrive_return_and_replay(door, start_mesh, start_pe
         usual = json.dumps(reply_to(agent.url, seen.path, seen.raw)).encode()
         for one in (b'"a": ', b'\\"a\\": ', b'"result": '):
             usual = usual.replace(one + b"1}", one + OWED + b"}")
+        if "openai" in seen.path:  # a model's answer is text
+            usual = usual.replace(b'"done"', b'"%b"' % OWED)
         return web.Response(body=usual, content_type="application/json")
 
     agent = await start_peer(answer)

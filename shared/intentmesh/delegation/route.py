@@ -1,5 +1,6 @@
 """The dry run: where a request would go now, and why. It plans exactly as a delegation does."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from intentmesh.delegation.conversations.addressing import address
@@ -13,6 +14,7 @@ from intentmesh.delegation.steps.plan import (
     plan_or_raise,
 )
 from intentmesh.mesh import Mesh
+from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.balancing.explanation import traffic_note
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.config import Caller
@@ -38,8 +40,13 @@ def _is_local(catalogue: Catalogue, sender: str, envelope: Envelope, matched: Ma
     )
 
 
-async def route(mesh: Mesh, caller: Caller, envelope: Envelope) -> Decision:
-    """Explain what delegating would do. Nothing is sent, counted or stored."""
+async def route(
+    mesh: Mesh, caller: Caller, envelope: Envelope, *, with_limits: bool = True
+) -> Decision:
+    """Explain what delegating would do. Nothing is sent, counted or stored.
+
+    Without `with_limits`, the caller's rate and budgets leave no peer out.
+    """
     snapshot = await mesh.registry.current()
     catalogue = snapshot.catalogue
     asked_by_operator = caller.is_operator
@@ -58,7 +65,9 @@ async def route(mesh: Mesh, caller: Caller, envelope: Envelope) -> Decision:
         # A payload may be written once its schema is known, so only one that is given is checked.
         if envelope.payload is not None:
             planned = await fit_payload(mesh, caller, envelope, context.origin.details, planned)
-        planned = await _within_limits(mesh, catalogue, caller, planned)
+        if with_limits:
+            with suppress(StoreUnavailable):  # the rest of a dry run needs no store
+                planned = await _within_limits(mesh, catalogue, caller, planned)
     if asked_by_operator and planned.refusal and (barred := planned.matched.barred):
         planned = replace(planned, refusal=_barred(caller, envelope, barred))
     return await _explain(mesh, catalogue, caller, context, planned, local=local)

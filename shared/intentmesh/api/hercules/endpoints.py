@@ -77,7 +77,7 @@ async def _routes(request: ApiRequest) -> object:
     mesh, query = request.mesh, request.query(RoutesQuery)
     await _refuse_token_reuse(request, query.capability)
     envelope = Envelope(intent=query.capability, max_cost_usd=query.max_cost_usd)
-    decision = await route(mesh, request.caller, envelope)
+    decision = await route(mesh, request.caller, envelope, with_limits=False)
     known = request.catalogue.peer_by_id
     ranked = [each for each in decision.candidates if each.peer in known]
     statuses = await mesh.health.status([each.peer for each in ranked], request.catalogue.router)
