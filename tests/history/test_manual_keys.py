@@ -47,6 +47,16 @@ async def test_only_other_words_or_another_payload_make_another_request(client, 
     assert len(agent.calls) == 2
 
 
+async def test_a_number_counts_by_its_value_however_it_is_written(client, agent):
+    for amounts in ([20, 0], [20.0, -0.0], [20.5, 0], [20, False]):
+        await send(client, {"intent": "work", "payload": {"amounts": amounts}})
+    assert [str(seen.json["payload"]["amounts"]) for seen in agent.calls] == [
+        "[20, 0]",
+        "[20.5, 0]",
+        "[20, False]",
+    ]
+
+
 async def test_an_unknown_is_remembered_and_a_refusal_is_not(client, agent, movable_clock):
     agent.behaviour = status(429)
     first = await send(client, REFUND)

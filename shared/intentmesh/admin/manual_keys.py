@@ -6,6 +6,7 @@ In a conversation it keeps only the latest turn's, since "yes" may well be said 
 """
 
 from datetime import UTC, datetime
+from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -73,9 +74,19 @@ async def key_for(mesh: Mesh, caller_id: str, envelope: Envelope, replace: str |
 def _digest(envelope: Envelope) -> str:
     """What a person would call the same request. Picking a skill for a text does not change it."""
     text = " ".join((envelope.text or "").split())
-    payload = None if envelope.payload == {} else envelope.payload
+    payload = None if envelope.payload == {} else _by_value(envelope.payload)
     asked = {"text": text, "intent": None if text else envelope.intent, "payload": payload}
     return Envelope(intent="-").model_copy(update=asked).fingerprint()
+
+
+def _by_value(value: Any) -> Any:
+    """Turn each 20.0 into 20. A browser's form rewrites the one as the other."""
+    if isinstance(value, dict):
+        return {name: _by_value(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_by_value(part) for part in value]
+    # This tests the exact type, since a `LongDecimal` has digits that its double lacks.
+    return int(value) if type(value) is float and value.is_integer() else value
 
 
 def _item(mesh: Mesh, name: str, kept: _Kept) -> Item:
