@@ -92,3 +92,32 @@ async def test_an_empty_mesh_leads_to_a_first_peer_and_its_skills(page, start_me
     await button(page, "Remove it").press("Enter")
     await expect(page.get_by_text("No peers yet")).to_be_visible()
     await expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+async def test_a_second_click_does_not_reach_what_a_message_or_a_dialog_covered(
+    page, start_mesh, start_peer
+):
+    agent = await start_peer()
+    client = await start_mesh(peers=[peer("a", agent), peer("b", agent)])
+    await page.goto(f"{client.url}/mesh#/peers")
+
+    async def click_twice_over_drain(covering):
+        """Move a button, with its dialog, over the Drain button of b, and click there twice."""
+        start, end = await covering.bounding_box(), await button(page, "Drain: b").bounding_box()
+        shift = f"{end['x'] - start['x']}px {end['y'] - start['y']}px"
+        await covering.evaluate(
+            "(button, shift) => button.closest('dialog, .toast').style.translate = shift", shift
+        )
+        for _ in range(2):
+            await page.mouse.click(end["x"] + 10, end["y"] + 10)
+        await expect(covering).to_have_count(0)
+
+    await expect(button(page, "Drain: b")).to_be_visible()
+    await button(page, "Add a peer").press("Enter")
+    await click_twice_over_drain(button(page, "Cancel"))
+    await button(page, "Drain: a").press("Enter")
+    await expect(button(page, "Resume: a")).to_be_enabled()
+    await click_twice_over_drain(button(page, "Undo"))
+    await expect(button(page, "Drain: a")).to_be_visible()
+    changed = [entry["target"] for entry in (await client.get("/v1/audit")).json()["entries"]]
+    assert changed == ["a", "a", "config"]

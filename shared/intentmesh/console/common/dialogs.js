@@ -2,7 +2,6 @@
 
 import { h, redraw } from "./dom.js";
 import { remember } from "./place.js";
-import { guardingPointer } from "./presses.js";
 import { raiseToast } from "./toast.js";
 import { button, prose } from "./widgets.js";
 
@@ -22,7 +21,7 @@ export function drawer(signal) {
       title.textContent = name;
       redraw(body, content);
       if (element.open) return;
-      guardingPointer(() => element.showModal());
+      element.showModal();
       raiseToast();
     },
     rename: (name) => (title.textContent = name),
@@ -51,7 +50,7 @@ export function confirm(question, consequence, yes) {
     h("p", null, prose(consequence)),
     h("div.actions", null, button("Cancel", () => element.close()), button(yes, () => element.close("yes"), "primary")));
   document.body.append(element);
-  guardingPointer(() => element.showModal());
+  element.showModal();
   return new Promise((resolve) =>
     element.addEventListener("close", () => {
       element.remove();

@@ -1,7 +1,5 @@
 // Elements are built here and nowhere else. A string only ever becomes a text node.
 
-import { guardingPointer } from "./presses.js";
-
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (value == null || value === false) continue;
@@ -39,10 +37,8 @@ export function redraw(element, ...children) {
   const key = element.contains(document.activeElement) && document.activeElement.dataset.key;
   const find = (name) => element.querySelector(`[data-key="${CSS.escape(name)}"]`);
   const opened = [...element.querySelectorAll("details[open][data-key]")].map((one) => one.dataset.key);
-  guardingPointer(() => {
-    fill(element, children);
-    for (const name of opened) find(name)?.setAttribute("open", "");
-  });
+  fill(element, children);
+  for (const name of opened) find(name)?.setAttribute("open", "");
   if (!key) return;
   const target = find(key) ?? find(key.replace(/^[^:]*:/, "open:")) ?? element;
   if (target === element) element.tabIndex = -1;

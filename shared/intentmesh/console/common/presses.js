@@ -1,12 +1,13 @@
 // Making sure that one gesture presses one button.
 //
-// A held key presses once. A button that a redraw puts under the pointer is disabled for a moment,
-// since a click that lands on it was aimed at whatever was there before.
+// A held key presses once. A button that comes to be under the pointer, as when rows move or a dialog
+// closes, is disabled for a moment: a click that lands on it was aimed at whatever was there before.
 
 const PAUSE_MS = 2000;
 const LONGEST_CLICK_MS = 1000;
 
 let pointer = null;
+let aimedAt = null; // the name of the button that was last seen under the pointer
 let pressed = null; // a promise that the last press of the pointer has ended
 let pause = null; // the `name` of the disabled button, and the `timer` that enables it
 
@@ -23,24 +24,27 @@ function endPause() {
   }
 }
 
-/** Call `change`, which may move buttons. */
-export function guardingPointer(change) {
-  const before = nameOf(underPointer());
-  change();
-  const button = underPointer();
+function pageChanged() {
+  const [before, button] = [aimedAt, underPointer()];
+  aimedAt = nameOf(button);
   if (!button) return;
-  if (nameOf(button) !== before) {
+  if (aimedAt !== before) {
     endPause();
-    pause = { name: nameOf(button), timer: setTimeout(endPause, PAUSE_MS) };
+    pause = { name: aimedAt, timer: setTimeout(endPause, PAUSE_MS) };
   }
-  if (nameOf(button) !== pause?.name) return;
+  if (aimedAt !== pause?.name) return;
   button.classList.add("paused");
   button.ariaDisabled = "true";
 }
 
+function aim() {
+  aimedAt = nameOf(underPointer());
+  if (pause && aimedAt !== pause.name) endPause();
+}
+
 function track({ clientX: x, clientY: y }) {
   pointer = { x, y };
-  if (pause && nameOf(underPointer()) !== pause.name) endPause();
+  aim();
 }
 
 function pointerPressed(event) {
@@ -66,5 +70,6 @@ function clicked(event) {
   event.stopPropagation();
 }
 
-const LISTENERS = { pointermove: track, pointerdown: pointerPressed, keydown: keyPressed, click: clicked };
+const LISTENERS = { pointermove: track, pointerdown: pointerPressed, scroll: aim, keydown: keyPressed, click: clicked };
 for (const [type, listener] of Object.entries(LISTENERS)) addEventListener(type, listener, { capture: true });
+new MutationObserver(pageChanged).observe(document.body, { subtree: true, childList: true, attributeFilter: ["open"] });
