@@ -152,3 +152,19 @@ async def test_an_explanation_is_in_the_address_and_gives_the_real_reason(
     await page.go_back()
     await expect(verdict).to_contain_text("'barred' may not use")
     await expect(sender).to_have_value("barred")
+
+
+async def test_an_old_explanation_does_not_send_a_text_to_another_skill(
+    page, start_mesh, start_peer
+):
+    agent = await start_peer()
+    client = await start_mesh(peers=[peer("a", agent, "translate")])
+    await page.clock.install()
+    await page.goto(f"{client.url}/mesh#/route?intent=please+translate+this+contract")
+    await expect(page.locator(".verdict")).to_contain_text(re.compile("translate would.*As of"))
+    await client.delete("/v1/peers/a")
+    await client.post("/v1/peers", json=peer("b", agent, "translate-contract"))
+    await page.clock.fast_forward(60_000)
+    await button(page, "Send it").press("Enter")
+    await expect(page.get_by_text("for another skill, so it has not been sent")).to_be_visible()
+    assert not agent.calls

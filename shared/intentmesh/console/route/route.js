@@ -2,7 +2,7 @@
 
 import { call, get } from "../common/api.js";
 import { fill, h } from "../common/dom.js";
-import { percent, plural, sentence } from "../common/format.js";
+import { moment, percent, plural, sentence } from "../common/format.js";
 import { loading } from "../common/live.js";
 import { link, visit } from "../common/place.js";
 import { bareCard, button, empty, heading, notice } from "../common/widgets.js";
@@ -12,6 +12,7 @@ import { conversation } from "./send.js";
 import { message } from "./wording.js";
 
 const NO_PEER = [undefined, "no_match", "no_peer_available"];
+const FRESH_MS = 10_000; // an older explanation is made again before its request is sent
 
 const canSend = ({ candidates, confirm, refusal }) => !refusal && (candidates.length > 0 || confirm);
 
@@ -34,16 +35,17 @@ function verdict(decision, send) {
       h("p", null, headline(decision),
         confirm && " The caller would be asked to confirm first.",
         needs_approval && !refusal && " It would wait for an operator’s approval."),
-      reason && h("p.quiet", null, message(sentence(reason.replace(/^Nothing ran: | Nothing was sent\./g, ""))))),
+      reason && h("p.quiet", null, message(sentence(reason.replace(/^Nothing ran: | Nothing was sent\./g, "")))),
+      h("p.quiet", null, `As of ${moment(Date.now())}.`)),
     canSend(decision) && button("Send it", send, "primary"));
 }
 
 export default function routeView({ params, overview, signal }) {
   const result = h("div.stack");
   const form = requestForm({ params, overview, onExplain: explain, onEdit: markIfEdited });
-  const notSent = notice("warn", "The edited request is for another skill, so it has not been sent.");
+  const notSent = notice("warn", "The request is now for another skill, so it has not been sent.");
   const address = () => link("route", form.params());
-  let shown = null; // the `address` that was explained last, its `request`, `decision` and `turns`
+  let shown = null; // the `address` that was explained last, `at` what time, its `request`, `decision` and `turns`
   let leaving = new AbortController();
 
   function markIfEdited() {
@@ -58,7 +60,7 @@ export default function routeView({ params, overview, signal }) {
       leaving = new AbortController();
       if (!isInAddress) visit(address());
     }
-    const mine = (shown = { address: address(), turns: isSame && shown.turns });
+    const mine = (shown = { address: address(), at: Date.now(), turns: isSame && shown.turns });
     const ends = AbortSignal.any([signal, leaving.signal]);
     markIfEdited();
     fill(result, loading());
@@ -88,14 +90,14 @@ export default function routeView({ params, overview, signal }) {
     if (input_schema) form.showInputs(intent, input_schema);
   }
 
-  /** What is on screen is what is sent. An edit is explained first, and must not change the skill. */
+  /** What is on screen is what is sent. An edited or old request is explained first, and must keep its skill. */
   async function send(changes = {}) {
     const before = shown;
-    if (before.address !== address()) {
+    if (before.address !== address() || Date.now() - before.at > FRESH_MS) {
       if (!form.element.reportValidity()) return;
       const decision = (await explain())?.decision;
       if (!decision || !canSend(decision)) return;
-      const isOffered = !changes.intent || decision.choices?.some(({ intent }) => intent === changes.intent);
+      const isOffered = !changes.intent || [decision, ...(decision.choices ?? [])].some(({ intent }) => intent === changes.intent);
       if (decision.intent !== before.decision.intent || !isOffered) return result.prepend(notSent);
     }
     notSent.remove();
