@@ -100,6 +100,8 @@ async def test_a_card_with_no_skills_becomes_one_skill(start_mesh, start_peer):
         BOTH,
         f"{REFUND}, then {FLIGHT}",
         f"Please {FLIGHT}. Also {REFUND}.",
+        f"{FLIGHT}, {REFUND}",
+        f"{FLIGHT} but first {REFUND}",
         f"1. {FLIGHT}\n2. {REFUND}",
         f"- {REFUND}\r\n- {FLIGHT}",
     ],

@@ -13,8 +13,9 @@ _MOST_PARTS = 6
 _WHEN_JOINED, _WHEN_APART = 0.2, 0.7
 _QUOTED = re.compile(r'"[^"]*"|“[^“”]*”')
 _MATERIAL = re.compile(r":\s|\n")  # what follows is the thing to work on, as in "Translate: ..."
-_JOINS = r"(?:and|then|also|plus|as well as|after that|&),?\s"
+_JOINS = r"(?:and|then|also|plus|as well as|after that|but first|&),?\s"
 _BETWEEN = re.compile(rf"((?:[.!?;,]?\s)(?:{_JOINS})+|[.!?;]\s)", re.IGNORECASE)
+_COMMA = re.compile(r"(,\s)")  # it parts a text only if nothing else does
 _LIST_ITEM = re.compile(r"^[ \t]*(?:[-*•]|\d{1,2}[.)])[ \t]+(.+)", re.MULTILINE)
 _ABOUT_THE_PAST = re.compile(
     r"(?:i|we|it|he|she|they|there|this|that|(?:my|our|the) \w+)(?: just| already)? "
@@ -41,10 +42,11 @@ def request_parts(text: str) -> list[Part]:
     """The parts of `text` that could each be a request. Empty unless it has at least two parts."""
     if _LIST_ITEM.match(text):  # after an instruction, a list is the thing to work on
         text = " and ".join(item.strip() for item in _LIST_ITEM.findall(text))
-    if not (_BETWEEN.search(text, endpos=1000) and (texts := query_texts(text))):
+    between = _BETWEEN if _BETWEEN.search(text, endpos=1000) else _COMMA
+    if not (between.search(text, endpos=1000) and (texts := query_texts(text))):
         return []
     instruction = _MATERIAL.split(_QUOTED.sub("it", texts[-1]), maxsplit=1)[0]
-    pieces = ["", *_BETWEEN.split(instruction), ""]  # each part lies between two links
+    pieces = ["", *between.split(instruction), ""]  # each part lies between two links
     parts = [
         Part(words.strip(" ,.!?"), bool((before + after).strip(" \t,.!?;")))
         for before, words, after in zip(pieces[::2], pieces[1::2], pieces[2::2], strict=False)
