@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
-FORMAT = 1
+FORMAT = 2
 NOTES_KEPT = 20
 ITEM_BYTES = 350_000  # the most `data` that `put` takes; more raises ValueError
 
