@@ -3,7 +3,7 @@
 Every write to the ledger, the event log, the meters and the queue, and every step of a peer, parks
 until the scheduler picks it. The scheduler can then apply it, fail it, or apply it and lose the
 reply. It also kills instances, whose parked writes may still land afterwards, and moves and skews
-the clocks.
+the clocks. A seed fixes the whole run: see `simulated_loop.py`.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.delivery.record import record_id
 from intentmesh_core.model.values import to_nanos
 from tests.delivery.simulated_callers import Callers
+from tests.delivery.simulated_loop import run_seeded
 from tests.delivery.simulated_peers import SimulatedTransport
 from tests.support.meshes import RecordedTelemetry, caller
 
@@ -180,7 +181,9 @@ class World:
         instance.spawn(handle())
 
     async def tick(self, seconds=None):
-        self.now += seconds or self.rng.choice([0.3, 1, 1, 4, 12, 35])
+        seconds = seconds or self.rng.choice([0.3, 1, 1, 4, 12, 35])
+        self.now += seconds
+        asyncio.get_running_loop().elapsed_s += seconds
         for at, woken in self.sleepers:
             if at <= self.now and not woken.done():
                 woken.set_result(None)
@@ -206,12 +209,8 @@ class World:
     async def entry(self, key):
         return await self.observer.ledger.load(record_id("planner", str(key)))
 
-    async def settle(self):
-        for _ in range(12):
-            await asyncio.sleep(0)
-
     async def check(self):
-        await self.settle()
+        await asyncio.get_running_loop().until_idle()
         for task in [task for task in self.tasks if task.done()]:
             self.tasks.remove(task)
             assert task.cancelled() or task.result() is None
@@ -256,3 +255,20 @@ class World:
         if not self.seen["crash"] and self.shards == 1:
             unheard = to_nanos(self.unheard_refusals * COST)
             assert charged <= spent + unheard, "a lost reply caused a second charge"
+
+
+def simulate(path, seed, steps):
+    """Run one world, and return it. An `AssertionError` names a broken promise and the seed."""
+
+    async def main():
+        world = World(path, seed)
+        await world.run(steps)
+        return world
+
+    try:
+        return run_seeded(seed, main())
+    except AssertionError as error:
+        error.add_note(f"seed {seed}")
+        raise
+    finally:
+        path.unlink()
