@@ -4,6 +4,8 @@ import asyncio
 
 import pytest
 
+from intentmesh.components.budgets.budgets import Budgets
+from intentmesh.delegation.running.attempt import RunningAttempt
 from tests.running.helpers import KEYED, streamed, tries
 from tests.support.deadlines import skip_ahead
 
@@ -81,3 +83,26 @@ async def test_only_one_of_two_attempts_streams(start_pair, movable_clock):
         b.finish()
         assert (await reader.answer())["peer"] == "b"
     assert [each.data["peer"] for each in reader.heard if each.event == "attempt"] == ["a", "b"]
+
+
+async def test_output_that_comes_while_a_hedge_is_chosen_leaves_it_uncharged(
+    start_pair, movable_clock, monkeypatch
+):
+    mesh, a, b = await start_pair()
+    reserve, delta, heard = Budgets.reserve, RunningAttempt.delta, asyncio.Event()
+
+    async def reserve_slowly(*args, **options):
+        a.say("from a")
+        await heard.wait()
+        skip_ahead(movable_clock, 31)  # long enough for a hedge to be due again
+        return await reserve(*args, **options)
+
+    monkeypatch.setattr(RunningAttempt, "delta", lambda *args: (delta(*args), heard.set()))
+    async with streamed(mesh) as reader:
+        await a.arrived.wait()
+        monkeypatch.setattr(Budgets, "reserve", reserve_slowly)
+        skip_ahead(movable_clock, 31)
+        await reader.until_text("from a")
+        a.finish()
+        answer = await reader.answer()
+    assert (tries(answer), answer["cost_usd"], b.calls) == ([("a", "ok")], 0.01, [])

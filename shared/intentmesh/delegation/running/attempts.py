@@ -86,6 +86,8 @@ class Attempts:
     async def _start_next(self) -> None:
         is_hedge = bool(self._running)
         chosen = await self._failover.next(is_hedge=is_hedge)
+        if self._run.is_followed:  # output that came meanwhile ends the need for a hedge
+            await self._let_output_out()
         if chosen is None and is_hedge:  # a peer may come free while the first attempt runs on
             self._no_hedge_before = self._mesh.clock.now() + self._hedge_retry_s
             self._hedge_retry_s *= 2
