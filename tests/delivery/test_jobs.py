@@ -269,3 +269,15 @@ async def test_a_nested_job_waits_when_its_root_cannot_be_counted(setup, movable
     movable_clock.advance(2)  # to the next timed round, in case the job was still backing off
     await run_jobs(mesh.mesh)
     assert (await state_of(mesh), len(worker.calls)) == ("ok", 1)
+
+
+async def test_ending_an_overdue_job_never_returns_the_next_use_of_its_key(setup, movable_clock):
+    mesh, _ = await setup()
+    ledger, job = mesh.mesh.ledger, {"respond_async": True, "idempotency_key": "key"}
+    await mesh.delegate("planner", request_id="first", timeout_ms=60_000, **job)
+    read_earlier = await ledger.load(record_id("planner", "key"))
+    movable_clock.advance(600)
+    await mesh.delegate("planner", request_id="second", timeout_ms=60_000, **job)
+    assert (await ledger.load(record_id("planner", "key"))).record.answer.request_id == "second"
+    answer = (await ledger.expire_if_overdue(read_earlier)).record.answer
+    assert (answer.request_id, answer.status) == ("first", "timeout")

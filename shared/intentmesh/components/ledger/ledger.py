@@ -206,7 +206,10 @@ class Ledger:
         edit: Callable[[Record], Record | None],
         body: bytes | None = None,
     ) -> tuple[bool, StoredDelegation]:
-        """Change a record without being its owner. `edit` returns None to leave it as it is."""
+        """Change a record without being its owner. `edit` returns None to leave it as it is.
+
+        The record that is returned is of the same delegation, even if its key has had a new use.
+        """
 
         async def edited(current: StoredDelegation | None) -> StoredDelegation | None:
             if current is None or current.record.created_at != stored.record.created_at:
@@ -216,6 +219,8 @@ class Ledger:
             return replace(current, record=record, body=current.body if body is None else body)
 
         applied, current = await self._write(stored, edited, sync=True)
+        if current and current.record.created_at != stored.record.created_at:
+            return False, await self.reload(stored)
         return applied, current or stored
 
     async def expire_if_overdue(self, stored: StoredDelegation) -> StoredDelegation:
