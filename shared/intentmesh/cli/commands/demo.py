@@ -26,8 +26,10 @@ def demo(
 
 
 async def _run(port: int, *, stay: bool, as_json: bool) -> None:
+    # Listen for signals before the port opens, so that one sent then still ends the demo cleanly.
+    stopped = asyncio.create_task(until_signalled())
+    await asyncio.sleep(0)
     async with demo_mesh(port) as mesh:
-        stopped = asyncio.create_task(until_signalled())
         if as_json:
             steps = [step._asdict() async for step in mesh.tour()]
             access = {"url": mesh.url, "console": f"{mesh.url}/mesh", "token": mesh.tokens["ops"]}
