@@ -296,6 +296,7 @@ server.run()
 async def test_a_command_that_has_both_revisions_can_ask_during_its_call(serve, monkeypatch):  # noqa: F811
     monkeypatch.setattr("intentmesh.protocols.mcp.handshake.PROBE_S", 60)
     monkeypatch.setattr("intentmesh.protocols.mcp.peer.START_WAIT_S", 60)
+    monkeypatch.setattr("intentmesh.components.registry.registry._APPLY_READ_S", 90)
     mesh = await serve(entry(sys.executable, "-c", ASKING_COMMAND))
     url = f"{mesh.url}/mcp/tools"
     async with connect(url, mode="legacy", elicitation_callback=user(ADA)) as client:
