@@ -141,12 +141,24 @@ async def test_users_of_one_caller_share_a_process_only_if_the_operator_says_so(
     assert calls == [1, 1, 2, 1, 2, 3]
 
 
-async def test_a_shared_id_goes_to_the_first_listed_and_not_the_quickest(serve, monkeypatch):
+async def test_a_shared_id_goes_to_the_first_listed_and_not_the_quickest(
+    serve, monkeypatch, tmp_path
+):
     monkeypatch.setattr("intentmesh.protocols.mcp.peer.START_WAIT_S", 0.05)
-    mesh = await serve(
-        entry("sh", "-c", 'sleep 0.3; exec "$@"', "-", *SERVER, id="slow"), entry(*SERVER)
-    )
-    assert (await mesh.delegate(intent="about")).json()["peer"] == "slow"
+    monkeypatch.setattr("intentmesh.components.registry.card_reader.FIRST_START_S", 0)
+    held_back = 'until [ -e go ]; do sleep 0.05; done; exec "$@"'
+    mesh = await serve(entry("sh", "-c", held_back, "-", *SERVER, id="slow"), entry(*SERVER))
+
+    async def served_by(intent):
+        for peer in "child", "slow":
+            await mesh.mesh.registry.refresh_peer(peer)
+        return (await mesh.delegate(intent=intent)).json()["peer"]
+
+    assert await eventually(lambda: served_by("child.about")) == "child"
+    assert await served_by("about") is None
+    (tmp_path / "go").touch()
+    assert await eventually(lambda: served_by("about")) == "slow"
+    assert await served_by("child.about") == "child"
 
 
 async def test_a_crash_in_a_call_is_unknown_and_the_next_call_gets_a_new_process(serve):

@@ -44,6 +44,7 @@ def mesh(instance, cards, movable_clock):
 
 
 APART = {"query": ["prod"], "staging.query": ["staging"]}
+WAITING = {"staging.query": ["staging"]}
 
 
 async def test_two_servers_of_one_kind_are_not_each_others_failover(mesh):
@@ -70,9 +71,49 @@ async def test_a_second_pool_shares_one_id_of_its_own(mesh):
 
 async def test_the_first_listed_keeps_the_id_though_it_is_slower_to_answer(mesh, cards):
     del cards.of["prod"]
-    await mesh.apply(server("prod"), server("staging"))
+    assert await mesh.apply(server("prod"), server("staging")) == WAITING
+    assert await mesh.refresh() == WAITING
+    catalogue = (await mesh.registry.latest()).catalogue
+    assert "may offer the same id: prod." in notes_on_ids(catalogue.peers[1], catalogue)[0]
     cards.publish("prod", SQL)
     assert await mesh.refresh() == APART
+    assert await mesh.apply(server("staging")) == WAITING
+
+
+async def test_a_peer_added_below_an_unread_one_waits_too(mesh, cards):
+    del cards.of["prod"]
+    await mesh.apply(server("prod"))
+    assert await mesh.apply(server("prod"), server("staging")) == WAITING
+
+
+async def test_a_skill_gets_its_plain_id_when_the_earlier_peer_does_not_offer_it(mesh, cards):
+    del cards.of["prod"]
+    await mesh.apply(server("prod"), server("staging"), server("spare"))
+    cards.publish("prod", {"tables": ""})
+    expected = {"tables": ["prod"], "query": ["staging"], "spare.query": ["spare"]}
+    assert await mesh.refresh() == expected
+
+
+@pytest.mark.parametrize(
+    "peers",
+    [
+        [server("staging")],
+        [server("staging"), server("prod")],
+        [server("prod", trust="denied"), server("staging")],
+        [server("prod", pool="db"), server("staging", pool="db")],
+    ],
+)
+async def test_an_operator_can_end_the_wait_for_an_unread_peer(mesh, cards, peers):
+    del cards.of["prod"]
+    await mesh.apply(server("prod"), server("staging"))
+    assert await mesh.apply(*peers) == {"query": ["staging"]}
+
+
+async def test_an_unread_peer_moves_no_id_that_has_had_an_owner(mesh, cards):
+    del cards.of["spare"]
+    await mesh.apply(server("prod"), server("spare"), server("staging"))
+    await mesh.apply(server("spare"), server("staging"))
+    assert await mesh.apply(server("staging")) == WAITING
 
 
 @pytest.mark.parametrize("is_up", [True, False])

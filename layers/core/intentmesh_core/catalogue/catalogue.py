@@ -55,6 +55,8 @@ class Peer(PeerSpec):
     renamed: dict[str, str] = {}
     # A number that the peers added by one change share.
     batch: int = 0
+    # The ids that its skills may still get, once the peers listed before it have been read.
+    awaited_ids: list[str] = []
 
 
 class SetAside(Section):

@@ -2,6 +2,8 @@
 
 Peers share an id only where an operator says so: by writing it for both, or by giving both one
 `pool`. Otherwise the first to offer an id keeps it, and the next one's skill is `PEER.SKILL`.
+A peer that has never been read may offer any id, so the skills that are read from later peers are
+`PEER.SKILL` until it has been.
 
 Callers rely on what an id means, so a skill keeps the id that it was given. A skill that its peer
 has withdrawn keeps its id too, as it may return. Version 0.2.0 pooled peers whose descriptions were
@@ -11,7 +13,7 @@ alike; such peers stay together until the `pool` of one of them changes.
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, takewhile
 from operator import attrgetter
 
 from intentmesh_core.catalogue.cards import remote_name
@@ -30,8 +32,18 @@ class _Claim:
     written: bool
     listed: str | None  # the id that it has; None if it is new
     pool_changed: bool = False
-    first_read: bool = False  # its peer's card could not be read until now
+    waits: bool = False  # it is `PEER.SKILL` only because an earlier peer has not been read
+    behind_unread: bool = False  # a peer that has not been read may have a better claim
     guessed: bool = False  # it shares `listed` without an operator's word
+
+    @property
+    def is_new(self) -> bool:
+        return self.listed is None or self.waits
+
+    @property
+    def asks(self) -> bool:
+        """Whether it asks for its plain id in this change."""
+        return self.is_new or self.written or self.pool_changed
 
     def links(self) -> Iterator[Hashable]:
         """Claims to one name share an id if they have a link in common."""
@@ -126,17 +138,26 @@ def with_ids(before: Catalogue, after: Catalogue) -> Catalogue:
     ]
     claims = _claims(peers, after)
     earlier = _claims([*before.peers, *before.departed.values()], before)
+    behind = _behind_unread(peers[: len(after.peers)])
     for name, rivals in claims.items():
         _recall(rivals, earlier.get(name, []), before)
+        is_behind = False
+        for claim in rivals:
+            # A claim that has to wait is not overtaken by one that is listed after it.
+            is_behind |= claim.peer.id in behind and claim.asks and not claim.written
+            claim.behind_unread = is_behind and not claim.written
     taken = {c.listed: c.name for rivals in claims.values() for c in rivals if c.listed}
     ids: dict[str, dict[str, str]] = defaultdict(dict)
+    awaited: dict[str, list[str]] = defaultdict(list)
     # Give out the ids that skills ask for first, so that no made-up id takes one of them.
     taken = {name: name for name in claims} | taken
     for name, rivals in claims.items():
         for id, group in _assign(name, rivals, taken, after).items():
             for claim in group:
                 ids[claim.peer.id][name] = id
-    peers = [_with_listed_ids(peer, ids[peer.id], after) for peer in peers]
+                if claim.waits:
+                    awaited[claim.peer.id].append(name)
+    peers = [_with_listed_ids(peer, ids[peer.id], awaited[peer.id], after) for peer in peers]
     departed = {peer.id: peer for peer in peers[len(after.peers) :]}
     peers = peers[: len(after.peers)]
     if peers == after.peers and departed == after.departed:
@@ -149,7 +170,26 @@ def _deciding_fields(catalogue: Catalogue) -> list[object]:
     read = attrgetter(
         "id", "pool", "skills", "skills_from", "withdrawn", "written", "renamed", "batch"
     )
-    return [*map(read, catalogue.peers), *map(read, catalogue.departed.values())]
+    peers = (*catalogue.peers, *catalogue.departed.values())
+    return [(read(peer), peer.awaited_ids, _may_offer_any_id(peer)) for peer in peers]
+
+
+def _may_offer_any_id(peer: Peer) -> bool:
+    """Whether an operator added this peer, and the mesh has yet to learn its skills."""
+    is_unknown = peer.unread and peer.skills_from == "card" and not (peer.skills or peer.withdrawn)
+    return is_unknown and not peer.self_registered and peer.trust != "denied"
+
+
+def _behind_unread(peers: list[Peer]) -> set[str]:
+    """The peers that come after one whose skills are unknown, and are not in its pool."""
+    unread: list[Peer] = []
+    behind = set()
+    for peer in peers:
+        if any(u.batch <= peer.batch and not (u.pool and u.pool == peer.pool) for u in unread):
+            behind.add(peer.id)
+        if _may_offer_any_id(peer):
+            unread.append(peer)
+    return behind
 
 
 def _carried_over(peer: Peer, stored: Peer | None, batch: int) -> Peer:
@@ -172,7 +212,7 @@ def _recall(claims: _Group, earlier: _Group, before: Catalogue) -> None:
         claim.listed = listed.get(id) or (None if claim.listed == claim.name else claim.listed)
         if stored:
             claim.pool_changed = stored.pool != claim.peer.pool
-            claim.first_read = stored.unread and not stored.skills
+            claim.waits = claim.name in stored.awaited_ids
         claim.guessed = id in guessed and not claim.pool_changed
 
 
@@ -188,6 +228,9 @@ def _assign(
         id = name if group is owner else next(filter(None, kept), None)
         id = id or _unused_id(group[0].peer, name, taken)
         assigned[id], taken[id] = group, name
+        for claim in group:
+            is_open = group is not owner and claim.behind_unread and claim.asks
+            claim.waits = is_open and _wins(claim, owner or [], after)
     return assigned
 
 
@@ -198,15 +241,14 @@ def _owner(name: str, groups: list[_Group], after: Catalogue) -> _Group | None:
     for group in groups:
         if group is holder:
             continue
-        earlier = holder is None or groups.index(group) < groups.index(holder)
         for claim in group:
-            asks = claim.listed is None or claim.written or claim.pool_changed
-            if asks and not claim.withdrawn and _wins(claim, holder or [], earlier, after):
+            is_ready = not (claim.withdrawn or claim.behind_unread)
+            if claim.asks and is_ready and _wins(claim, holder or [], after):
                 return group
     return holder
 
 
-def _wins(claim: _Claim, holders: _Group, listed_earlier: bool, after: Catalogue) -> bool:
+def _wins(claim: _Claim, holders: _Group, after: Catalogue) -> bool:
     """Whether a claim takes an id from those that have it."""
 
     def never_approved(other: _Claim) -> bool:
@@ -215,11 +257,7 @@ def _wins(claim: _Claim, holders: _Group, listed_earlier: bool, after: Catalogue
     def gives_way(holder: _Claim) -> bool:
         if holder.withdrawn:
             return claim.written
-        if never_approved(holder):
-            return claim.listed is None and not never_approved(claim)
-        # In one file the first listed keeps an id, even if it was slower to answer.
-        same_file = claim.peer.batch == holder.peer.batch != 0
-        return claim.first_read and same_file and listed_earlier and not holder.written
+        return never_approved(holder) and claim.is_new and not never_approved(claim)
 
     return all(map(gives_way, holders))
 
@@ -230,7 +268,9 @@ def _unused_id(peer: Peer, name: str, taken: dict[str, str]) -> str:
     return next(id for id in ids if id not in taken)
 
 
-def _with_listed_ids(peer: Peer, ids: dict[str, str], catalogue: Catalogue) -> Peer:
+def _with_listed_ids(
+    peer: Peer, ids: dict[str, str], awaited: list[str], catalogue: Catalogue
+) -> Peer:
     def listed(skills: list[Skill]) -> list[Skill]:
         return [_listed_as(skill, ids[offered_name(peer, skill, catalogue)]) for skill in skills]
 
@@ -239,6 +279,7 @@ def _with_listed_ids(peer: Peer, ids: dict[str, str], catalogue: Catalogue) -> P
         "skills": listed(peer.skills),
         "withdrawn": listed(peer.withdrawn),
         "renamed": renamed,
+        "awaited_ids": sorted(awaited),
     }
     unchanged = all(getattr(peer, field) == value for field, value in update.items())
     return peer if unchanged else peer.model_copy(update=update)
@@ -262,12 +303,21 @@ def renames(before: Catalogue, after: Catalogue, *, changed: str) -> list[str]:
 
 def notes_on_ids(peer: Peer, catalogue: Catalogue) -> list[str]:
     """Tell which of a peer's skills were renamed, and with whom it was pooled by guess."""
-    renamed = [
-        f"{name!r} is listed as {skill.id!r}"
-        for skill in peer.skills
-        if (name := offered_name(peer, skill, catalogue)) != skill.id
-    ]
+    renamed: list[str] = []
+    waiting: list[str] = []
+    awaited = set(peer.awaited_ids)
+    for skill in peer.skills:
+        if (name := offered_name(peer, skill, catalogue)) != skill.id:
+            (waiting if name in awaited else renamed).append(f"{name!r} is listed as {skill.id!r}")
     notes = []
+    if waiting:
+        earlier = takewhile(lambda other: other.id != peer.id, catalogue.peers)
+        unread = _some([other.id for other in earlier if _may_offer_any_id(other)])
+        notes.append(
+            f"{peer.id}'s skill {_some(waiting)} for now, because a peer that is listed earlier "
+            f"has never been read and may offer the same id: {unread}. Start it, remove it or "
+            f"list it after {peer.id}."
+        )
     if renamed:
         notes.append(
             f"{peer.id}'s skill {_some(renamed)}, because another peer had the id first. To make "
