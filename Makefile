@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 UV := $(VENV)/bin/uv
 export AWS_EC2_METADATA_DISABLED := true
+# Tests start many processes, which would each compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-frameworks test-install test-servers lint lock bench bench-mcp bench-matching clean
 
@@ -9,7 +11,7 @@ demo: $(VENV)/.runtime ## Start a mesh with example agents, and show what it doe
 	$(VENV)/bin/intentmesh demo
 
 test: $(VENV)/.dev ## Run the tests. Those that need Chromium are skipped without it
-	$(VENV)/bin/pytest -n 3 -q -m "not stack"
+	$(VENV)/bin/pytest -n 3 --dist worksteal -q -m "not stack"
 
 test-install: $(UV) ## Install outside the checkout, from a wheel and a git URL, and run the demo
 	.ci/install-test

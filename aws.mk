@@ -19,8 +19,9 @@ EVENT ?= events/delegate.json
 invoke: emulated-build ## Run a built function on an event, without Docker: FUNCTION=, EVENT=
 	$(VENV)/bin/python -m tests.aws.invoke $(FUNCTION) $(EVENT)
 
+STACK_TESTS ?= tests/aws tests/docs tests/delivery/test_drill.py
 test-stack: emulated-build ## Deploy to MiniStack on loopback, and test through the stage's URL
-	$(VENV)/bin/pytest -q -m stack tests/aws tests/docs tests/delivery/test_drill.py
+	$(VENV)/bin/pytest -q -m stack $(STACK_TESTS)
 
 # MiniStack runs functions as processes of this machine. Only x86-64 Linux can run the real build.
 ifeq ($(shell uname -sm),Linux x86_64)
