@@ -8,7 +8,7 @@ from random import Random
 import aiohttp
 
 from benchmarks import harness
-from benchmarks.drill.callers import Callers, StreamingCallers, ending_of, is_repeatable
+from benchmarks.drill.callers import Callers, StreamingCallers, code_of, ending_of, is_repeatable
 from benchmarks.drill.operator import SOLE, SOLE_SKILL, BacklogCallers, Operator, is_sole
 from benchmarks.drill.peers import FAULTS, Peers, SlowPeers
 
@@ -122,8 +122,9 @@ async def _check_late_results(crowd, peers):
 def _check_nothing_was_cut(crowd):
     """With no kills, only a faulty peer can make an outcome unknown, and every held job runs."""
     for number, answer in crowd.unknown.items():
-        if not any(attempt["peer"] in FAULTS for attempt in answer["attempts"]):
-            crowd.wrong.append(f"{number} is unknown, though it met no faulty peer: {answer}")
+        # Only the last attempt can have started. Any other code means that the mesh lost the work.
+        if code_of(answer) != "no_answer" or answer["attempts"][-1]["peer"] not in FAULTS:
+            crowd.wrong.append(f"{number} is unknown, and not through a faulty peer: {answer}")
     for number, ending in crowd.endings.items():
         if is_sole(number) and ending != "ok":
             crowd.wrong.append(f"The job {number} for the sole peer ended as {ending}.")
