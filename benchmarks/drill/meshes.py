@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager
 
 from benchmarks import harness
+from intentmesh.hosts.serve.server import bound
 
 STOP_S = 60
 
@@ -13,7 +14,9 @@ STOP_S = 60
 class Meshes:
     def __init__(self, folder):
         self.folder, self.kills = folder, 0
-        self._ports = [harness.free_port(), harness.free_port()]
+        # A bound socket keeps each port from other programs while its process is down.
+        self._reserved = [bound(), bound()]
+        self._ports = [sock.getsockname()[1] for sock in self._reserved]
         self._children, self._cleanups = [None, None], [ExitStack(), ExitStack()]
         self.urls = [f"http://127.0.0.1:{port}" for port in self._ports]
 
@@ -55,9 +58,14 @@ class Meshes:
             self.kill(which)
             await self.start(which)
 
-    def close(self):
+    def kill_all(self):
         for which in (0, 1):
             self.kill(which)
+
+    def close(self):
+        self.kill_all()
+        for sock in self._reserved:
+            sock.close()
 
     def logged(self):
         """How often the processes logged each warning and error."""

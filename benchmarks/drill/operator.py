@@ -96,7 +96,7 @@ class Operator:
     async def restore(self):
         """Serve the last backup. Its keys must replay, and its jobs must reach an outcome."""
         crowd, meshes, (path, ended, accepted) = self._crowd, self._meshes, self._backup
-        meshes.close()
+        meshes.kill_all()
         meshes.state, runs = path, crowd.peers.runs.copy()
         meshes.configure(self._config)
         await meshes.start_all()
