@@ -19,7 +19,7 @@ from itertools import count
 from pathlib import Path
 
 from benchmarks.lambda_instance import SEMANTIC, Instance
-from intentmesh.admin.configfile import load_config
+from intentmesh.admin.config.configfile import load_config
 from intentmesh.storage.dynamodb_items import PROJECTED
 from tests.aws.emulator import BUILD
 from tests.aws.functions import api_event, apply, health_event, sqs_event

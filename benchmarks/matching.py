@@ -26,7 +26,7 @@ from statistics import mean, median
 
 from benchmarks import matching_sets as sets
 from benchmarks.harness import MEASURED, ROOT, percentile, table
-from intentmesh.admin.evaluation import MemoryBlobs
+from intentmesh.admin.evaluating.evaluation import MemoryBlobs
 from intentmesh.encoders.files import locate
 from intentmesh_core.catalogue.matching_settings import DEFAULT_FILE, DEFAULT_MODEL
 

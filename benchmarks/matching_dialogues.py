@@ -21,8 +21,8 @@ import numpy as np
 from benchmarks import matching_sets as sets
 from benchmarks.harness import table
 from benchmarks.matching_fit import fit_logistic
-from intentmesh.admin.cases import read_cases
-from intentmesh.admin.dialogues import match_dialogues, score_dialogues
+from intentmesh.admin.evaluating.cases import read_cases
+from intentmesh.admin.evaluating.dialogues import match_dialogues, score_dialogues
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.matching import subject_weights
 from intentmesh_core.matching.subject import choose_subject, contest

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.harness import table
-from intentmesh.admin.evaluation import MemoryBlobs
+from intentmesh.admin.evaluating.evaluation import MemoryBlobs
 from intentmesh.components.registry.matcher import Matcher
 from intentmesh.hosts.secrets import HostSecrets
 from intentmesh.net.client import HttpClient

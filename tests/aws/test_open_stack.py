@@ -1,8 +1,8 @@
 import pytest
 from werkzeug.wrappers import Response
 
-from intentmesh.admin.configfile import load_config
-from intentmesh.cli.commands.apply import on_a_stack
+from intentmesh.admin.config.configfile import load_config
+from intentmesh.cli.commands.setup.apply import on_a_stack
 from intentmesh.hosts.aws.stack import open_stack
 from intentmesh.hosts.aws.stack_name import from_samconfig
 from intentmesh_core.catalogue.catalogue import MeshFile

@@ -11,7 +11,7 @@ import jsonschema_rs
 import pytest
 import yaml
 
-from intentmesh.admin.configfile import parse_config
+from intentmesh.admin.config.configfile import parse_config
 from intentmesh.cli import COMMANDS
 from tests.support.meshes import caller, peer
 

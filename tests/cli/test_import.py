@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from intentmesh.admin.configfile import load_config
+from intentmesh.admin.config.configfile import load_config
 from intentmesh_core.catalogue.secret_signs import holds_secret
 from tests.support.mcp import McpPeer
 from tests.support.peers import status

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from intentmesh.admin.configfile import parse_config
+from intentmesh.admin.config.configfile import parse_config
 from intentmesh_core.policy.config_warnings import find_warnings
 from tests.support.meshes import peer, run_jobs
 

@@ -2,8 +2,8 @@
 
 import json
 
-from intentmesh.admin.cases import read_cases
-from intentmesh.admin.evaluation import evaluate
+from intentmesh.admin.evaluating.cases import read_cases
+from intentmesh.admin.evaluating.evaluation import evaluate
 from tests.support.helpdesk import CASES, SKILLS
 
 FLOORS = {"top1": 0.9, "accuracy": 0.85, "out_of_scope_recall": 0.85}

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from intentmesh.delegation import corrections
+from intentmesh.delegation.learning import corrections
 from tests.matching.helpers import SKILLS, offering
 from tests.support.meshes import as_caller, caller
 

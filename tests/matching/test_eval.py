@@ -3,7 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from intentmesh.admin.cases import Case, read_cases
+from intentmesh.admin.evaluating.cases import Case, read_cases
 from intentmesh.cli import app
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.model.errors import MeshError

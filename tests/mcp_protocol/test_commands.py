@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from intentmesh.cli.commands.apply import on_a_stack
+from intentmesh.cli.commands.setup.apply import on_a_stack
 from intentmesh.hosts.serve.mcp_servers import ToolListWatch, allow_commands, retry_failed_commands
 from intentmesh.protocols.mcp import handshake, servers
 from intentmesh_core.catalogue.catalogue import MeshFile

@@ -9,7 +9,7 @@ from intentmesh.components.schemas.result_check import ResultChecker
 from intentmesh_core.model import limits
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.errors import MeshError
-from intentmesh_core.model.shapes import Shape
+from intentmesh_core.model.payloads.shapes import Shape
 from tests.support.deadlines import TIMEOUT_MS, skip_ahead
 from tests.support.meshes import peer
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from intentmesh.admin.configfile import load_config
+from intentmesh.admin.config.configfile import load_config
 from intentmesh.hosts.serve import config_watch
 from intentmesh.hosts.serve.config_watch import SETTLE_S, WRITER_S, ConfigWatch
 from intentmesh.hosts.serve.served_config import ServedConfig

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from intentmesh.admin.configfile import ConfigError, load_config, parse_config
+from intentmesh.admin.config.configfile import ConfigError, load_config, parse_config
 from intentmesh_core.catalogue.config import SecretRef
 from intentmesh_core.model.errors import MeshError
 

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from intentmesh.admin.configfile import ConfigError, parse_config
+from intentmesh.admin.config.configfile import ConfigError, parse_config
 from intentmesh_core.model.config_values import looks_pasted
 
 KEY = "sk-live-9fK2mQ8xZp41LrT7vB3n"

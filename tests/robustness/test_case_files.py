@@ -2,7 +2,7 @@
 
 import pytest
 
-from intentmesh.admin.cases import Case, read_cases
+from intentmesh.admin.evaluating.cases import Case, read_cases
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.model.errors import MeshError
 from tests.support.meshes import peer

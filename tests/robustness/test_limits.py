@@ -8,7 +8,7 @@ import urllib.request
 import pytest
 
 from benchmarks.limits import PAST, WITHIN, capped_mesh, delegation, send
-from intentmesh.admin.configfile import parse_config
+from intentmesh.admin.config.configfile import parse_config
 from intentmesh_core.model import limits
 from tests.support.meshes import as_caller, caller, peer
 

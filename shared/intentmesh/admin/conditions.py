@@ -27,7 +27,7 @@ _MINUTES_BACK = 15
 _EXPLAINED = 100  # peers in one reply, since each costs a read
 
 
-class Failure(BaseModel, defer_build=True):
+class FailureCause(BaseModel, defer_build=True):
     id: str = Field(description="Of its call, in history.")
     request_id: str | None
     at: datetime
@@ -43,7 +43,7 @@ class Condition(PeerStatus, defer_build=True):
     failed: int = Field(description="Of `attempts`. Unlike `health`, it counts `error` answers.")
     attempts: int = Field(description="In its last busy minutes. Only operators are shown these.")
     cause: str | None = Field(default=None, description="For operators: why it is not well.")
-    last_failure: Failure | None = Field(default=None, description="For operators.")
+    last_failure: FailureCause | None = Field(default=None, description="For operators.")
     failed_call: str | None = Field(default=None, exclude=True)  # its position in history
 
 
@@ -125,7 +125,7 @@ async def conditions_of(
     return sorted(judged, key=_rank)
 
 
-async def _failure(mesh: Mesh, peer_id: str, position: str) -> Failure | None:
+async def _failure(mesh: Mesh, peer_id: str, position: str) -> FailureCause | None:
     """The peer's failed attempt in the call at `position`, unless history has dropped the call."""
     id = position.replace("#", "-")
     try:
@@ -137,7 +137,7 @@ async def _failure(mesh: Mesh, peer_id: str, position: str) -> Failure | None:
         if attempt.peer == peer_id and is_failure(attempt.outcome, answer.status):
             ended_at = record.created_at + (attempt.offset_ms + attempt.latency_ms) / 1000
             is_last = answer.error and attempt is answer.attempts[-1]
-            return Failure(
+            return FailureCause(
                 id=id,
                 request_id=answer.request_id,
                 at=datetime.fromtimestamp(ended_at, UTC),

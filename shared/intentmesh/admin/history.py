@@ -19,8 +19,8 @@ from intentmesh_core.model.answer import Attempt, Decision, Problem, TurnReport
 from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import Name
 from intentmesh_core.model.errors import MeshError, Status, not_found
-from intentmesh_core.model.questions import question_in
-from intentmesh_core.model.replies import text_of_result
+from intentmesh_core.model.payloads.questions import question_in
+from intentmesh_core.model.payloads.replies import text_of_result
 from intentmesh_core.model.values import Usd, to_usd
 
 _ID = r"^[0-9]{13}-[0-9a-f]{32}$"

@@ -16,16 +16,16 @@ from intentmesh_core.model.errors import MeshError
 
 # Each command's module, its function (or its own Typer app) there, and its line in --help.
 COMMANDS = {
-    "demo": ("demo", "demo", "See routing, failover and replay with example agents."),
-    "init": ("files", "init", "Write a first mesh.yaml."),
-    "import": ("import_servers", "import_servers", "Add the MCP servers of a host's file."),
-    "check": ("check", "check", "Check a config, and warn of likely mistakes."),
-    "serve": ("serve", "serve", "Run the mesh on this machine."),
-    "mcp": ("mcp", "mcp", "Be an MCP server on standard input and output."),
-    "apply": ("apply", "apply", "Show a config's diff, and switch a mesh to it."),
-    "doctor": ("doctor", "doctor", "Check a mesh or a stack, and say what to fix."),
-    "backup": ("backup", "backup", "Copy a mesh's store and its key, also while it runs."),
-    "token": ("files", "token", "Make a caller's token and its digest."),
+    "demo": ("setup.demo", "demo", "See routing, failover and replay with example agents."),
+    "init": ("setup.files", "init", "Write a first mesh.yaml."),
+    "import": ("setup.import_servers", "import_servers", "Add the MCP servers of a host's file."),
+    "check": ("setup.check", "check", "Check a config, and warn of likely mistakes."),
+    "serve": ("setup.serve", "serve", "Run the mesh on this machine."),
+    "mcp": ("setup.mcp", "mcp", "Be an MCP server on standard input and output."),
+    "apply": ("setup.apply", "apply", "Show a config's diff, and switch a mesh to it."),
+    "doctor": ("setup.doctor", "doctor", "Check a mesh or a stack, and say what to fix."),
+    "backup": ("setup.backup", "backup", "Copy a mesh's store and its key, also while it runs."),
+    "token": ("setup.files", "token", "Make a caller's token and its digest."),
     "search": ("search", "search", "Find the skills that fit some words."),
     "route": ("requests", "route", "Explain where a request would go. Sends nothing."),
     "delegate": ("requests", "delegate", "Send a request to the best peer."),
@@ -42,8 +42,8 @@ COMMANDS = {
     "inbox": ("inbox", "inbox", "List all that waits for a person."),
     "approvals": ("approvals", "app", "List, approve and refuse calls that wait for a person."),
     "corrections": ("corrections", "app", "Review callers' corrections of intents."),
-    "eval": ("evaluate", "evaluate", "Measure matching on a file of cases."),
-    "schema": ("files", "schema", "Print the JSON Schema of mesh.yaml, for editors."),
+    "eval": ("setup.evaluate", "evaluate", "Measure matching on a file of cases."),
+    "schema": ("setup.files", "schema", "Print the JSON Schema of mesh.yaml, for editors."),
 }
 
 

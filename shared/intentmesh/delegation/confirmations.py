@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from intentmesh.components.ledger.ledger import StoredDelegation
-from intentmesh.delegation import corrections
+from intentmesh.delegation.learning import corrections
 from intentmesh.delegation.request import AdmittedRequest, RequestContext
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import Item, Key, StoreUnavailable, new_token

@@ -23,7 +23,7 @@ Words = Annotated[
 Limit = Annotated[int, Field(ge=1, le=LARGEST_LIMIT)]
 
 
-class Search(BaseModel, extra="forbid", defer_build=True):
+class SkillSearch(BaseModel, extra="forbid", defer_build=True):
     text: Words = Field(description="What is needed, in plain words.")
     limit: Limit | None = Field(default=None, description=f"By default {USUAL_LIMIT}.")
 
@@ -50,7 +50,7 @@ def usable_skills(mesh: Mesh, catalogue: Catalogue, caller: Caller) -> dict[str,
     return kept[rights]
 
 
-async def search(mesh: Mesh, caller: Caller, asked: Search) -> Found:
+async def search(mesh: Mesh, caller: Caller, asked: SkillSearch) -> Found:
     """Rank the skills that the caller may use. Nothing is sent, counted or stored."""
     snapshot = await mesh.registry.current()
     catalogue = snapshot.catalogue

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from importlib.resources import files
 
-from intentmesh.admin.configfile import read_document
+from intentmesh.admin.config.configfile import read_document
 from intentmesh.demo.agents import ExampleAgent
 from intentmesh.demo.tour import BY_TEXT, CONVERSION, OUT_OF_SCOPE, TICKET, Demo
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from intentmesh.admin.yamltext import Document
+from intentmesh.admin.config.yamltext import Document
 from intentmesh.demo.agents import ExampleAgent
 from intentmesh.hosts.serve.server import running
 

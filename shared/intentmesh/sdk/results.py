@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 from intentmesh_core.model.answer import Answer, Problem
 from intentmesh_core.model.decimals import long_digits
 from intentmesh_core.model.errors import Status
-from intentmesh_core.model.questions import question_in
+from intentmesh_core.model.payloads.questions import question_in
 
 T = TypeVar("T", default=Any)
 

@@ -15,8 +15,8 @@ from pydantic_core import to_json
 
 from intentmesh_core.delivery.record import Record
 from intentmesh_core.model.conversation import EarlierTurn, PeerIds, ReplyDetails, Speaker
-from intentmesh_core.model.questions import question_in
-from intentmesh_core.model.replies import text_of_result
+from intentmesh_core.model.payloads.questions import question_in
+from intentmesh_core.model.payloads.replies import text_of_result
 
 NAMES_KEPT = 20  # each of peers, skills, picks and pending turns: the most recent
 TURNS_KEPT = 100  # for peers that need their earlier turns, all together

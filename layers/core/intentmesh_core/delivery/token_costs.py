@@ -20,7 +20,7 @@ OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens")
 _MILLION = 10**6
 
 
-class Usage(NamedTuple):
+class TokenUsage(NamedTuple):
     input_tokens: int
     output_tokens: int
     cached_tokens: int = 0  # of the input tokens
@@ -80,7 +80,7 @@ class Quote(NamedTuple):
             return None
         said = [*((turn.text, turn.reply) for turn in earlier), (envelope.text, envelope.payload)]
         request = given_request(envelope) or {"texts": said}
-        input_usd = Usage(input_tokens_in(request), 0).cost_usd(prices)
+        input_usd = TokenUsage(input_tokens_in(request), 0).cost_usd(prices)
         choices = whole_number(request.get("n")) or 1
         asked = max(whole_number(request.get(name)) or 0 for name in OUTPUT_LIMITS)
         return cls(

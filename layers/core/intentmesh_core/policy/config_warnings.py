@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from intentmesh_core.balancing.scoring import ScoreParts, score
 from intentmesh_core.catalogue.cards import lists_own_skills
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
-from intentmesh_core.model.shapes import Shape
+from intentmesh_core.model.payloads.shapes import Shape
 from intentmesh_core.model.validation import Location, nearest
 from intentmesh_core.model.values import TRUST_SCORE
 from intentmesh_core.policy.descriptions import described_differently

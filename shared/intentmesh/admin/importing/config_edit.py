@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from intentmesh.admin.configfile import ConfigError, parse_config
+from intentmesh.admin.config.configfile import ConfigError, parse_config
 
 _UNLIMITED_WIDTH = 10**6
 

@@ -5,10 +5,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from intentmesh.admin import peers
-from intentmesh.admin.configfile import read_document
+from intentmesh.admin.config.configfile import read_document
+from intentmesh.admin.config.yamltext import YamlError
 from intentmesh.admin.importing.entries import peer_id_for
 from intentmesh.admin.peers import PeerView
-from intentmesh.admin.yamltext import YamlError
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.model.addresses import without_keys

@@ -10,9 +10,10 @@ from intentmesh.admin.overview.peers import Review, review
 from intentmesh.admin.rollup import roll_up
 from intentmesh.components.ledger import unknown_list
 from intentmesh.components.ledger.timeline import Row, page_past
-from intentmesh.delegation import approvals, corrections
+from intentmesh.delegation import approvals
 from intentmesh.delegation.approvals import HeldCall
-from intentmesh.delegation.corrections import Proposal
+from intentmesh.delegation.learning import corrections
+from intentmesh.delegation.learning.corrections import Proposal
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.config import Caller
@@ -30,7 +31,7 @@ class InboxCount(BaseModel, defer_build=True):
     more: list[str] = Field(description=f"The kinds whose counting stopped at {COUNTED}.")
 
 
-class Inbox(BaseModel, defer_build=True):
+class OperatorInbox(BaseModel, defer_build=True):
     count: InboxCount
     approvals: list[HeldCall] = Field(description="Oldest first.")
     own_calls: list[str] = Field(description="Held calls that another operator must decide on.")
@@ -70,7 +71,7 @@ def _count(approvals: int, peers: int, unknowns: int, corrections: int) -> Inbox
     )
 
 
-async def inbox(mesh: Mesh, operator: Caller, *, limit: int) -> Inbox:
+async def inbox(mesh: Mesh, operator: Caller, *, limit: int) -> OperatorInbox:
     """The count, and the first `limit` of each kind."""
     snapshot, held, unknowns, proposals = await asyncio.gather(
         mesh.registry.latest(),
@@ -86,7 +87,7 @@ async def inbox(mesh: Mesh, operator: Caller, *, limit: int) -> Inbox:
         stored = await history.find(mesh, row.position.replace("#", "-"))
         return await history.detail(mesh, stored, catalogue.history)
 
-    return Inbox(
+    return OperatorInbox(
         count=_count(held, len(to_review), len(unknowns), len(proposals)),
         approvals=calls,
         own_calls=[

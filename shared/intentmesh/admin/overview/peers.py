@@ -24,11 +24,11 @@ Action = Literal["review", "resume", "reset", "drain", "refresh"]
 _SKILLS_NAMED = 8
 
 
-class Period(BaseModel, defer_build=True, extra="forbid"):
+class TrafficPeriod(BaseModel, defer_build=True, extra="forbid"):
     window: Window = "15m"
 
 
-class PeerSearch(Period, defer_build=True):
+class PeerSearch(TrafficPeriod, defer_build=True):
     q: str = Field(default="", max_length=500, description="Part of its id, its name or a skill.")
     group: Group | None = None
     limit: int = Field(default=50, ge=1, le=1000)

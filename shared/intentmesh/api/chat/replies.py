@@ -2,7 +2,7 @@
 
 from intentmesh.api.chat.request import last_user_message
 from intentmesh_core.model.answer import Answer, Choice
-from intentmesh_core.model.replies import text_of_result
+from intentmesh_core.model.payloads.replies import text_of_result
 from intentmesh_core.policy.picks import meant_by_yes, only_thanks
 from intentmesh_core.text.chat import Json, attachments_of, calls_a_tool, text_of
 

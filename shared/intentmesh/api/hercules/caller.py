@@ -11,7 +11,7 @@ from intentmesh_core.model.answer import Answer, Candidate
 from intentmesh_core.model.conversation import ReplyDetails
 from intentmesh_core.model.envelope import Auth, Envelope, ResponseSchema
 from intentmesh_core.model.errors import Status, invalid
-from intentmesh_core.model.questions import question_in
+from intentmesh_core.model.payloads.questions import question_in
 
 # Map each status to one of Hercules' five. Those whose result may still come map to `timeout`,
 # because Hercules then retries, and the idempotency key makes that retry a replay.

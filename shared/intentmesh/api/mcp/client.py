@@ -21,7 +21,7 @@ _SESSION = re.compile(r"[0-9a-f]{32}(-form)?(-url)?")
 _IN_BASE64 = re.compile(r"=\?base64\?(.*)\?=")
 
 
-class Client(NamedTuple):
+class McpClientInfo(NamedTuple):
     revision: str
     session: str | None = None
     elicitation_modes: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ def _elicitation_modes(capabilities: Any) -> tuple[str, ...]:
     return tuple(mode for mode in _ELICITATION_MODES if mode in declared) or ("form",)
 
 
-def client_of(rpc: RpcRequest, headers: Mapping[str, str]) -> Client:
+def client_of(rpc: RpcRequest, headers: Mapping[str, str]) -> McpClientInfo:
     """Read a request's client. Raises `RpcError` if the request breaks its revision's rules."""
     named, meta = headers.get("mcp-protocol-version"), meta_of(rpc)
     if wire.VERSION_KEY in meta and not rpc.notification and named != meta[wire.VERSION_KEY]:
@@ -64,9 +64,9 @@ def client_of(rpc: RpcRequest, headers: Mapping[str, str]) -> Client:
         raise RpcError(wire.UNSUPPORTED_VERSION, message, offered)
     if named != wire.STATELESS:
         session = session_in(headers)
-        return Client(named or _UNNAMED, session, tuple((session or "").split("-")[1:]))
+        return McpClientInfo(named or _UNNAMED, session, tuple((session or "").split("-")[1:]))
     if rpc.notification:
-        return Client(wire.STATELESS)
+        return McpClientInfo(wire.STATELESS)
     if not (wire.VERSION_KEY in meta and isinstance(meta.get(wire.CAPABILITIES_KEY), dict)):
         message = f"params._meta: must hold {wire.VERSION_KEY} and {wire.CAPABILITIES_KEY}."
         raise RpcError(INVALID_PARAMS, message)
@@ -76,7 +76,7 @@ def client_of(rpc: RpcRequest, headers: Mapping[str, str]) -> Client:
     name = rpc.params.get("name") if rpc.method == "tools/call" else None
     if isinstance(name, str) and _decoded(headers.get("mcp-name")) != name:
         raise _mismatch("Mcp-Name")
-    return Client(wire.STATELESS, None, _elicitation_modes(meta[wire.CAPABILITIES_KEY]))
+    return McpClientInfo(wire.STATELESS, None, _elicitation_modes(meta[wire.CAPABILITIES_KEY]))
 
 
 def _mismatch(header: str) -> RpcError:

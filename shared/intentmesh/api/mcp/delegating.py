@@ -4,9 +4,9 @@ import asyncio
 from contextlib import aclosing
 from functools import partial
 
-from intentmesh.api.mcp.exchange import Exchange
+from intentmesh.api.mcp.exchange import McpExchange
 from intentmesh.api.mcp.progress import Reporter
-from intentmesh.api.mcp.questions import Question
+from intentmesh.api.mcp.questions import McpQuestion
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation import endings
 from intentmesh.delegation.delegate import delegate
@@ -29,12 +29,12 @@ class Delegating:
             model can answer it itself, with `follows`.
     """
 
-    def __init__(self, exchange: Exchange, envelope: Envelope, *, asks_words: bool) -> None:
+    def __init__(self, exchange: McpExchange, envelope: Envelope, *, asks_words: bool) -> None:
         self._exchange, self._request, self._first = exchange, exchange.request, envelope
         self._asks_words = asks_words
         self._reporter = Reporter(exchange)
 
-    async def run(self) -> Answer | Question:
+    async def run(self) -> Answer | McpQuestion:
         """Return the answer, or the question that a stateless client must call again to answer."""
         if not self._reporter.wants_progress:
             return await self._converse()
@@ -44,13 +44,13 @@ class Delegating:
         finally:
             keeping_alive.cancel()
 
-    async def _converse(self) -> Answer | Question:
+    async def _converse(self) -> Answer | McpQuestion:
         exchange, params = self._exchange, self._exchange.rpc.params
         is_stateless = exchange.client.is_stateless
         state = params.get("requestState") if is_stateless else None
         given = params.get("inputResponses")
         answer = await (self._send(self._first) if state is None else self._asked_in(state))
-        while (question := Question.of(answer)) and self._may_put(question):
+        while (question := McpQuestion.of(answer)) and self._may_put(question):
             # A caller that repeats a call whose question it has answered gets what followed.
             later = await self._find(question.answer_id) if answer.replayed else None
             if later and (later.peer or later.status == "in_progress"):
@@ -65,7 +65,7 @@ class Delegating:
             answer, given = await self._send(follow_up), None
         return answer
 
-    def _may_put(self, question: Question) -> bool:
+    def _may_put(self, question: McpQuestion) -> bool:
         return (self._asks_words or not question.in_words) and question.can_be_put(self._exchange)
 
     async def _find(self, request_id: str) -> Answer | None:
@@ -83,7 +83,7 @@ class Delegating:
     async def _asked_in(self, state: object) -> Answer:
         """The answer that held the question. `requestState` is its request id."""
         answer = await self._find(state) if isinstance(state, str) else None
-        if not (answer and Question.of(answer)):
+        if not (answer and McpQuestion.of(answer)):
             message = "requestState: it names no question of yours. It may have expired."
             raise RpcError(INVALID_PARAMS, message)
         return answer

@@ -10,8 +10,8 @@ from starlette.responses import Response
 from intentmesh.api import challenge
 from intentmesh.api.endpoint import ApiRequest, Endpoint, respond, retry_headers
 from intentmesh.api.mcp import mesh_tools, results, skill_tools
-from intentmesh.api.mcp.client import REVISIONS, Client, client_of, new_session, session_in
-from intentmesh.api.mcp.exchange import Exchange, cancel_note, mailbox_of
+from intentmesh.api.mcp.client import REVISIONS, McpClientInfo, client_of, new_session, session_in
+from intentmesh.api.mcp.exchange import McpExchange, cancel_note, mailbox_of
 from intentmesh.api.mcp.progress import LOG_LEVEL_NOTE, LOG_LEVELS
 from intentmesh.api.mcp.questions import ASKED_PREFIX
 from intentmesh.ports.storage import StoreUnavailable
@@ -27,14 +27,14 @@ from intentmesh_core.model.tracing import TRACE_HEADERS
 _CAPABILITIES: dict[str, Any] = {"tools": {}, "logging": {}}
 
 
-class _Server(NamedTuple):
+class _ToolServer(NamedTuple):
     instructions: str
     caching: dict[str, Any]  # how long a stateless client may keep its list of tools
     list_tools: Callable[[ApiRequest, Any], dict[str, Any]]
-    call_tool: Callable[[Exchange, str, dict[str, Any]], Awaitable[results.ToolResult]]
+    call_tool: Callable[[McpExchange, str, dict[str, Any]], Awaitable[results.ToolResult]]
 
 
-async def _post(server: _Server, request: ApiRequest) -> Response:
+async def _post(server: _ToolServer, request: ApiRequest) -> Response:
     _check_origin(request)
     id = None
     try:
@@ -54,7 +54,7 @@ async def _post(server: _Server, request: ApiRequest) -> Response:
             await mailbox_of(request, client.session).post(note, True)
         return Response(status_code=202)
     if rpc.method == "tools/call":
-        exchange = Exchange(request, rpc, client)
+        exchange = McpExchange(request, rpc, client)
         return await exchange.respond(partial(_call_tool, server, exchange))
     try:
         result = await _about(server, request, rpc, client)
@@ -88,7 +88,7 @@ async def _take_response(request: ApiRequest, data: dict[str, Any]) -> Response:
 
 
 async def _about(
-    server: _Server, request: ApiRequest, rpc: RpcRequest, client: Client
+    server: _ToolServer, request: ApiRequest, rpc: RpcRequest, client: McpClientInfo
 ) -> dict[str, Any]:
     """The result of each method but `tools/call`."""
     described = {"capabilities": _CAPABILITIES, "instructions": server.instructions}
@@ -114,7 +114,7 @@ async def _about(
     raise RpcError(jsonrpc.METHOD_NOT_FOUND, "This server has tools only: see tools/list.")
 
 
-async def _call_tool(server: _Server, exchange: Exchange) -> dict[str, Any]:
+async def _call_tool(server: _ToolServer, exchange: McpExchange) -> dict[str, Any]:
     rpc, client = exchange.rpc, exchange.client
     name, arguments = rpc.params.get("name"), rpc.params.get("arguments")
     for header in TRACE_HEADERS:  # MCP clients send these in `_meta`
@@ -134,7 +134,9 @@ async def _call_tool(server: _Server, exchange: Exchange) -> dict[str, Any]:
     return _result_response(rpc, client, result)
 
 
-def _result_response(rpc: RpcRequest, client: Client, result: dict[str, Any]) -> dict[str, Any]:
+def _result_response(
+    rpc: RpcRequest, client: McpClientInfo, result: dict[str, Any]
+) -> dict[str, Any]:
     if client.is_stateless:
         meta = result.get("_meta", {}) | {wire.SERVER_KEY: wire.implementation()}
         result = {"resultType": "complete", **result, "_meta": meta}
@@ -150,7 +152,7 @@ def _refuse(error: MeshError) -> Response:
 
 
 _SERVERS = {
-    path: _Server(tools.INSTRUCTIONS, tools.CACHING, tools.list_tools, tools.call_tool)
+    path: _ToolServer(tools.INSTRUCTIONS, tools.CACHING, tools.list_tools, tools.call_tool)
     for path, tools in (("/mcp", mesh_tools), ("/mcp/tools", skill_tools))
 }
 ENDPOINTS = [

@@ -13,7 +13,7 @@ from starlette.responses import Response
 
 from intentmesh.api import sse
 from intentmesh.api.endpoint import ApiRequest, respond
-from intentmesh.api.mcp.client import Client, meta_of
+from intentmesh.api.mcp.client import McpClientInfo, meta_of
 from intentmesh.components.mailbox import Mailbox
 from intentmesh.protocols.jsonrpc import RpcRequest
 from intentmesh_core.model import limits
@@ -30,8 +30,8 @@ def cancel_note(id: object) -> str:
     return f"cancel {id!r}"
 
 
-class Exchange:
-    def __init__(self, request: ApiRequest, rpc: RpcRequest, client: Client) -> None:
+class McpExchange:
+    def __init__(self, request: ApiRequest, rpc: RpcRequest, client: McpClientInfo) -> None:
         self.request, self.rpc, self.client = request, rpc, client
         self.meta = meta_of(rpc)
         # Behind a gateway that buffers, nothing reaches the client before the call ends.

@@ -8,11 +8,18 @@ from intentmesh.api.endpoint import ApiRequest
 from intentmesh.api.mcp import results
 from intentmesh.api.mcp.arguments import as_meant, refuse_misplaced
 from intentmesh.api.mcp.delegating import Delegating
-from intentmesh.api.mcp.exchange import Exchange
-from intentmesh.api.mcp.questions import Question
+from intentmesh.api.mcp.exchange import McpExchange
+from intentmesh.api.mcp.questions import McpQuestion
 from intentmesh.delegation.lookup import lookup
 from intentmesh.delegation.route import route
-from intentmesh.delegation.search import LARGEST_LIMIT, USUAL_LIMIT, Limit, Search, Words, search
+from intentmesh.delegation.search import (
+    LARGEST_LIMIT,
+    USUAL_LIMIT,
+    Limit,
+    SkillSearch,
+    Words,
+    search,
+)
 from intentmesh.protocols.jsonrpc import INVALID_PARAMS, RpcError
 from intentmesh_core.model.errors import invalid
 from intentmesh_core.model.validation import parse_model
@@ -115,29 +122,31 @@ class _SearchArguments(BaseModel, defer_build=True):
     limit: Limit | None = None
 
 
-async def _search(exchange: Exchange, arguments: dict[str, Any]) -> results.ToolResult:
+async def _search(exchange: McpExchange, arguments: dict[str, Any]) -> results.ToolResult:
     request, given = exchange.request, parse_model(_SearchArguments, arguments)
-    found = await search(request.mesh, request.caller, Search(text=given.query, limit=given.limit))
+    found = await search(
+        request.mesh, request.caller, SkillSearch(text=given.query, limit=given.limit)
+    )
     return results.data_result(found.model_dump(mode="json"), exchange.client.revision)
 
 
-async def _delegate(exchange: Exchange, arguments: dict[str, Any]) -> results.ToolResult:
+async def _delegate(exchange: McpExchange, arguments: dict[str, Any]) -> results.ToolResult:
     envelope = exchange.request.envelope(as_meant(arguments))
     refuse_misplaced(arguments, envelope.intent, exchange.request.catalogue)
     outcome = await Delegating(exchange, envelope, asks_words=False).run()
-    if isinstance(outcome, Question):
+    if isinstance(outcome, McpQuestion):
         return results.input_required(outcome)
     failed = outcome.status not in ("ok", "accepted")
     return results.answer_result(outcome, exchange.client.revision, failed=failed)
 
 
-async def _route(exchange: Exchange, arguments: dict[str, Any]) -> results.ToolResult:
+async def _route(exchange: McpExchange, arguments: dict[str, Any]) -> results.ToolResult:
     request = exchange.request
     decision = await route(request.mesh, request.caller, request.envelope(as_meant(arguments)))
     return results.data_result(decision.model_dump(mode="json"), exchange.client.revision)
 
 
-async def _get_result(exchange: Exchange, arguments: dict[str, Any]) -> results.ToolResult:
+async def _get_result(exchange: McpExchange, arguments: dict[str, Any]) -> results.ToolResult:
     request, request_id = exchange.request, arguments.get("request_id")
     if not (request_id and isinstance(request_id, str)):
         raise invalid("bad_request", "request_id: give the one in the answer of `delegate`.")
@@ -154,7 +163,9 @@ def list_tools(request: ApiRequest, cursor: Any) -> dict[str, Any]:
     return {"tools": TOOLS}
 
 
-async def call_tool(exchange: Exchange, name: str, arguments: dict[str, Any]) -> results.ToolResult:
+async def call_tool(
+    exchange: McpExchange, name: str, arguments: dict[str, Any]
+) -> results.ToolResult:
     if name not in _HANDLERS:
         tools = ", ".join(_HANDLERS)
         message = f"name: the tools are {tools}. To use a skill, give `delegate` its `intent`."

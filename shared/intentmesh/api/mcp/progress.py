@@ -2,7 +2,7 @@
 
 from intentmesh.api import sse
 from intentmesh.api.mcp.client import LOG_LEVEL_KEY
-from intentmesh.api.mcp.exchange import Exchange
+from intentmesh.api.mcp.exchange import McpExchange
 from intentmesh_core.delivery.events import Delta, Progress
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
@@ -14,7 +14,7 @@ _SMALL_STEP = 1e-6
 class Reporter:
     """Reports on one call. MCP wants each `progress` above the last, even if nothing advanced."""
 
-    def __init__(self, exchange: Exchange) -> None:
+    def __init__(self, exchange: McpExchange) -> None:
         self._exchange = exchange
         token = exchange.meta.get("progressToken") if exchange.can_stream else None
         self._token = token if type(token) in (str, int) else None

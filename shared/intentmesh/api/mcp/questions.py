@@ -3,11 +3,11 @@
 import secrets
 from typing import Any, NamedTuple, Self
 
-from intentmesh.api.mcp.exchange import Exchange
+from intentmesh.api.mcp.exchange import McpExchange
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.envelope import Envelope
-from intentmesh_core.model.questions import question_in
+from intentmesh_core.model.payloads.questions import question_in
 
 ANSWER_WITHIN_S = 600
 ASKED_PREFIX = "asked-"  # of the id of each request that the mesh sends to a client
@@ -20,7 +20,7 @@ def _is_response(value: Any) -> bool:
     return isinstance(value, dict) and value.get("action") in ("accept", "decline", "cancel")
 
 
-class Question(NamedTuple):
+class McpQuestion(NamedTuple):
     asked_in: Answer
     requests: dict[str, Any]  # MCP's `inputRequests`
     in_words: bool  # the peer is not an MCP server, and takes its answer as text
@@ -45,7 +45,7 @@ class Question(NamedTuple):
         asked = f"{self.asked_in.request_id} {self.asked_in.trace_id}"
         return f"answer-{short_digest(asked.encode())}"
 
-    def can_be_put(self, exchange: Exchange) -> bool:
+    def can_be_put(self, exchange: McpExchange) -> bool:
         client = exchange.client
         return (client.is_stateless or exchange.can_stream) and all(
             isinstance(request, dict)
@@ -61,7 +61,7 @@ class Question(NamedTuple):
             return {key: given[key] for key in self.requests}
         return None
 
-    async def put_on_stream(self, exchange: Exchange) -> dict[str, Any] | None:
+    async def put_on_stream(self, exchange: McpExchange) -> dict[str, Any] | None:
         """Ask a client of a handshake revision, and wait. None if no answer came in time."""
         assert exchange.mailbox  # only a session's id says that its client can be asked
         responses = {}

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from intentmesh.api.mcp.questions import Question
+from intentmesh.api.mcp.questions import McpQuestion
 from intentmesh.protocols.mcp import wire
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import write_json
-from intentmesh_core.model.questions import question_in
+from intentmesh_core.model.payloads.questions import question_in
 
 ToolResult = dict[str, Any]
 
@@ -23,7 +23,7 @@ def _text(value: Any) -> dict[str, Any]:
     return {"type": "text", "text": value if isinstance(value, str) else write_json(value).decode()}
 
 
-def input_required(question: Question) -> ToolResult:
+def input_required(question: McpQuestion) -> ToolResult:
     return {
         "resultType": "input_required",
         "inputRequests": question.requests,

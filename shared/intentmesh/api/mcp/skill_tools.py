@@ -9,8 +9,8 @@ from intentmesh.api.endpoint import ApiRequest
 from intentmesh.api.mcp import results
 from intentmesh.api.mcp.arguments import as_meant
 from intentmesh.api.mcp.delegating import Delegating
-from intentmesh.api.mcp.exchange import Exchange
-from intentmesh.api.mcp.questions import Question
+from intentmesh.api.mcp.exchange import McpExchange
+from intentmesh.api.mcp.questions import McpQuestion
 from intentmesh.delegation.search import usable_skills
 from intentmesh.protocols.jsonrpc import INVALID_PARAMS, RpcError
 from intentmesh_core.catalogue.catalogue import Catalogue
@@ -147,7 +147,9 @@ def _skill_named(request: ApiRequest, name: str) -> Skill:
     return usable.get(id) or catalogue.offers[id][0].skill
 
 
-async def call_tool(exchange: Exchange, name: str, arguments: dict[str, Any]) -> results.ToolResult:
+async def call_tool(
+    exchange: McpExchange, name: str, arguments: dict[str, Any]
+) -> results.ToolResult:
     request = exchange.request
     skill = _skill_named(request, name)
     schema = input_schema_of(request.catalogue, skill)
@@ -158,6 +160,6 @@ async def call_tool(exchange: Exchange, name: str, arguments: dict[str, Any]) ->
     key = exchange.meta.get(KEY_IN_META)
     envelope = request.envelope({**fields, "intent": skill.id, "idempotency_key": key})
     outcome = await Delegating(exchange, envelope, asks_words=True).run()
-    if isinstance(outcome, Question):
+    if isinstance(outcome, McpQuestion):
         return results.input_required(outcome)
     return results.skill_result(outcome, exchange.client.revision)

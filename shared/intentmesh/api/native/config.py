@@ -4,7 +4,7 @@ import asyncio
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from intentmesh.admin.apply import ApplyReport, apply_config
+from intentmesh.admin.config.apply import ApplyReport, apply_config
 from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.catalogue.commands import refuse_other_commands
@@ -20,7 +20,7 @@ class ApplyOptions(BaseModel):
 
 
 async def _apply(request: ApiRequest) -> ApplyReport:
-    from intentmesh.admin.configfile import parse_config  # only this call needs YAML
+    from intentmesh.admin.config.configfile import parse_config  # only this call needs YAML
 
     options = request.query(ApplyOptions)
     file = await asyncio.to_thread(parse_config, await request.body(), "body")

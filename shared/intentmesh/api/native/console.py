@@ -78,7 +78,7 @@ async def _overview(request: ApiRequest) -> Overview:
     )
 
 
-async def _inbox(request: ApiRequest) -> inbox.Inbox:
+async def _inbox(request: ApiRequest) -> inbox.OperatorInbox:
     return await inbox.inbox(request.mesh, request.caller, limit=request.query(InboxQuery).limit)
 
 
@@ -87,7 +87,7 @@ async def _peers(request: ApiRequest) -> peers.PeerTable:
 
 
 async def _peer(request: ApiRequest) -> peers.PeerDetail:
-    window = request.query(peers.Period).window
+    window = request.query(peers.TrafficPeriod).window
     return await peers.detail(request.mesh, request.caller, request.path("id"), window)
 
 
@@ -126,7 +126,7 @@ ENDPOINTS = [
         _peer,
         "Show a peer with its condition, traffic and last failure",
         "operator",
-        query=peers.Period,
+        query=peers.TrafficPeriod,
         reply=peers.PeerDetail,
     ),
     Endpoint(
@@ -136,7 +136,7 @@ ENDPOINTS = [
         "List all that waits for a person",
         "operator",
         query=InboxQuery,
-        reply=inbox.Inbox,
+        reply=inbox.OperatorInbox,
     ),
     Endpoint(
         "GET",

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from intentmesh.api.endpoint import ApiRequest, Endpoint
-from intentmesh.delegation import corrections
-from intentmesh.delegation.corrections import Proposal
+from intentmesh.delegation.learning import corrections
+from intentmesh.delegation.learning.corrections import Proposal
 from intentmesh_core.model.config_values import SkillId, Text
 
 MAX_PROPOSALS = 1_000

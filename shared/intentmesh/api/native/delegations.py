@@ -15,10 +15,10 @@ from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation import endings
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.events import Events, follow, stream
-from intentmesh.delegation.feedback import Feedback, give_feedback
+from intentmesh.delegation.learning.feedback import Feedback, give_feedback
 from intentmesh.delegation.lookup import lookup
 from intentmesh.delegation.route import route
-from intentmesh.delegation.search import Search, search
+from intentmesh.delegation.search import SkillSearch, search
 from intentmesh.delegation.sign_in import after_sign_in
 from intentmesh_core.model.answer import Answer, Decision, Found
 from intentmesh_core.model.envelope import Envelope, Name
@@ -82,7 +82,7 @@ async def _route(request: ApiRequest) -> Decision:
 
 
 async def _search(request: ApiRequest) -> Found:
-    return await search(request.mesh, request.caller, await request.parse(Search))
+    return await search(request.mesh, request.caller, await request.parse(SkillSearch))
 
 
 async def _find_delegation(request: ApiRequest) -> StoredDelegation:
@@ -137,7 +137,7 @@ ENDPOINTS = [
         "/v1/search",
         _search,
         "Find the skills that fit some words",
-        body=Search,
+        body=SkillSearch,
         reply=Found,
     ),
     Endpoint(

@@ -46,7 +46,7 @@ class Adding(BaseModel, defer_build=True, extra="forbid"):
     replace: bool = Field(default=False, description="If false, an id that is in use gets 409.")
 
 
-class Review(Section):
+class ReviewedRevision(Section):
     """What an operator looked at before deciding. The body may be left out."""
 
     revision: str | None = Field(
@@ -98,7 +98,9 @@ async def _remove(request: ApiRequest) -> Removed:
 
 async def _revision_seen(request: ApiRequest) -> str | None:
     body = await request.body()
-    return read_body(Review, read_json(body), code="bad_request").revision if body else None
+    return (
+        read_body(ReviewedRevision, read_json(body), code="bad_request").revision if body else None
+    )
 
 
 async def _approve(request: ApiRequest) -> PeerView:
@@ -145,7 +147,7 @@ ENDPOINTS = [
         _approve,
         "Approve a newcomer, or a peer's pending changes",
         "operator",
-        body=Review,
+        body=ReviewedRevision,
         reply=PeerView,
     ),
     Endpoint(
@@ -154,7 +156,7 @@ ENDPOINTS = [
         _reject,
         "Deny a newcomer, or turn down a peer's pending changes",
         "operator",
-        body=Review,
+        body=ReviewedRevision,
         reply=PeerView,
     ),
     Endpoint(

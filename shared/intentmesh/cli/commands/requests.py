@@ -16,7 +16,7 @@ from intentmesh.cli.options import Json, Token, Url, given, json_input, read_inp
 from intentmesh.cli.output import echo, echo_stderr, report, show_json, show_value
 from intentmesh.cli.text import usd
 from intentmesh_core.model.errors import MeshError, invalid
-from intentmesh_core.model.questions import question_in
+from intentmesh_core.model.payloads.questions import question_in
 
 Words = Annotated[
     list[str] | None, typer.Argument(metavar="[TEXT]", help="Plain words; - reads stdin.")

@@ -12,7 +12,7 @@ from contextlib import suppress
 from contextvars import Context
 
 from intentmesh.components.backlog.backlog import Backlog, Place
-from intentmesh.components.backlog.round import JOBS_PER_ROUND, Round, Turn
+from intentmesh.components.backlog.round import JOBS_PER_ROUND, BacklogTurn, Round
 from intentmesh.components.backlog.share import WorkerShare
 from intentmesh.components.backlog.store import BacklogStore
 from intentmesh.components.health.health import HealthTracker
@@ -135,6 +135,6 @@ class Dispatcher:
             await self._hand_out(turn)
         self._round_due |= len(turns) == JOBS_PER_ROUND
 
-    async def _hand_out(self, turn: Turn) -> None:
+    async def _hand_out(self, turn: BacklogTurn) -> None:
         if await self.backlogs.hand_out(turn.place, turn.limits):
             await self.deliver(turn.place.message)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from intentmesh.components.backlog.backlog import Place, Screened
 from intentmesh.components.backlog.share import WorkerShare
-from intentmesh.components.backlog.store import BacklogStore, Listed, Overview
+from intentmesh.components.backlog.store import BacklogOverview, BacklogStore, Listed
 from intentmesh.components.health.health import HealthTracker
 from intentmesh_core.balancing.scoring import Contender
 from intentmesh_core.catalogue.catalogue import Catalogue
@@ -20,7 +20,7 @@ from intentmesh_core.catalogue.catalogue import Catalogue
 JOBS_PER_ROUND = 20  # a round that fills up is followed by another
 
 
-class Turn(NamedTuple):
+class BacklogTurn(NamedTuple):
     place: Place
     limits: list[str]  # the peer and the pool of workers whose room it is expected to use
 
@@ -45,7 +45,7 @@ class Round:
         health: HealthTracker,
         share: WorkerShare,
         catalogue: Catalogue,
-        overview: Overview,
+        overview: BacklogOverview,
     ) -> None:
         self._store, self._health, self._overview = store, health, overview
         self._share = share
@@ -64,10 +64,10 @@ class Round:
             others = (other for other in by_caller[backlog.caller] if other is not one)
             one.rivals = [one, *(o for o in others if backlog.competes_with(o.listed.backlog))]
 
-    async def choose(self, now: float) -> list[Turn]:
+    async def choose(self, now: float) -> list[BacklogTurn]:
         peers = {peer.id for one in self._waiting for peer, _ in one.screened.offers}
         await self._health.read_load([*peers, *{one.pool for one in self._waiting if one.pool}])
-        turns: list[Turn] = []
+        turns: list[BacklogTurn] = []
         line = deque(sorted(self._waiting, key=lambda one: max(r.last_turn for r in one.rivals)))
         while line and len(turns) < JOBS_PER_ROUND:
             first = line.popleft()
@@ -125,9 +125,9 @@ class Round:
             math.inf if limit is None else limit - self._health.in_flight(name) - self._used[name]
         )
 
-    def _take_room(self, one: _Waiting, place: Place) -> Turn:
+    def _take_room(self, one: _Waiting, place: Place) -> BacklogTurn:
         room = one.room or {"-": 0}
         peer = max(room, key=lambda name: room[name] - self._used[name])
         limits = [peer, one.pool] if one.pool else [peer]
         self._used.update(limits)
-        return Turn(place, limits)
+        return BacklogTurn(place, limits)

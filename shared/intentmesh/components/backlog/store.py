@@ -45,7 +45,7 @@ class DirectCalls(NamedTuple):
 
 
 @dataclass(slots=True)
-class Overview:
+class BacklogOverview:
     listed: list[Listed] = field(default_factory=list)
     direct: list[DirectCalls] = field(default_factory=list)
     passed_over: set[str] = field(default_factory=set)  # positions not to hand out now
@@ -68,8 +68,8 @@ class BacklogStore:
     def __init__(self, table: Table, clock: Clock) -> None:
         self._table, self._clock = table, clock
 
-    async def overview(self) -> Overview:
-        overview = Overview()
+    async def overview(self) -> BacklogOverview:
+        overview = BacklogOverview()
         for item in await self._table.query(_ALL):
             kind, _, position = item.key.sk.partition("#")
             if kind == "list":

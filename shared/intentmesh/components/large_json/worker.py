@@ -18,7 +18,7 @@ from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.envelope import parse_envelope
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.jsontext import read_json
-from intentmesh_core.model.questions import question_in
+from intentmesh_core.model.payloads.questions import question_in
 
 NICENESS = 5  # the server goes first on a shared core, and a busy machine does not starve this
 _NO_PARTS = (b"", b"", b"")

@@ -12,7 +12,7 @@ import signal
 import sys
 
 from intentmesh_core.model import limits
-from intentmesh_core.model.shapes import Shape
+from intentmesh_core.model.payloads.shapes import Shape
 
 # On Lambda, take at most half of the function's memory, so that a heavy check ends only itself.
 _FUNCTION_MB = int(os.environ.get("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", 1024))

@@ -14,7 +14,7 @@ from intentmesh.components.worker_pool import WorkerPool
 from intentmesh_core.model import limits
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.errors import MeshError, invalid, too_large
-from intentmesh_core.model.shapes import Shape
+from intentmesh_core.model.payloads.shapes import Shape
 
 WORKERS = 4
 WORKERS_PER_CALLER = 3

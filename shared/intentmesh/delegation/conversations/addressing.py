@@ -18,7 +18,7 @@ from intentmesh_core.model.answer import Matched, Move, TurnReport
 from intentmesh_core.model.conversation import PeerIds
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import invalid
-from intentmesh_core.model.replies import text_of_result
+from intentmesh_core.model.payloads.replies import text_of_result
 from intentmesh_core.policy import trust
 from intentmesh_core.policy.effects import effect_of
 from intentmesh_core.policy.picks import drops_question

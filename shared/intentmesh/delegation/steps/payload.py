@@ -7,8 +7,8 @@ from intentmesh.mesh import Mesh
 from intentmesh.net.client import HttpFailure
 from intentmesh_core.catalogue.catalogue import Offer
 from intentmesh_core.model.answer import Exclusion
-from intentmesh_core.model.arguments import unpacked
 from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.payloads.arguments import unpacked
 
 
 async def unfit_offers(

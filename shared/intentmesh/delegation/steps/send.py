@@ -16,7 +16,7 @@ from intentmesh_core.model.decimals import parsed
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS
-from intentmesh_core.model.questions import question_in
+from intentmesh_core.model.payloads.questions import question_in
 from intentmesh_core.model.tracing import context_headers
 
 

@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 from pathlib import Path
 
-from intentmesh.admin.configfile import load_config
+from intentmesh.admin.config.configfile import load_config
 from intentmesh.components.registry.versions import file_json
 from intentmesh.hosts.serve.config_watch import ConfigWatch
 from intentmesh.hosts.serve.mcp_servers import allow_commands, retry_failed_commands

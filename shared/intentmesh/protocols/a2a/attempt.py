@@ -33,7 +33,7 @@ _NOT_OVER = (*RUNNING, "unknown")
 _STREAM_ENDED = Reply("lost", message="The event stream ended before the task did.")
 
 
-class Attempt:
+class A2aAttempt:
     def __init__(self, client: RpcClient, call: Call, ids: PeerIds, *, streams: bool) -> None:
         """`ids` names the task to continue, if any. `streams` is whether the agent offers that."""
         self._client, self._call = client, call

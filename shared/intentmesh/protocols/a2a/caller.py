@@ -14,7 +14,7 @@ from intentmesh_core.model.answer import Answer, Problem
 from intentmesh_core.model.conversation import ReplyDetails, RequestDetails
 from intentmesh_core.model.envelope import refuse_near_misses
 from intentmesh_core.model.errors import Status
-from intentmesh_core.model.questions import question_in
+from intentmesh_core.model.payloads.questions import question_in
 
 # The envelope's fields that metadata may set. They stop at the mesh; the rest goes to the peer.
 _OPTIONS = (

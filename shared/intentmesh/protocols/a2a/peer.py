@@ -8,7 +8,7 @@ from dataclasses import replace
 from intentmesh.ports import send_deadline
 from intentmesh.ports.transport import Call, Discovery, Reply, Transport
 from intentmesh.protocols.a2a import peer_card
-from intentmesh.protocols.a2a.attempt import Attempt
+from intentmesh.protocols.a2a.attempt import A2aAttempt
 from intentmesh.protocols.a2a.outgoing import message_for
 from intentmesh.protocols.a2a.rpc import RequestFailed, RpcClient
 from intentmesh.protocols.a2a.wire import EXTENSIONS_HEADER, extension_uris
@@ -71,7 +71,7 @@ class A2aTransport(Transport):
             with suppress(RequestFailed):
                 await RpcClient(channel, card).request("cancel", {"id": ids.task_id}, deadline)
 
-    async def _prepare(self, call: Call, ids: PeerIds) -> tuple[RpcClient, Attempt]:
+    async def _prepare(self, call: Call, ids: PeerIds) -> tuple[RpcClient, A2aAttempt]:
         """Raises `MeshError` if the peer's card is not known and cannot be read."""
         peer, deadline = call.peer, self._http.clock.now() + call.timeout_s
         card = peer.discovered or await self._read_card(call)
@@ -88,7 +88,7 @@ class A2aTransport(Transport):
         if extensions := call.details.a2a_extensions:
             channel.headers = {**call.headers, EXTENSIONS_HEADER[client.version]: extensions}
         streams = "streaming" in card and peer.id not in self._cannot_stream
-        return client, Attempt(client, call, ids, streams=streams)
+        return client, A2aAttempt(client, call, ids, streams=streams)
 
     async def _read_card(self, call: Call) -> Mapping[str, str]:
         """Read the card of a peer that was down when the registry last tried."""

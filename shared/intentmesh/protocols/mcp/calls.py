@@ -15,7 +15,7 @@ from intentmesh.net.client import HttpFailure
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.transport import STOP_S, Call, Observer, Reply
 from intentmesh.protocols.mcp import wire
-from intentmesh.protocols.mcp.link import FAILURES, BadStatus, Context, SessionExpired
+from intentmesh.protocols.mcp.link import FAILURES, BadStatus, RequestScope, SessionExpired
 from intentmesh.protocols.mcp.questions import InputRequests, question, responses_in
 from intentmesh.protocols.mcp.results import reply_to
 from intentmesh.protocols.mcp.session import ELICIT, Request, Session
@@ -100,7 +100,7 @@ class ToolCall:
         self._call, self._questions = call, questions
         self._clock, self._deadline = clock, deadline
         self.name = call.envelope.intent or ""
-        self.context = Context(call.peer, call.catalogue, call.envelope)
+        self.context = RequestScope(call.peer, call.catalogue, call.envelope)
         self._answers: Asked | None = None
         if call.details.task_id:
             asked = questions.find(call.details.task_id)

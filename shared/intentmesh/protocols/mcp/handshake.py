@@ -8,8 +8,8 @@ from typing import Any
 from intentmesh.net.client import HttpFailure
 from intentmesh.protocols.jsonrpc import RpcError
 from intentmesh.protocols.mcp import wire
-from intentmesh.protocols.mcp.http_link import Endpoint, HttpLink
-from intentmesh.protocols.mcp.link import FAILURES, BadStatus, Context, Link
+from intentmesh.protocols.mcp.http_link import HttpLink, ServerAddress
+from intentmesh.protocols.mcp.link import FAILURES, BadStatus, Link, RequestScope
 from intentmesh.protocols.mcp.session import CAPABILITIES, Session
 from intentmesh.protocols.mcp.sse_link import SseLink
 from intentmesh.protocols.mcp.stdio_link import StdioLink
@@ -23,10 +23,10 @@ SSE_ENDPOINT_S = 3.0
 
 
 async def open_by_url(
-    http: PeerHttp, context: Context, *, handshake_first: bool = False
+    http: PeerHttp, context: RequestScope, *, handshake_first: bool = False
 ) -> Session:
     """Open a session over streamable HTTP, or else over HTTP+SSE. Raises one of `FAILURES`."""
-    endpoint = Endpoint(http, await http.credentials.address(context.peer))
+    endpoint = ServerAddress(http, await http.credentials.address(context.peer))
     try:
         async with _session_on(HttpLink(context, endpoint)) as session:
             agree = _handshake_or_agree if handshake_first else _agree
@@ -43,7 +43,7 @@ async def open_by_url(
 
 
 async def open_by_command(
-    new_link: Callable[[], StdioLink], context: Context, *, handshake_first: bool = False
+    new_link: Callable[[], StdioLink], context: RequestScope, *, handshake_first: bool = False
 ) -> Session:
     """Start a command, and open a session with it. Raises `HttpFailure` with the cause."""
     link, agree = new_link(), _handshake_or_agree if handshake_first else _agree
@@ -79,7 +79,7 @@ async def _session_on(link: Link) -> AsyncIterator[Session]:
         raise
 
 
-async def _agree(session: Session, context: Context, timeout_s: float) -> Session:
+async def _agree(session: Session, context: RequestScope, timeout_s: float) -> Session:
     """Use the stateless revision if the server has it, and otherwise the `initialize` handshake.
 
     An older server may never answer the probe, and a newer one may only be slow. So the probe
@@ -102,13 +102,15 @@ async def _agree(session: Session, context: Context, timeout_s: float) -> Sessio
     return _described(session, wire.STATELESS, info, found)
 
 
-async def _handshake_or_agree(session: Session, context: Context, timeout_s: float) -> Session:
+async def _handshake_or_agree(session: Session, context: RequestScope, timeout_s: float) -> Session:
     with suppress(RpcError, BadStatus):
         return await _initialize(session, context, timeout_s)
     return await _agree(session, context, timeout_s)
 
 
-async def _probe(session: Session, context: Context, timeout_s: float) -> dict[str, Any] | None:
+async def _probe(
+    session: Session, context: RequestScope, timeout_s: float
+) -> dict[str, Any] | None:
     """The server's description of itself, if it speaks the stateless revision."""
     try:
         found = as_object(await session.ask(context, "server/discover", {}, timeout_s))
@@ -124,7 +126,7 @@ async def _probe(session: Session, context: Context, timeout_s: float) -> dict[s
     return found if isinstance(offered, list) and wire.STATELESS in offered else None
 
 
-async def _initialize(session: Session, context: Context, timeout_s: float) -> Session:
+async def _initialize(session: Session, context: RequestScope, timeout_s: float) -> Session:
     params = {
         "protocolVersion": wire.HANDSHAKES[-1],
         "capabilities": CAPABILITIES,

@@ -14,10 +14,10 @@ from intentmesh.protocols.mcp import wire
 from intentmesh.protocols.mcp.link import (
     FAILURES,
     BadStatus,
-    Context,
     Link,
     Message,
     Receiver,
+    RequestScope,
     SessionExpired,
     fail,
     messages_in,
@@ -42,7 +42,7 @@ GET_HEADERS = {"Accept": EVENT_STREAM}
 _SESSION_ERROR = re.compile(rb"session|protocol.version|not initialized", re.IGNORECASE)
 
 
-class Endpoint:
+class ServerAddress:
     """A server's address, which a redirect within its origin can move."""
 
     def __init__(self, http: PeerHttp, url: str) -> None:
@@ -51,7 +51,7 @@ class Endpoint:
     @asynccontextmanager
     async def open(
         self,
-        context: Context,
+        context: RequestScope,
         method: str,
         headers: Mapping[str, str],
         body: bytes | None = None,
@@ -138,7 +138,7 @@ class _Reading:
 class HttpLink(Link):
     is_streamable_http = True
 
-    def __init__(self, context: Context, endpoint: Endpoint) -> None:
+    def __init__(self, context: RequestScope, endpoint: ServerAddress) -> None:
         super().__init__(context)
         self._endpoint = endpoint
         self._session: dict[str, str] = {}  # the header with its id, if the server gave one
@@ -146,7 +146,7 @@ class HttpLink(Link):
     def request(
         self,
         message: Message,
-        context: Context,
+        context: RequestScope,
         headers: Mapping[str, str],
         timeout_s: float,
         receiver: Receiver,
@@ -174,7 +174,7 @@ class HttpLink(Link):
     async def _exchange(
         self,
         message: Message,
-        context: Context,
+        context: RequestScope,
         headers: Mapping[str, str],
         timeout_s: float,
         reading: _Reading,

@@ -31,7 +31,7 @@ FAILURES = (RpcError, BadStatus, HttpFailure)
 Failure = RpcError | BadStatus | HttpFailure
 
 
-class Context(NamedTuple):
+class RequestScope(NamedTuple):
     """On whose behalf a message is sent, which decides its credentials."""
 
     peer: Peer
@@ -45,7 +45,7 @@ class Link(ABC):
     # Whether each request is an HTTP request of its own, which closing its connection can end.
     is_streamable_http = False
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: RequestScope) -> None:
         self.context = context  # the latest, for messages that are part of no call
         self.receiver: Receiver = lambda _: None  # for messages that are part of no call
         self.secrets: tuple[str, ...] = ()  # to redact from what the server says
@@ -56,7 +56,7 @@ class Link(ABC):
     def request(
         self,
         message: Message,
-        context: Context,
+        context: RequestScope,
         headers: Mapping[str, str],
         timeout_s: float,
         receiver: Receiver,
@@ -96,7 +96,7 @@ class Link(ABC):
 class DuplexLink(Link):
     """A link whose responses all come on one stream, and are matched to requests by id."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: RequestScope) -> None:
         super().__init__(context)
         # Ids are compared as text, since some servers answer the id 1 with "1".
         self._pending: dict[str, asyncio.Future[Any]] = {}

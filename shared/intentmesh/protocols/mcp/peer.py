@@ -10,8 +10,8 @@ from intentmesh.ports.transport import Call, Discovery, Reply
 from intentmesh.protocols.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from intentmesh.protocols.mcp.calls import Questions, ToolCall, owner_of
 from intentmesh.protocols.mcp.handshake import cause_of
-from intentmesh.protocols.mcp.link import FAILURES, BadStatus, Context, Failure, SessionExpired
-from intentmesh.protocols.mcp.servers import EVERYONE, MESH, Server, Slot
+from intentmesh.protocols.mcp.link import FAILURES, BadStatus, Failure, RequestScope, SessionExpired
+from intentmesh.protocols.mcp.servers import EVERYONE, MESH, Server, ServerSlot
 from intentmesh.protocols.mcp.session import Session
 from intentmesh.protocols.mcp.tools import Tool, skills_of
 from intentmesh.protocols.peer_http import DISCOVERY_TIMEOUT_S, PeerHttp
@@ -91,8 +91,8 @@ class McpTransport(SessionTransport):
             return _as_reply(error)
 
     async def _handshake_slot(
-        self, server: Server, slot: Slot, owner: str, context: Context, deadline: float
-    ) -> Slot:
+        self, server: Server, slot: ServerSlot, owner: str, context: RequestScope, deadline: float
+    ) -> ServerSlot:
         """A slot in an `initialize` revision, if the owner can have one and lose no state."""
         if server.command:
             if not (slot.has_run_a_tool or slot.handshake_first):
@@ -103,7 +103,7 @@ class McpTransport(SessionTransport):
         return slot
 
     async def _call_tool(
-        self, server: Server, slot: Slot, tool_call: ToolCall, deadline: float
+        self, server: Server, slot: ServerSlot, tool_call: ToolCall, deadline: float
     ) -> Reply:
         context, open_call = tool_call.context, tool_call.open_call
         session = open_call[0] if open_call else server.ready(slot, tool_call.name)
@@ -133,7 +133,7 @@ class McpTransport(SessionTransport):
         return reply
 
     async def _prepare(
-        self, server: Server, slot: Slot, context: Context, deadline: float
+        self, server: Server, slot: ServerSlot, context: RequestScope, deadline: float
     ) -> Session:
         """Open a session or raise `_NotStarted`, leaving half of the time for another peer."""
         allowed_s = send_deadline.share_of(deadline - self._clock.now())
@@ -163,7 +163,7 @@ class McpTransport(SessionTransport):
         try:
             server = self._server(peer)
             slot = server.slot_of(MESH)
-            preparing = server.prepare(slot, Context(peer, catalogue))
+            preparing = server.prepare(slot, RequestScope(peer, catalogue))
             await asyncio.wait([preparing], timeout=START_WAIT_S if server.command else None)
             if not preparing.done():
                 preparing.add_done_callback(lambda _: self.host.changed_peers.add(peer.id))
@@ -222,19 +222,19 @@ class McpTransport(SessionTransport):
         await asyncio.gather(*(server.close() for server in servers), *self._closing)
 
 
-def _second_slot(server: Server, owner: str) -> Slot:
+def _second_slot(server: Server, owner: str) -> ServerSlot:
     """The owner's slot in an `initialize` revision, beside its stateless one."""
     slot = server.slot_of(f"{owner} handshake")
     slot.handshake_first = True
     return slot
 
 
-def _without_work(context: Context) -> Context:
+def _without_work(context: RequestScope) -> RequestScope:
     """The context as a session keeps it: with what its credentials need, and no payload."""
     envelope = context.envelope and Envelope.model_construct(auth=context.envelope.auth)
     return context._replace(envelope=envelope)
 
 
-def _silence(slot: Slot, seconds: float) -> str:
+def _silence(slot: ServerSlot, seconds: float) -> str:
     cause = f"{NO_ANSWER} {seconds:.3g} s."
     return slot.starting.explained(cause) if slot.starting else cause

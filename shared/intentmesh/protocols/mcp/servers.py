@@ -14,7 +14,7 @@ from intentmesh.net.client import HttpFailure
 from intentmesh.ports.session_transport import TransportHost
 from intentmesh.protocols.jsonrpc import METHOD_NOT_FOUND, RpcError
 from intentmesh.protocols.mcp.handshake import open_by_command, open_by_url
-from intentmesh.protocols.mcp.link import FAILURES, BadStatus, Context, Failure, Message
+from intentmesh.protocols.mcp.link import FAILURES, BadStatus, Failure, Message, RequestScope
 from intentmesh.protocols.mcp.session import Session
 from intentmesh.protocols.mcp.stdio_link import StdioLink
 from intentmesh.protocols.mcp.tools import Tool, has_valid_headers
@@ -36,7 +36,7 @@ EVERYONE = "everyone"  # the owner under `shared_session`
 
 
 @dataclass(slots=True, eq=False)
-class Slot:
+class ServerSlot:
     """One owner's session, and the tools that were listed in it."""
 
     session: Session | None = None
@@ -66,7 +66,7 @@ class Server:
     ) -> None:
         self.peer_id, self.command = peer_id, command
         self._http, self._host, self._clock = http, host, http.clock
-        self._slots: dict[str, Slot] = {}
+        self._slots: dict[str, ServerSlot] = {}
         self._discarded: set[Session] = set()
         self._closing: set[asyncio.Task[None]] = set()
         self._listing: list[Message] | None = None  # the last that any session gave
@@ -84,7 +84,7 @@ class Server:
             self._discarded
         )
 
-    def slot_of(self, owner: str) -> Slot:
+    def slot_of(self, owner: str) -> ServerSlot:
         """Raises `HttpFailure` if the owner is new and there is no room."""
         slot = self._slots.get(owner) or self._new_slot(owner)
         self.used_at = self._clock.now()
@@ -92,11 +92,11 @@ class Server:
             slot.used_at = self.used_at
         return slot
 
-    def _new_slot(self, owner: str) -> Slot:
+    def _new_slot(self, owner: str) -> ServerSlot:
         # Start no process just to list tools: the mesh and a caller use the same one.
         if self.command and owner == MESH and self._slots:
             return next(iter(self._slots.values()))
-        slot = (self.command and self._slots.pop(MESH, None)) or Slot()
+        slot = (self.command and self._slots.pop(MESH, None)) or ServerSlot()
         limit = MAX_PROCESSES if self.command else MAX_SESSIONS
         if len(self._slots) >= limit:
             idle = [name for name, other in self._slots.items() if not other.is_busy]
@@ -106,13 +106,13 @@ class Server:
         self._slots[owner] = slot
         return slot
 
-    def ready(self, slot: Slot, tool: str) -> Session | None:
+    def ready(self, slot: ServerSlot, tool: str) -> Session | None:
         """The slot's session, if a call of `tool` can be sent on it at once."""
         ttl_s = TOOLS_TTL_S if tool in slot.tools else UNLISTED_TOOL_TTL_S
         session, is_fresh = slot.session, self._clock.now() - slot.listed_at < ttl_s
         return session if session and is_fresh and not session.link.ended else None
 
-    def prepare(self, slot: Slot, context: Context) -> asyncio.Task[Session]:
+    def prepare(self, slot: ServerSlot, context: RequestScope) -> asyncio.Task[Session]:
         """List the tools, in a new session if need be. The task raises one of `FAILURES`."""
 
         def prepared(task: asyncio.Task[Session]) -> None:
@@ -125,7 +125,7 @@ class Server:
             slot.preparing.add_done_callback(prepared)
         return slot.preparing
 
-    async def _prepare(self, slot: Slot, context: Context) -> Session:
+    async def _prepare(self, slot: ServerSlot, context: RequestScope) -> Session:
         unused = slot.session if self.command and not slot.has_run_a_tool else None
         if unused and unused.is_stateless and slot.handshake_first:
             slot.session = None
@@ -152,7 +152,7 @@ class Server:
             raise HttpFailure(failure.outcome, session.link.explained(failure.message)) from None
         return session
 
-    async def _open(self, slot: Slot, context: Context) -> Session:
+    async def _open(self, slot: ServerSlot, context: RequestScope) -> Session:
         if not (command := self.command):
             return await open_by_url(self._http, context, handshake_first=slot.handshake_first)
         wait_s = self._restart_at - self._clock.now()
@@ -177,7 +177,7 @@ class Server:
         return session
 
     async def _list_tools(
-        self, slot: Slot, session: Session, context: Context, *, is_new: bool = False
+        self, slot: ServerSlot, session: Session, context: RequestScope, *, is_new: bool = False
     ) -> None:
         try:
             listing = await session.list_tools(context)
@@ -214,7 +214,7 @@ class Server:
         self._exits, self.last_exit = self._exits + 1, cause
         self._restart_at = self._clock.now() + wait_s
 
-    def discard(self, slot: Slot, session: Session) -> None:
+    def discard(self, slot: ServerSlot, session: Session) -> None:
         """Give up a session that no longer works. It is closed once its other calls have ended."""
         if slot.session is not session:  # another call may have renewed it already
             return
@@ -238,7 +238,7 @@ class Server:
             if len(self._slots) > 1 and slot.used_at < before and not slot.is_busy:
                 self._end(self._slots.pop(owner))
 
-    def _end(self, slot: Slot) -> None:
+    def _end(self, slot: ServerSlot) -> None:
         self._in_background(_close_slot(slot))
 
     def _in_background(self, closing: Coroutine[Any, Any, None]) -> None:
@@ -255,7 +255,7 @@ class Server:
         await asyncio.gather(*self._closing, return_exceptions=True)
 
 
-async def _close_slot(slot: Slot) -> None:
+async def _close_slot(slot: ServerSlot) -> None:
     if preparing := slot.preparing:
         preparing.cancel()
         await asyncio.wait([preparing])

@@ -12,7 +12,7 @@ from intentmesh.ports.transport import Observer
 from intentmesh.protocols import jsonrpc
 from intentmesh.protocols.jsonrpc import NotAResponse, RpcError, read_response
 from intentmesh.protocols.mcp import wire
-from intentmesh.protocols.mcp.link import FAILURES, Context, Link, Message
+from intentmesh.protocols.mcp.link import FAILURES, Link, Message, RequestScope
 from intentmesh.protocols.mcp.tools import as_object
 from intentmesh.protocols.peer_http import DISCOVERY_TIMEOUT_S
 from intentmesh.protocols.peer_response import scrub
@@ -88,7 +88,7 @@ class Session:
 
     def send(
         self,
-        context: Context,
+        context: RequestScope,
         method: str,
         params: dict[str, Any],
         timeout_s: float,
@@ -117,7 +117,7 @@ class Session:
 
     async def ask(
         self,
-        context: Context,
+        context: RequestScope,
         method: str,
         params: dict[str, Any],
         timeout_s: float = DISCOVERY_TIMEOUT_S,
@@ -150,7 +150,7 @@ class Session:
                 for question in request.questions.values():
                     await self.respond(question["id"], {"action": "cancel"})
 
-    async def list_tools(self, context: Context) -> list[Message]:
+    async def list_tools(self, context: RequestScope) -> list[Message]:
         tools: dict[str, Message] = {}
         cursor: Any = None
         for _ in range(MAX_PAGES):

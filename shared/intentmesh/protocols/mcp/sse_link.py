@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from intentmesh.net.client import HttpFailure
-from intentmesh.protocols.mcp.http_link import GET_HEADERS, POST_HEADERS, Endpoint, messages_of
+from intentmesh.protocols.mcp.http_link import GET_HEADERS, POST_HEADERS, ServerAddress, messages_of
 from intentmesh.protocols.mcp.link import (
     FAILURES,
     BadStatus,
-    Context,
     DuplexLink,
     Message,
     Receiver,
+    RequestScope,
     SessionExpired,
     fail,
 )
@@ -22,10 +22,10 @@ from intentmesh_core.model.decimals import write_json
 
 
 class SseLink(DuplexLink):
-    def __init__(self, context: Context, events: Endpoint) -> None:
+    def __init__(self, context: RequestScope, events: ServerAddress) -> None:
         super().__init__(context)
         self._events = events
-        self._messages: Endpoint | None = None
+        self._messages: ServerAddress | None = None
         self._settled = asyncio.Event()
 
     async def connect(self) -> bool:
@@ -59,14 +59,14 @@ class SseLink(DuplexLink):
         url = self._events.target({"Location": address.strip()})
         if not (url and is_listed(url, [self._events.url])):
             return False
-        self._messages = Endpoint(self._events.http, url)
+        self._messages = ServerAddress(self._events.http, url)
         self._settled.set()
         return True
 
     def request(
         self,
         message: Message,
-        context: Context,
+        context: RequestScope,
         headers: Mapping[str, str],
         timeout_s: float,
         receiver: Receiver,
@@ -90,7 +90,7 @@ class SseLink(DuplexLink):
         await self._post(message, self.context, headers, 10)
 
     async def _post(
-        self, message: Message, context: Context, headers: Mapping[str, str], timeout_s: float
+        self, message: Message, context: RequestScope, headers: Mapping[str, str], timeout_s: float
     ) -> None:
         assert self._messages
         headers, body = {**POST_HEADERS, **headers}, write_json(message)

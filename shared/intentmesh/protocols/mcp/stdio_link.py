@@ -12,7 +12,14 @@ from pathlib import Path
 from typing import Any, cast
 
 from intentmesh.net.client import HttpFailure
-from intentmesh.protocols.mcp.link import Context, DuplexLink, Message, Receiver, fail, messages_in
+from intentmesh.protocols.mcp.link import (
+    DuplexLink,
+    Message,
+    Receiver,
+    RequestScope,
+    fail,
+    messages_in,
+)
 from intentmesh.protocols.peer_response import read_reply_json, redact, scrub
 from intentmesh_core.catalogue.commands import Command
 from intentmesh_core.model import limits
@@ -106,7 +113,9 @@ class _Throttle:
 class StdioLink(DuplexLink, asyncio.SubprocessProtocol):
     """Call `start` once. `warn` takes what an operator should know of the child."""
 
-    def __init__(self, context: Context, command: Command, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, context: RequestScope, command: Command, warn: Callable[[str], None]
+    ) -> None:
         super().__init__(context)
         self._command, self._warn = command, warn
         self._name = f"The command `{command.program}`"
@@ -143,7 +152,7 @@ class StdioLink(DuplexLink, asyncio.SubprocessProtocol):
     def request(
         self,
         message: Message,
-        context: Context,
+        context: RequestScope,
         headers: Mapping[str, str],
         timeout_s: float,
         receiver: Receiver,

@@ -13,8 +13,8 @@ from intentmesh.net.client import HttpFailure
 from intentmesh.protocols.mcp.wire import header_value
 from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model import limits
-from intentmesh_core.model.arguments import misspelt, unpacked
 from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.payloads.arguments import misspelt, unpacked
 from intentmesh_core.model.values import EffectName
 from intentmesh_core.text.words import spell_out
 

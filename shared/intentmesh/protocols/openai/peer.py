@@ -13,7 +13,7 @@ from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_output import PeerOutput
 from intentmesh.protocols.peer_response import PeerResponse, error_text
 from intentmesh.protocols.peer_stream import PeerStream
-from intentmesh_core.delivery.token_costs import BYTES_PER_TOKEN, Usage, input_tokens_in
+from intentmesh_core.delivery.token_costs import BYTES_PER_TOKEN, TokenUsage, input_tokens_in
 from intentmesh_core.model.addresses import address_under
 from intentmesh_core.model.conversation import ReplyDetails
 from intentmesh_core.model.decimals import write_json
@@ -102,9 +102,9 @@ def _cost_usd(call: Call, request: Json, completion: Json) -> Decimal | None:
     """The cost of the reported usage or, if none was reported, of an estimate from the bytes."""
     if (prices := call.peer.token_prices) is None:
         return None
-    if (usage := Usage.read(completion.get("usage"))) is None:
+    if (usage := TokenUsage.read(completion.get("usage"))) is None:
         messages = [choice.get("message") for choice in objects_in(completion.get("choices"))]
-        usage = Usage(input_tokens_in(request), len(write_json(messages)) // BYTES_PER_TOKEN)
+        usage = TokenUsage(input_tokens_in(request), len(write_json(messages)) // BYTES_PER_TOKEN)
         if limit := call.max_output_tokens:
             usage = usage._replace(output_tokens=min(usage.output_tokens, limit * len(messages)))
     return min(call.skill.cost_usd + usage.cost_usd(prices), Decimal(10**9))
@@ -112,7 +112,7 @@ def _cost_usd(call: Call, request: Json, completion: Json) -> Decimal | None:
 
 def _span_attributes(completion: Json, choices: list[Json]) -> Json:
     """What OpenTelemetry's conventions for GenAI record of a response."""
-    usage = Usage.read(completion.get("usage"))
+    usage = TokenUsage.read(completion.get("usage"))
     return {
         "gen_ai.response.id": _name(completion.get("id")),
         "gen_ai.response.model": _name(completion.get("model")),

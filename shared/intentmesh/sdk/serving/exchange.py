@@ -29,7 +29,7 @@ async def send_json(send: Send, response: AgentResponse) -> None:
     await send({"type": "http.response.body", "body": body})
 
 
-class Exchange:
+class AgentExchange:
     """The response is plain JSON unless there is something to send before the skill ends."""
 
     def __init__(self, context: Context, *, takes_events: bool) -> None:

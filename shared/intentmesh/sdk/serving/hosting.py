@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from intentmesh.sdk.context import Context
-from intentmesh.sdk.serving.exchange import Exchange, Message, Receive, Send, send_json
+from intentmesh.sdk.serving.exchange import AgentExchange, Message, Receive, Send, send_json
 from intentmesh.sdk.serving.runner import AgentResponse, Runner, error_response
 from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import load_json
@@ -33,7 +33,7 @@ class AgentServer:
         self._runner = runner
         self._secrets = secrets
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._interruptible: dict[Exchange, str] = {}  # running async skills, with their keys
+        self._interruptible: dict[AgentExchange, str] = {}  # running async skills, with their keys
 
     @property
     def lacks_secret(self) -> bool:
@@ -82,7 +82,9 @@ class AgentServer:
         self, context: Context, headers: Mapping[str, str], receive: Receive, send: Send
     ) -> None:
         function = self._runner.functions.get(context.envelope.intent or "")
-        exchange = Exchange(context, takes_events="text/event-stream" in headers.get("accept", ""))
+        exchange = AgentExchange(
+            context, takes_events="text/event-stream" in headers.get("accept", "")
+        )
         is_async = bool(function and function.is_async)
         if is_async:
             self._interruptible[exchange] = headers.get("x-idempotency-key", "")

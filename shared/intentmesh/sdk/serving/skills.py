@@ -23,8 +23,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from intentmesh.sdk.context import Context
 from intentmesh.sdk.results import as_type
 from intentmesh_core.model import limits
-from intentmesh_core.model.arguments import unpacked
 from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.payloads.arguments import unpacked
 
 # Synchronous skills run here. They mostly wait on I/O, so asyncio's own pool is too small.
 _THREADS = ThreadPoolExecutor(256, thread_name_prefix="intentmesh-skill")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from intentmesh.cli.client import CliClient
-from intentmesh.cli.commands.check import ConfigOption, read_config
+from intentmesh.cli.commands.setup.check import ConfigOption, read_config
 from intentmesh.cli.options import ConfigPath, Json, Token, Url
 from intentmesh.cli.output import echo, echo_stderr, show_json, show_notes, spinner
 from intentmesh.cli.text import count
@@ -116,7 +116,7 @@ def _open_target(
             ),
         )
         return
-    from intentmesh.admin.apply import apply_config
+    from intentmesh.admin.config.apply import apply_config
 
     async def opened() -> "Mesh":
         if kind == "stack":

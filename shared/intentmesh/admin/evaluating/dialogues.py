@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from intentmesh.admin.cases import Case
-from intentmesh.admin.evaluation import PAIRS_SHOWN, Confusion, Progress
+from intentmesh.admin.evaluating.cases import Case
+from intentmesh.admin.evaluating.evaluation import PAIRS_SHOWN, Confusion, Progress
 from intentmesh.components.registry.matcher import Matcher
 from intentmesh.delegation.steps.match import with_stand_in
 from intentmesh_core.catalogue.catalogue import Catalogue
@@ -42,7 +42,7 @@ class DialogueReport(TurnScore):
     degraded: str | None
 
 
-class _Trial(NamedTuple):
+class _TurnTrial(NamedTuple):
     case: Case
     kind: Kind
     chosen: str | None
@@ -96,7 +96,7 @@ def score_dialogues(
 
 def _play(
     catalogue: Catalogue, turns: Sequence[MatchedTurn], weights: Mapping[str, float]
-) -> Iterator[_Trial]:
+) -> Iterator[_TurnTrial]:
     """Route the turns in order. Each goes on from where the last one went, right or wrong."""
     anyone, no_recipient = Caller.model_construct(id="eval"), Envelope.model_construct()
     present, used, said, expected = None, set[str](), "", None
@@ -109,14 +109,14 @@ def _play(
             )
         chosen = chosen or with_stand_in(catalogue, anyone, no_recipient, matched).intent
         later: Kind = "follow_up" if case.skill == expected else "switch"
-        yield _Trial(case, later if at else "first", chosen)
+        yield _TurnTrial(case, later if at else "first", chosen)
         if chosen:
             present = chosen
             used.add(chosen)
         said, expected = case.reply, case.skill or expected
 
 
-def _score(trials: Sequence[_Trial]) -> TurnScore:
+def _score(trials: Sequence[_TurnTrial]) -> TurnScore:
     return TurnScore(
         turns=len(trials),
         accuracy=_share(one.is_right for one in trials),

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from intentmesh.admin.configfile import parse_config
+from intentmesh.admin.config.configfile import parse_config
 from intentmesh.admin.importing.config_edit import with_peers
 from intentmesh.admin.importing.entries import Converter, Skipped, Variable, peer_id_for
 from intentmesh.admin.importing.host_file import HostFile, read_host_file

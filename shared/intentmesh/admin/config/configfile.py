@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from intentmesh.admin.yamltext import Document, YamlError
+from intentmesh.admin.config.yamltext import Document, YamlError
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.model import limits
 from intentmesh_core.model.errors import MeshError

@@ -3,7 +3,7 @@
 from typing import Any
 
 from intentmesh_core.model.decimals import write_json
-from intentmesh_core.model.questions import question_in
+from intentmesh_core.model.payloads.questions import question_in
 
 
 def text_of_result(result: Any) -> str:

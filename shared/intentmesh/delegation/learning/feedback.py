@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from intentmesh.delegation import corrections
+from intentmesh.delegation.learning import corrections
 from intentmesh.delegation.lookup import lookup
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.config import Caller

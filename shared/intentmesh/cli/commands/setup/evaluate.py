@@ -10,11 +10,16 @@ from typing import Annotated
 
 import typer
 
-from intentmesh.admin import evaluation
-from intentmesh.admin.cases import Case, read_cases
-from intentmesh.admin.dialogues import DialogueReport, match_dialogues, score_dialogues
-from intentmesh.admin.evaluation import Confusion, EvaluationReport, MemoryBlobs, Progress
-from intentmesh.cli.commands.check import read_config
+from intentmesh.admin.evaluating import evaluation
+from intentmesh.admin.evaluating.cases import Case, read_cases
+from intentmesh.admin.evaluating.dialogues import DialogueReport, match_dialogues, score_dialogues
+from intentmesh.admin.evaluating.evaluation import (
+    Confusion,
+    EvaluationReport,
+    MemoryBlobs,
+    Progress,
+)
+from intentmesh.cli.commands.setup.check import read_config
 from intentmesh.cli.exits import FAILED
 from intentmesh.cli.options import Json, read_input
 from intentmesh.cli.output import console, echo, echo_stderr, show_fields, show_json, show_table

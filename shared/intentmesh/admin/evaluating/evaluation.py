@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from intentmesh.admin.cases import Case
+from intentmesh.admin.evaluating.cases import Case
 from intentmesh.components.registry.matcher import Matcher
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.matching.calibration import Band, bands, calibration_error

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from intentmesh.admin.configfile import Config, parse_located, read_config_file
+from intentmesh.admin.config.configfile import Config, parse_located, read_config_file
 from intentmesh.cli.exits import FAILED
 from intentmesh.cli.options import ConfigPath, Json, read_input
 from intentmesh.cli.output import echo, show_json, spinner

@@ -1,0 +1,1 @@
+"""What the mesh reads in payloads and results: shapes, arguments, replies and questions."""

@@ -1,0 +1,1 @@
+"""The commands that set a mesh up, check it and run it."""

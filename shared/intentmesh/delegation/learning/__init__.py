@@ -1,0 +1,1 @@
+"""What the mesh learns from its callers: scores for peers, and corrections to its matching."""
