@@ -146,8 +146,10 @@ async def test_a_shared_id_goes_to_the_first_listed_and_not_the_quickest(
 ):
     monkeypatch.setattr("intentmesh.protocols.mcp.peer.START_WAIT_S", 0.05)
     monkeypatch.setattr("intentmesh.components.registry.card_reader.FIRST_START_S", 0)
-    held_back = 'until [ -e go ]; do sleep 0.05; done; exec "$@"'
-    mesh = await serve(entry("sh", "-c", held_back, "-", *SERVER, id="slow"), entry(*SERVER))
+    once_it_exists = ("sh", "-c", 'until [ -e "$0" ]; do sleep 0.05; done; exec "$@"')
+    mesh = await serve(
+        entry(*once_it_exists, "go", *SERVER, id="slow"), entry(*once_it_exists, ".", *SERVER)
+    )
 
     async def served_by(intent):
         for peer in "child", "slow":

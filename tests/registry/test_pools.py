@@ -17,7 +17,8 @@ SQL = {"query": "Run a query on the SQLite database"}
 
 
 def server(id, **fields):
-    return {"id": id, "url": URL, "protocol": "mcp", "trust": "trusted", **fields}
+    address = {"url": URL} if "url" in fields else {"command": ["uvx", "sqlite", f"{id}.db"]}
+    return {"id": id, **address, "protocol": "mcp", "trust": "trusted", **fields}
 
 
 def ids(catalogue):
@@ -78,6 +79,14 @@ async def test_the_first_listed_keeps_the_id_though_it_is_slower_to_answer(mesh,
     cards.publish("prod", SQL)
     assert await mesh.refresh() == APART
     assert await mesh.apply(server("staging")) == WAITING
+
+
+@pytest.mark.parametrize("address", [{"url": URL}, {"command": ["uvx", "another", "server"]}])
+async def test_an_unread_peer_holds_up_no_other_program(mesh, cards, address):
+    del cards.of["prod"]
+    assert await mesh.apply(server("prod", **address), server("staging")) == {"query": ["staging"]}
+    cards.publish("prod", SQL)
+    assert await mesh.refresh() == APART
 
 
 async def test_a_peer_added_below_an_unread_one_waits_too(mesh, cards):

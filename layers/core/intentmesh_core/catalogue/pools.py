@@ -2,8 +2,8 @@
 
 Peers share an id only where an operator says so: by writing it for both, or by giving both one
 `pool`. Otherwise the first to offer an id keeps it, and the next one's skill is `PEER.SKILL`.
-A peer that has never been read may offer any id, so the skills that are read from later peers are
-`PEER.SKILL` until it has been.
+In one file the first listed is first, even if it is read later. Until it has been read, a later
+peer that runs the same program has only `PEER.SKILL` ids, as the two will offer the same ones.
 
 Callers rely on what an id means, so a skill keeps the id that it was given. A skill that its peer
 has withdrawn keeps its id too, as it may return. Version 0.2.0 pooled peers whose descriptions were
@@ -32,6 +32,7 @@ class _Claim:
     written: bool
     listed: str | None  # the id that it has; None if it is new
     pool_changed: bool = False
+    first_read: bool = False  # its peer's card could not be read until now
     waits: bool = False  # it is `PEER.SKILL` only because an earlier peer has not been read
     behind_unread: bool = False  # a peer that has not been read may have a better claim
     guessed: bool = False  # it shares `listed` without an operator's word
@@ -180,12 +181,19 @@ def _may_offer_any_id(peer: Peer) -> bool:
     return is_unknown and not peer.self_registered and peer.trust != "denied"
 
 
+def _run_one_program(one: Peer, other: Peer) -> bool:
+    """Whether two commands begin alike and are as long, as with one server on two databases."""
+    first, second = ([word for word in peer.command if word != "-y"] for peer in (one, other))
+    return bool(first) and (first[:2], len(first)) == (second[:2], len(second))
+
+
 def _behind_unread(peers: list[Peer]) -> set[str]:
-    """The peers that come after one whose skills are unknown, and are not in its pool."""
+    """The peers that come after an unread one with the same program, and are not in its pool."""
     unread: list[Peer] = []
     behind = set()
     for peer in peers:
-        if any(u.batch <= peer.batch and not (u.pool and u.pool == peer.pool) for u in unread):
+        twins = (u for u in unread if _run_one_program(u, peer) and u.batch <= peer.batch)
+        if any(not (twin.pool and twin.pool == peer.pool) for twin in twins):
             behind.add(peer.id)
         if _may_offer_any_id(peer):
             unread.append(peer)
@@ -212,6 +220,7 @@ def _recall(claims: _Group, earlier: _Group, before: Catalogue) -> None:
         claim.listed = listed.get(id) or (None if claim.listed == claim.name else claim.listed)
         if stored:
             claim.pool_changed = stored.pool != claim.peer.pool
+            claim.first_read = stored.unread and not stored.skills
             claim.waits = claim.name in stored.awaited_ids
         claim.guessed = id in guessed and not claim.pool_changed
 
@@ -230,7 +239,7 @@ def _assign(
         assigned[id], taken[id] = group, name
         for claim in group:
             is_open = group is not owner and claim.behind_unread and claim.asks
-            claim.waits = is_open and _wins(claim, owner or [], after)
+            claim.waits = is_open and _wins(claim, owner or [], False, after)
     return assigned
 
 
@@ -241,14 +250,15 @@ def _owner(name: str, groups: list[_Group], after: Catalogue) -> _Group | None:
     for group in groups:
         if group is holder:
             continue
+        earlier = holder is None or groups.index(group) < groups.index(holder)
         for claim in group:
             is_ready = not (claim.withdrawn or claim.behind_unread)
-            if claim.asks and is_ready and _wins(claim, holder or [], after):
+            if claim.asks and is_ready and _wins(claim, holder or [], earlier, after):
                 return group
     return holder
 
 
-def _wins(claim: _Claim, holders: _Group, after: Catalogue) -> bool:
+def _wins(claim: _Claim, holders: _Group, listed_earlier: bool, after: Catalogue) -> bool:
     """Whether a claim takes an id from those that have it."""
 
     def never_approved(other: _Claim) -> bool:
@@ -257,7 +267,11 @@ def _wins(claim: _Claim, holders: _Group, after: Catalogue) -> bool:
     def gives_way(holder: _Claim) -> bool:
         if holder.withdrawn:
             return claim.written
-        return never_approved(holder) and claim.is_new and not never_approved(claim)
+        if never_approved(holder):
+            return claim.is_new and not never_approved(claim)
+        # In one file the first listed keeps an id, even if it was slower to answer.
+        same_file = claim.peer.batch == holder.peer.batch != 0
+        return claim.first_read and same_file and listed_earlier and not holder.written
 
     return all(map(gives_way, holders))
 
