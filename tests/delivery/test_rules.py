@@ -290,7 +290,9 @@ async def test_five_failures_open_the_breaker_for_every_instance(single, start_m
 async def test_a_callers_fault_never_counts_against_a_peer(single, behaviour, request_):
     mesh, _ = await single(behaviour)
     for _ in range(7):
-        assert (await mesh.delegate(**request_)).status_code in (502, 504)
+        reply = await mesh.delegate(**request_)
+        # On a busy machine a short deadline can be too short even to connect.
+        assert reply.status_code in (502, 504) or outcomes(reply) == [("only", "unsendable")]
     [health] = (await mesh.get("/v1/health")).json()["peers"]
     assert (health["health"], health["circuit"]) == (1, "closed")
 

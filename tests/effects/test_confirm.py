@@ -156,7 +156,9 @@ async def test_a_follow_up_does_not_run_a_change_again_by_itself(start_mesh, age
     await mesh.delegate(intent=intent, request_id="first")
     asked = (await mesh.delegate(text="thanks a lot", follows="first")).json()
     assert (asked["status"], ran(agent)) == ("confirm", [intent])
-    await mesh.delegate(text="yes", follows=asked["request_id"])
+    again = (await mesh.delegate(text="yes", follows=asked["request_id"])).json()
+    assert (again["status"], ran(agent)) == ("confirm", [intent])  # thanks asked for nothing
+    await mesh.delegate(text=intent, follows=again["request_id"])
     assert ran(agent) == [intent, intent]
 
 

@@ -65,7 +65,8 @@ async def test_a_caller_that_hangs_up_does_not_end_the_work(mesh, agent):
 
 
 async def test_work_ends_when_its_host_must_stop(mesh, agent, movable_clock):
-    context = RequestContext(until=movable_clock.now() + 25, work_until=movable_clock.now() + 25)
+    stops_at = movable_clock.now() + 25
+    context = RequestContext(until=stops_at, work_until=stops_at)
     call = asyncio.create_task(delegate(mesh.mesh, LOCAL, Envelope(**KEYED), context))
     await agent.arrived.wait()
     skip_ahead(movable_clock, 26)
