@@ -96,6 +96,8 @@ class Functions:
         self.moto, self.aws, self.settings = moto, aws, settings
         self.uses = defaultdict(list)
         self.hosts = {}
+        # Work that goes on after a response is otherwise counted for the next function to run.
+        self.waits_for_leftover = False
         self._handlers = {}
         self._clock = MovableClock()
         self._names = {
@@ -153,6 +155,8 @@ class Functions:
         try:
             return self._handlers[function](event, context)
         finally:
+            if self.waits_for_leftover and (running := self.hosts[function].leftover._running):
+                running[0].join()
             uses = [use_of(request, self._names) for request in self.moto.requests[seen:]]
             self.uses[function] += uses
             denied = {use for use in uses if not permits(function, use)}

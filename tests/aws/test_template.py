@@ -137,6 +137,7 @@ async def test_each_role_allows_what_its_handler_does_and_no_more(
     card.behaviour = {"agentId": "late", "capabilities": [{"name": "late", "description": "Late"}]}
 
     # Each call that a handler makes is checked against its role as it happens.
+    fresh.waits_for_leftover = True
     await deliver(fresh, translator, callback)
     await confirm_and_refuse(fresh)
     await wait_in_a_backlog(fresh, translator)
