@@ -50,7 +50,7 @@ lock: $(UV) ## Pin the dependencies in pyproject.toml
 	printf '%s\n' langchain-mcp-adapters mcp-server-git mcp-server-sqlite mcp-server-time | $(PIN) - -o requirements/mcp-servers.txt
 	cd requirements/mcp-servers && npm install --silent --package-lock-only --omit-lockfile-registry-resolved
 	printf 'google-adk[a2a]\nlangchain-openai\nstrands-agents[a2a]\n' | $(PIN) - -o requirements/frameworks.txt
-	echo fastmcp | $(PIN) - -o requirements/fastmcp.txt
+	printf 'fastmcp\nhttptools\nuvloop\n' | $(PIN) - -o requirements/fastmcp.txt
 	echo uv | $(PIN) - -o requirements/uv.txt
 
 $(UV):

@@ -1,48 +1,51 @@
 """The latency that the mesh adds to an MCP tool call, beside FastMCP's proxy.
 
-Each proxy serves streamable HTTP, in front of the same echo server over HTTP or stdio. Calls go one
-after another and take turns between the proxies. Run it with `make bench-mcp`. With the argument
-`stdio` or a port, this module is the echo server.
+Each proxy serves streamable HTTP from one core, in front of the same echo server over HTTP or
+stdio. The tool takes 25 ms. A direct call and a call through each proxy take turns, one call at a
+time. With `--serve`, this module is the echo server.
 """
 
+import argparse
 import asyncio
 import json
+import os
 import sys
 import tempfile
+import time
 from contextlib import AsyncExitStack
 from functools import partial
-from statistics import median
 
 import aiohttp
 import uvloop
 from aiohttp import web
 
 from benchmarks import harness
-from benchmarks.harness import MEASURED, OTHERS, ROOT, cpu_s, free_port, process, timed
+from benchmarks.harness import MEASURED, OTHERS, ROOT, free_port, percentile, process, timed
 
-ROUNDS, CALLS = 10, 30
+TOOL_S = 0.025
+MEDIA = ["HTTP", "stdio"]
 REVISION = "2025-11-25"
-ECHO = [sys.executable, "-m", "benchmarks.mcp_proxy"]
+ECHO = [sys.executable, "-m", "benchmarks.mcp_proxy", "--serve"]
 CALL = {"name": "echo", "arguments": {"text": "hello"}}
 HELLO = {"protocolVersion": REVISION, "capabilities": {"tools": {}}}
 ABOUT = {"name": "benchmark", "version": "1"}
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 
-# FastMCP's default opens a session for each call. Given a connected client, it keeps one.
+# These are FastMCP's fastest settings: one connected client for all calls, where its default opens
+# a session for each, plain JSON replies, no access log, and uvloop with httptools.
 FASTMCP = """
-import asyncio, json, sys
+import json, sys, uvloop
 from fastmcp import Client
 from fastmcp.server import create_proxy
 
-async def main(server, port, keeps_session):
-    target = {"mcpServers": {"echo": server}}
-    serve = dict(host="127.0.0.1", port=port, show_banner=False, log_level="error")
-    if not keeps_session:
-        return await create_proxy(target).run_http_async(**serve)
-    async with Client(target) as client:
-        await create_proxy(client).run_http_async(**serve)
+async def main(server, port):
+    async with Client({"mcpServers": {"echo": server}}) as client:
+        await create_proxy(client).run_http_async(
+            host="127.0.0.1", port=port, show_banner=False, log_level="error", json_response=True,
+            uvicorn_config={"http": "httptools", "access_log": False},
+        )
 
-asyncio.run(main(*json.loads(sys.argv[1])))
+uvloop.run(main(*json.loads(sys.argv[1])))
 """
 QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "OTEL_SDK_DISABLED": "true"}
 
@@ -54,6 +57,7 @@ def answer(message):
         case "tools/list":
             reply = {"result": {"tools": [{"name": "echo", "inputSchema": SCHEMA}]}}
         case "tools/call":
+            time.sleep(TOOL_S)  # exact, where a loop's timer is rounded; calls never overlap
             reply = {"result": {"content": [{"type": "text", **message["params"]["arguments"]}]}}
         case _:
             reply = {"error": {"code": -32601, "message": "Method not found"}}
@@ -61,6 +65,8 @@ def answer(message):
 
 
 def serve_echo(where):
+    os.sched_setaffinity(0, OTHERS)  # a child over stdio would share its proxy's core
+
     async def handle(request):
         reply = answer(await request.json())
         return web.json_response(reply) if reply else web.Response(status=202)
@@ -112,7 +118,7 @@ async def over_stdio(stack):
     return call
 
 
-async def measure(medium):
+async def measure(medium, count):
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         start = partial(process, cores=MEASURED, env=QUIET)
@@ -127,34 +133,49 @@ async def measure(medium):
             theirs = entry | {"command": ECHO[0], "args": entry["command"][1:]}
             calls = {"direct": await over_stdio(stack)}
         port, peers = free_port(), [{"id": "echo", "protocol": "mcp", "trust": "trusted", **entry}]
-        proxies = {
-            "intentmesh": stack.enter_context(
-                start(harness.serve_command(folder, port, peers=peers))
-            )
-        }
+        command = [*harness.serve_command(folder, port, peers=peers), "--log-level", "error"]
+        proxies = {"intentmesh": stack.enter_context(start(command))}
         calls["intentmesh"] = await over_http(http, port, "/mcp/tools")
-        for name, keeps_session in ("FastMCP", False), ("FastMCP, one session", True):
-            settings = json.dumps([theirs, port := free_port(), keeps_session])
-            python = ROOT / ".tools/fastmcp/bin/python"
-            proxies[name] = stack.enter_context(start([python, "-c", FASTMCP, settings]))
-            calls[name] = await over_http(http, port)
+        settings = json.dumps([theirs, port := free_port()])
+        command = [ROOT / ".tools/fastmcp/bin/python", "-c", FASTMCP, settings]
+        proxies["FastMCP"] = stack.enter_context(start(command))
+        calls["FastMCP"] = await over_http(http, port)
         for call in calls.values():
-            await timed(call, 10)
+            await timed(call, 20)
         times = {name: [] for name in calls}
-        before = {name: cpu_s(child) for name, child in proxies.items()}
-        for _ in range(ROUNDS):
+        before = {name: own_cpu_s(child) for name, child in proxies.items()}
+        for _ in range(count):
             for name, call in calls.items():
-                times[name] += await timed(call, CALLS)
-        for name, child in proxies.items():
-            added_ms = median(times[name]) - median(times["direct"])
-            cpu_ms = (cpu_s(child) - before[name]) * 1000 / (ROUNDS * CALLS)
-            yield medium, name, f"{added_ms:.2f}", f"{cpu_ms:.2f}"
+                times[name] += await timed(call, 1)
+        return {
+            name: [
+                *(percentile(times[name], p) - percentile(times["direct"], p) for p in (0.5, 0.99)),
+                (own_cpu_s(child) - before[name]) * 1000 / count,
+            ]
+            for name, child in proxies.items()
+        }
 
 
-async def main():
-    rows = [row for medium in ("HTTP", "stdio") async for row in measure(medium)]
-    harness.table(["Server", "Proxy", "Added to the median, ms", "CPU a call, ms"], rows)
+def own_cpu_s(child):
+    """Leaves out the echo server, which over stdio is the proxy's child."""
+    return sum(child.cpu_times()[:2])
+
+
+async def main(options):
+    os.sched_setaffinity(0, OTHERS)
+    rows = []
+    for medium in options.over:
+        figures = await measure(medium, options.calls)
+        rows += [[medium, name, *(f"{v:.2f}" for v in row)] for name, row in figures.items()]
+        pairs = zip(figures["FastMCP"], figures["intentmesh"], strict=True)
+        rows.append([medium, "Times better", *(f"{theirs / ours:.1f}" for theirs, ours in pairs)])
+    harness.table(["Server", "Proxy", "Added p50, ms", "Added p99, ms", "CPU a call, ms"], rows)
 
 
 if __name__ == "__main__":
-    serve_echo(sys.argv[1]) if sys.argv[1:] else uvloop.run(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=500, help="through each proxy")
+    parser.add_argument("--over", nargs="+", choices=MEDIA, default=MEDIA)
+    parser.add_argument("--serve", metavar="PORT|stdio", help="be the echo server")
+    options = parser.parse_args()
+    serve_echo(options.serve) if options.serve else uvloop.run(main(options))
