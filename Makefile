@@ -5,7 +5,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # Tests start many processes, which would each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-frameworks test-install test-servers lint lock bench bench-mcp bench-matching clean
+.PHONY: demo test test-frameworks test-install test-servers lint lock bench bench-matching clean
 
 demo: $(VENV)/.runtime ## Start a mesh with example agents, and show what it does
 	$(VENV)/bin/intentmesh demo
@@ -49,6 +49,7 @@ lock: $(UV) ## Pin the dependencies in pyproject.toml
 	printf 'litellm[proxy]\na2a-sdk\n' | $(PIN) - -o requirements/litellm.txt
 	printf '%s\n' langchain-mcp-adapters mcp-server-git mcp-server-sqlite mcp-server-time | $(PIN) - -o requirements/mcp-servers.txt
 	cd requirements/mcp-servers && npm install --silent --package-lock-only --omit-lockfile-registry-resolved
+	cd requirements/restate && npm install --silent --package-lock-only --omit-lockfile-registry-resolved
 	printf 'google-adk[a2a]\nlangchain-openai\nstrands-agents[a2a]\n' | $(PIN) - -o requirements/frameworks.txt
 	printf 'fastmcp\nhttptools\nuvloop\n' | $(PIN) - -o requirements/fastmcp.txt
 	echo uv | $(PIN) - -o requirements/uv.txt
@@ -65,11 +66,13 @@ $(VENV)/.runtime $(VENV)/.dev: pyproject.toml | $(UV)
 	$(UV) pip install --quiet --python $(VENV) --no-deps --no-build-isolation --editable .
 	@touch $@
 
-# DATA: a folder of routing sets, each with skills.jsonl and cases.jsonl. Needs Linux and nginx.
-bench: $(VENV)/.dev .tools/litellm/bin/litellm ## Measure beside nginx and LiteLLM, then each interface
+# DATA: a folder of routing sets, each with skills.jsonl and cases.jsonl. Needs Linux, nginx and Node.
+bench: $(VENV)/.dev .tools/litellm/bin/litellm .tools/fastmcp/bin/fastmcp .tools/restate/.installed ## Measure beside nginx, LiteLLM, FastMCP and Restate, then each interface
 	$(VENV)/bin/python -m benchmarks.gateways
-	$(VENV)/bin/python -m benchmarks.streams
 	$(VENV)/bin/python -m benchmarks.chat_streams
+	$(VENV)/bin/python -m benchmarks.mcp_proxy
+	$(VENV)/bin/python -m benchmarks.durable
+	$(VENV)/bin/python -m benchmarks.streams
 	$(VENV)/bin/python -m benchmarks.interfaces
 	$(VENV)/bin/python -m benchmarks.limits
 	$(VENV)/bin/python -m benchmarks.console
@@ -80,8 +83,12 @@ bench-matching: $(VENV)/.dev .tools/fastmcp/bin/fastmcp ## Tool search beside Fa
 	$(VENV)/bin/python -m benchmarks.matching_dialogues $(DATA)
 	$(VENV)/bin/python -m benchmarks.matching_confidence $(DATA)
 
-bench-mcp: $(VENV)/.dev .tools/fastmcp/bin/fastmcp ## A tool call's added latency, beside FastMCP's proxy
-	$(VENV)/bin/python -m benchmarks.mcp_proxy
+# Install scripts are not run, because one of them reports each install to its makers.
+.tools/restate/.installed: requirements/restate/package-lock.json
+	mkdir -p $(@D)
+	cp requirements/restate/package*.json $(@D)
+	cd $(@D) && npm ci --loglevel error --ignore-scripts
+	@touch $@
 
 .tools/fastmcp/bin/fastmcp: requirements/fastmcp.txt | $(UV)
 	$(UV) venv --quiet --clear --python $(VENV) .tools/fastmcp
