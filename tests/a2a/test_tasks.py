@@ -90,6 +90,17 @@ async def test_a_whole_conversation_sent_again_does_not_finish_twice(start_mesh,
     assert sum("taskId" in seen.json["params"]["message"] for seen in calls(agent)) == 1
 
 
+async def test_a_first_message_sent_after_its_task_ended_changes_nothing_again(
+    start_mesh, start_agent
+):
+    agent = await start_agent(send=asks_first)
+    mesh = await start_mesh(peers=[a2a_peer("a", agent, effect="write")])
+    asked = await send(mesh, messageId="m1")
+    assert state(await send(mesh, "Monday", taskId=asked["id"])) == "COMPLETED"
+    again = await send(mesh, messageId="m1")
+    assert (again["id"], state(again), len(calls(agent))) == (asked["id"], "COMPLETED", 2)
+
+
 @pytest.mark.parametrize("refusal", [status(429), error(-32602)], ids=["busy", "declined"])
 async def test_a_follow_up_that_no_peer_took_leaves_the_task_waiting(
     start_mesh, start_agent, refusal

@@ -1,4 +1,4 @@
-"""The official client's retries run nothing twice, and a person who asks again is answered anew."""
+"""A client's retries run nothing twice, and a person who asks again is answered anew."""
 
 import asyncio
 from itertools import count
@@ -157,3 +157,59 @@ async def test_a_retried_yes_waits_for_the_work_that_it_started(start_mesh, till
         till.open.set()
         assert await asking == "charge 1"
     assert len(till.calls) == 1
+
+
+def plain(client, said="Pay", **options):
+    """Ask as an HTTP library or a proxy does, with nothing that marks a retry."""
+    unmarked = {"x-stainless-retry-count": openai.Omit(), **options.pop("headers", {})}
+    return reply_to(client, said, **{"model": "work", "extra_headers": unmarked, **options})
+
+
+def is_repeat_of(reply, first):
+    return reply.startswith(f"{first}\n\nThis is the reply to an identical request")
+
+
+@pytest.mark.parametrize("model", ["work", "auto"])
+async def test_an_unmarked_retry_does_not_repeat_a_change(start_mesh, till, connect, stream, model):
+    skills = [{"id": "work", "examples": ["Pay"], "effect": "write"}]
+    one = connect(await start_mesh(peers=[peer("till", till, skills=skills)]))
+    two = connect(await start_mesh())
+    till.open.clear()
+    tries = asyncio.gather(*(plain(client, stream=stream, model=model) for client in (one, two)))
+    await till.arrived.wait()
+    till.open.set()
+    first, retried = sorted(await tries)
+    later = await plain(two, stream=stream, model=model)
+    assert first == "charge 1"
+    assert is_repeat_of(retried, first) and is_repeat_of(later, first)
+
+    asks_again = [user("Pay"), {"role": "assistant", "content": later}, user("Pay")]
+    assert await plain(one, asks_again, model=model) == "charge 2"
+    assert await plain(one, model=model, headers={"Idempotency-Key": "new"}) == "charge 3"
+    assert await plain(one, model=model, headers={"X-Forwarded-Token": "ada"}) == "charge 4"
+
+
+async def test_an_unmarked_request_is_new_five_minutes_after_a_known_outcome(
+    start_mesh, till, connect, movable_clock
+):
+    client = connect(await start_mesh(peers=[peer("till", till, effect="destructive")]))
+    await plain(client)
+    movable_clock.advance(280)
+    assert is_repeat_of(await plain(client), "charge 1")
+    movable_clock.advance(30)
+    assert await plain(client) == "charge 2"
+
+    till.behaviour = RESET
+    for _ in range(2):
+        movable_clock.advance(3600)
+        with pytest.raises(openai.InternalServerError, match="may have run"):
+            await plain(client)
+    assert len(till.calls) == 3
+
+
+@pytest.mark.parametrize("harmless", [{}, {"effect": "write", "idempotent": True}])
+async def test_an_unmarked_request_that_is_harmless_runs_each_time(
+    start_mesh, till, connect, harmless
+):
+    client = connect(await start_mesh(peers=[peer("till", till, **harmless)]))
+    assert [await plain(client), await plain(client)] == ["charge 1", "charge 2"]

@@ -13,6 +13,7 @@ from intentmesh.delegation.steps.claim import claim
 from intentmesh.delegation.steps.execute import execute
 from intentmesh.delegation.steps.plan import plan
 from intentmesh.delegation.steps.record import record, record_late
+from intentmesh.delegation.steps.retries import with_retry_key
 from intentmesh.delegation.steps.work import Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports import store_deadline
@@ -68,6 +69,8 @@ async def _run_steps(
     planned = await plan(
         mesh, arrival.snapshot, request.caller, request.envelope, request.refusal, request.context
     )
+    if request.context.retry_scope:
+        request = await with_retry_key(mesh, request, planned)
     claimed = await claim(mesh, request, planned)
     if isinstance(claimed, Answer):  # a replay, a refusal or a queued job: nothing to send now
         if claimed.error and claimed.error.code == "bad_payload":

@@ -77,6 +77,8 @@ class RequestContext:
     turn: Turn | None = None
     held_turn: HeldTurn | None = None
     matched: Matched | None = None  # the skill, if its conversation has already chosen one
+    # If set, the same request in the same scope may be a retry, even if it has no key.
+    retry_scope: str | None = None
     listener: Callable[[Run], None] | None = None  # is given the work as it starts, to follow it
 
     def with_details(self, details: RequestDetails) -> Self:

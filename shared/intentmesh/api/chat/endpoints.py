@@ -88,7 +88,8 @@ class _Exchange:
 
     async def _complete(self, answer: Answer, streamed: str = "") -> Json | None:
         """The completion, once the next turn can find its conversation. None for an error."""
-        completion = completion_for(self.chat, answer, self.mesh.clock.now(), streamed)
+        now, is_repeat = self.mesh.clock.now(), answer.replayed and not self.has_key
+        completion = completion_for(self.chat, answer, now, streamed, is_repeat=is_repeat)
         if completion:
             await self.history.remember(self.mesh, completion["choices"][0]["message"], answer)
         elif streamed:  # a client may keep the part that it got, and go on from there
@@ -108,7 +109,9 @@ async def _chat(request: ApiRequest) -> Response:
         key = await key_for(mesh, caller.id, request.user, body, this_try)
     added = {"idempotency_key": key, "conversation_id": history.conversation_id, CHAT_REQUEST: chat}
     start = partial(delegate, mesh, caller, envelope.model_copy(update=added))
-    context = replace(request.context(), held_turn=history.held)
+    context = replace(
+        request.context(), held_turn=history.held, retry_scope=None if key else "chat"
+    )
     exchange = _Exchange(mesh, chat, history, has_key=bool(key))
     if chat.get("stream"):
         return await exchange.streamed(LiveOutput(mesh, context, start))

@@ -9,6 +9,10 @@ from intentmesh_core.text.chat import Json, attachments_of, calls_a_tool, text_o
 _SPOKEN_ERRORS = ("no_match", "declined")  # a person must read these, and the chat goes on
 _NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 _NOTHING_MORE = "You are welcome. Nothing more has run."
+_NOT_RUN_AGAIN = (
+    "This is the reply to an identical request, which was not run a second time. To run it again, "
+    "ask in your next message."
+)
 _ATTACHMENTS_LEFT_OUT = "This skill takes only text, so it did not get the attachment."
 
 
@@ -21,10 +25,17 @@ def head_of(chat: Json, answer: Answer | None, now: float) -> Json:
     }
 
 
-def completion_for(chat: Json, answer: Answer, now: float, streamed: str = "") -> Json | None:
-    """None if the answer is an error. Its text starts with what has been `streamed` already."""
+def completion_for(
+    chat: Json, answer: Answer, now: float, streamed: str = "", *, is_repeat: bool = False
+) -> Json | None:
+    """None if the answer is an error. Its text starts with what has been `streamed` already.
+
+    `is_repeat` says that the mesh took the request for a retry, though its client did not say so.
+    """
     given = answer.reply_details and answer.reply_details.chat_completion
-    notices = [answer.notice] if answer.status == "ok" else []
+    notices = (
+        [answer.notice, _NOT_RUN_AGAIN if is_repeat else None] if answer.status == "ok" else []
+    )
     if given and answer.status == "ok":
         first, *others = given["choices"]
         message = first["message"] | {"role": "assistant"}

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 
 from intentmesh.api.mcp.exchange import McpExchange
@@ -92,6 +93,8 @@ class Delegating:
         exchange, request = self._exchange, self._request
         start = partial(delegate, request.mesh, request.caller, envelope)
         context = request.context()
+        if session := exchange.client.session:  # MCP forbids using an id twice in one session
+            context = replace(context, retry_scope=f"{session} {exchange.rpc.id!r}")
         if exchange.client.elicitation_modes and exchange.mailbox and exchange.can_stream:
             context = context.with_details(RequestDetails(mcp_handshake=True))
         if not (exchange.can_stream or exchange.mailbox):

@@ -36,6 +36,7 @@ from intentmesh_core.model.conversation import PeerIds
 from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.envelope import Envelope, rounded
 from intentmesh_core.model.errors import MeshError, too_large
+from intentmesh_core.policy.effects import effect_of
 from intentmesh_core.policy.trust import usable_skills
 from intentmesh_core.policy.users import may_continue, other_user, user_of
 
@@ -119,16 +120,20 @@ class MessageSender:
         if not (may_be_repeat and task.state in INTERRUPTED):
             return task
         stored = await self._tasks.find(task.id)
-        # If the caller has already closed that task, reopen it under a numbered id. The caller
-        # must have seen the first reply, so this message is not a retry.
+        # If the caller has already closed that task, reopen it under a numbered id, since some
+        # clients reuse a messageId. A skill that changes something is never started again.
         for count in range(2, _MAX_REOPENINGS):
-            if not (stored and stored.closed_by_caller) or self._envelope.idempotency_key:
+            if not (stored and stored.closed_by_caller and self._may_reopen(task.answer)):
                 break
             stored = await self._tasks.find(f"{key}-{count}")
             if stored is None or stored.state == "rejected":
                 return await self._start_task_as(f"{key}-{count}", turn)
         moved_on = stored and not stored.awaits_confirmation
         return await self._tasks.view(stored) if stored and moved_on else task
+
+    def _may_reopen(self, first: Answer) -> bool:
+        only_reads = effect_of(self._catalogue.offers.get(first.intent or "", [])) == "read"
+        return not self._envelope.idempotency_key and (only_reads or first.status == "confirm")
 
     async def _start_task_as(self, task_id: str, turn: Turn | None) -> Task:
         context_id = self._message.context_id
