@@ -81,21 +81,32 @@ _PEER_COUNT = Field(max_length=limits.PEERS)
 
 
 class MeshSettings(Section):
-    router: Router = Field(default_factory=Router)
-    policy: Policy = Field(default_factory=Policy)
-    matching: Matching = Field(default_factory=Matching)
-    history: History = Field(default_factory=History)
-    identity: Identity = Field(default_factory=Identity)
+    router: Router = Field(default_factory=Router, description="How a peer is chosen and tried.")
+    policy: Policy = Field(default_factory=Policy, description="Rules that hold for every request.")
+    matching: Matching = Field(
+        default_factory=Matching, description="How a request's text finds its skill."
+    )
+    history: History = Field(
+        default_factory=History, description="What operators can look back on."
+    )
+    identity: Identity = Field(
+        default_factory=Identity,
+        description="The mesh's own name and address, and other ways to sign in.",
+    )
     callers: Annotated[
         list[Caller], FailFast(), unique("id", "token_sha256", "iam_role_arn", "oidc_subject")
-    ] = Field(default=[], description="With none, `serve` is open to local programs only.")
+    ] = Field(
+        default=[],
+        description="Who may use the mesh. With none, `serve` is open to local programs only, and "
+        "a stack on AWS lets no one in.",
+    )
 
 
 class MeshFile(MeshSettings):
     """The whole of mesh.yaml."""
 
     peers: Annotated[list[PeerSpec], _PEER_COUNT, unique("id"), AfterValidator(_within_limits)] = (
-        Field(default=[], description="The agents that do the work.")
+        Field(default=[], description="The agents, tools and models that do the work.")
     )
 
 
