@@ -5,7 +5,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # Tests start many processes, which would each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-frameworks test-install test-servers lint lock bench bench-matching clean
+.PHONY: demo docs test test-frameworks test-install test-servers lint lock bench bench-matching clean
 
 demo: $(VENV)/.runtime ## Start a mesh with example agents, and show what it does
 	$(VENV)/bin/intentmesh demo
@@ -33,6 +33,9 @@ test-frameworks: $(VENV)/.dev .tools/frameworks/.done ## Stream and converse wit
 	$(UV) venv --quiet --clear --python $(VENV) .tools/frameworks
 	$(UV) pip install --quiet --python .tools/frameworks --require-hashes -r $<
 	@touch $@
+
+docs: $(VENV)/.dev ## Write the config and command references, and mesh.schema.json, from the code
+	$(VENV)/bin/python -m docs.generate
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

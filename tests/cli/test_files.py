@@ -20,9 +20,8 @@ URL = "http://127.0.0.1:1/"
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-async def test_every_command_takes_json_and_is_in_the_manual(run, name):
+async def test_every_command_takes_json(run, name):
     assert name == "mcp" or "--json" in (await run(name, "--help")).stdout  # it speaks only JSON
-    assert f"`{name}" in (ROOT / "docs" / "cli.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -59,7 +58,7 @@ async def test_a_token_comes_with_an_entry_that_can_be_pasted(run):
 
 
 async def test_the_published_schema_is_current(run):
-    """To update it: intentmesh schema > mesh.schema.json"""
+    """To update it: make docs"""
     published = json.loads((ROOT / "mesh.schema.json").read_text())
     assert json.loads((await run("schema")).stdout) == published
     editor = jsonschema_rs.validator_for(published)
@@ -116,13 +115,3 @@ async def test_apply_to_a_state_file_shows_the_diff_once(run):
     assert added in (await run("apply", "--state", "s.db", INTENTMESH_URL=URL)).stdout
     assert "No changes" in (await run("apply", "--state", "s.db")).stdout
     assert (await run("apply", "--state", "s.db", "--url", URL)).exit_code == 2
-
-
-async def test_the_manuals_example_and_keys_are_real(run):
-    page = (ROOT / "docs" / "configuration.md").read_text()
-    for block in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL):
-        assert (await run("check", "-", stdin=block)).exit_code == 0
-    schema = json.loads((ROOT / "mesh.schema.json").read_text())
-    parts = ("Router", "Policy", "History", "Identity", "PeerSpec", "PeerAuth", "Skill", "Caller")
-    keys = {key for part in parts for key in schema["$defs"][part]["properties"]}
-    assert {key for key in keys if not re.search(rf"[`.]{key}[`.]", page)} == set()

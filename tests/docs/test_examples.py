@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from intentmesh.cli import COMMANDS
+from docs.generate.commands import all_commands
 from tests.docs.reader import NOT_RUN, PAGES, ROOT, Reader, blocks, commands, is_run
 from tests.hercules.agents import call, signed
 from tests.support.meshes import Client
@@ -45,20 +45,23 @@ async def test_the_hercules_page_joins_its_caller_to_its_peer(reader):
 
 
 def test_every_command_and_option_that_is_only_named_is_run_too():
+    groups = {name.split()[0] for name, _ in all_commands() if " " in name}
+
     def parts(line):
         words = re.findall(r"[^][\s]+", line)
-        length = 2 if words[0] in ("peers", "history", "corrections") else 1
+        length = 2 if words[0] in groups else 1
         name = " ".join(word for word in words[:length] if re.fullmatch("[a-z]+", word))
         options = [word for word in words if word.startswith("--")]
         return {name, *options, *(f"{name} {option}" for option in options if name)} - {""}
 
     run = "\n".join(filter(is_run, steps([NAMED, *PAGES])))
     named = [n for page in PAGES for n in re.findall(r"`intentmesh ([^`]+)`", page.read_text())]
-    for span in re.findall(r"`([^`\n]+)`", (ROOT / "docs/cli.md").read_text()):
-        named += [span] if span.startswith("--") or span.split()[0] in COMMANDS else []
+    for name, command in all_commands():
+        named += [name, *(one.opts[0] for one in command.params if one.opts[0].startswith("--"))]
     found = set().union(*map(parts, re.findall(r"intentmesh ([^|)\n]+)", run)))
     on_a_stack = {"--stack", "serve --stack"}  # in test_on_a_stack.py and aws/test_platform.py
-    assert set().union(*map(parts, named)) - found == on_a_stack
+    not_run = set().union(*map(parts, named)) - found
+    assert not_run == on_a_stack, f"Run {not_run - on_a_stack} in tests/docs/commands.md."
 
 
 def test_every_excuse_is_needed():

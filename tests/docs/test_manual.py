@@ -4,7 +4,9 @@ import re
 
 import pytest
 
+from docs.generate import generated_files
 from intentmesh_core.model.envelope import Envelope
+from tests.docs.error_codes import error_codes
 from tests.docs.reader import PAGES, ROOT
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -35,3 +37,16 @@ def test_every_make_target_and_benchmark_exists(page):
 def test_the_api_page_names_every_field_of_the_envelope():
     page = (ROOT / "docs/api.md").read_text()
     assert [name for name in Envelope.model_fields if f"`{name}`" not in page] == []
+
+
+def test_the_generated_files_are_current():
+    stale = [name for name, text in generated_files().items() if (ROOT / name).read_text() != text]
+    assert not stale, "Run `make docs`."
+
+
+def test_troubleshooting_explains_each_error_code_once_and_no_other():
+    page = (ROOT / "docs/troubleshooting.md").read_text()
+    cells = re.findall(r"^\| ((?:`\w+`(?:, )?)+) \|", page, re.MULTILINE)
+    explained = re.findall(r"\w+", " ".join(cells))
+    assert set(explained) == error_codes()
+    assert len(explained) == len(set(explained))

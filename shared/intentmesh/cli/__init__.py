@@ -30,7 +30,7 @@ COMMANDS = {
     "route": ("requests", "route", "Explain where a request would go. Sends nothing."),
     "delegate": ("requests", "delegate", "Send a request to the best peer."),
     "result": ("requests", "result", "Fetch the outcome of a queued or earlier request."),
-    "cancel": ("requests", "cancel", "Cancel a queued request."),
+    "cancel": ("requests", "cancel", "Stop a request that is queued or running."),
     "feedback": ("requests", "feedback", "Score an answer, or correct its intent."),
     "peers": ("peers", "app", "List, add, drain and trust peers."),
     "skills": ("skills", "app", "List skills, or show one with its peers and schema."),

@@ -5,7 +5,7 @@
 peers:
   - id: translator
     url: http://127.0.0.1:9001/
-    protocol: http          # envelope | http | a2a | hercules | mcp | lambda
+    protocol: http          # envelope | http | a2a | mcp | openai | hercules | lambda
     trust: trusted          # left out, a peer is unverified and gets no work
     skills:
       - id: translate

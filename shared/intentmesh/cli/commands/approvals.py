@@ -12,7 +12,7 @@ from intentmesh_core.model.decimals import write_json
 
 app = typer.Typer(rich_markup_mode=None)
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="From the list.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="The id that the list shows.")]
 
 
 @app.callback(invoke_without_command=True)

@@ -11,7 +11,7 @@ from intentmesh.cli.text import count, local_time
 
 app = typer.Typer(rich_markup_mode=None)
 
-Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="From the list.")]
+Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="The id that the list shows.")]
 
 
 def _report(done: dict[str, Any], line: str, as_json: bool) -> None:
@@ -23,7 +23,7 @@ def _report(done: dict[str, Any], line: str, as_json: bool) -> None:
 @app.callback(invoke_without_command=True)
 def corrections(
     ctx: typer.Context,
-    caller: Annotated[str | None, typer.Option(help="Only this caller's.")] = None,
+    caller: Annotated[str | None, typer.Option(help="Only those of this caller.")] = None,
     intent: Annotated[str | None, typer.Option(help="Only for this skill.")] = None,
     limit: Limit = 100,
     url: Url = None,

@@ -23,7 +23,7 @@ from intentmesh_core.model.errors import MeshError, not_found
 app = typer.Typer(rich_markup_mode=None)
 
 Which = Annotated[str, typer.Argument(metavar="ID", help="A request's id, or a row's own `id`.")]
-Caller = Annotated[str | None, typer.Option("--caller", help="Only this caller's.")]
+Caller = Annotated[str | None, typer.Option("--caller", help="Only those of this caller.")]
 
 
 def _time_option(help: str) -> Any:
@@ -35,11 +35,17 @@ def _time_option(help: str) -> Any:
 def history(
     ctx: typer.Context,
     caller: Caller = None,
-    peer: Annotated[str | None, typer.Option(help="With an attempt at this peer.")] = None,
-    status: Annotated[str | None, typer.Option(help="As in ok, error or unknown.")] = None,
-    intent: Annotated[str | None, typer.Option(help="For this skill.")] = None,
-    trace: Annotated[str | None, typer.Option(help="In this trace.")] = None,
-    root: Annotated[str | None, typer.Option(help="Under this root request, as a tree.")] = None,
+    peer: Annotated[
+        str | None, typer.Option(help="Only those with an attempt at this peer.")
+    ] = None,
+    status: Annotated[
+        str | None, typer.Option(help="Only those with this status, such as ok, error or unknown.")
+    ] = None,
+    intent: Annotated[str | None, typer.Option(help="Only those for this skill.")] = None,
+    trace: Annotated[str | None, typer.Option(help="Only those in this trace.")] = None,
+    root: Annotated[
+        str | None, typer.Option(help="Show those under this root request, as a tree.")
+    ] = None,
     conversation: Annotated[
         str | None, typer.Option(help="The turns of this conversation, first to last.")
     ] = None,

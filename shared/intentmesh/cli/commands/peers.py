@@ -165,18 +165,28 @@ def add(
     address: Annotated[
         str | None, typer.Argument(metavar="[URL]", help="The peer's address, or its card's.")
     ] = None,
-    peer: Annotated[str | None, typer.Option("--id", help="By default, from the URL.")] = None,
+    peer: Annotated[
+        str | None, typer.Option("--id", help="The peer's id; by default made from the URL.")
+    ] = None,
     protocol: Annotated[
-        str | None, typer.Option(help="By default it is worked out; with --skill, envelope.")
+        str | None,
+        typer.Option(
+            help="Its protocol. By default it is detected, or with --skill it is envelope."
+        ),
     ] = None,
     skill: Annotated[
         list[str] | None,
-        typer.Option(metavar="ID[=DESCRIPTION]", help="Repeatable. By default, the peer's own."),
+        typer.Option(
+            metavar="ID[=DESCRIPTION]",
+            help="A skill, in place of those that the peer lists. Repeat it for more.",
+        ),
     ] = None,
     model: Annotated[
         str | None, typer.Option(help="For an OpenAI-compatible server: the model's name there.")
     ] = None,
-    trust: Annotated[str | None, typer.Option(help="By default unverified: no work.")] = None,
+    trust: Annotated[
+        str | None, typer.Option(help="Its trust level. The default, unverified, gets no work.")
+    ] = None,
     pool: Annotated[str | None, typer.Option(help="Share skill ids with this pool.")] = None,
     token_env: Annotated[
         str | None, typer.Option(help="The mesh's environment variable with the peer's token.")
@@ -252,7 +262,9 @@ def weight(
 @app.command()
 def trust(
     peer: PeerId,
-    level: Annotated[str, typer.Argument(help=", ".join(_LEVELS), autocompletion=lambda: _LEVELS)],
+    level: Annotated[
+        str, typer.Argument(help=f"One of {', '.join(_LEVELS)}.", autocompletion=lambda: _LEVELS)
+    ],
     url: Url = None,
     token: Token = None,
     as_json: Json = False,
@@ -314,7 +326,9 @@ def reject(
 @app.command()
 def pool(
     peer: PeerId,
-    name: Annotated[str | None, typer.Argument(help="Left out, it leaves its pool.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(help="The pool. With none, the peer leaves its pool.")
+    ] = None,
     url: Url = None,
     token: Token = None,
     as_json: Json = False,

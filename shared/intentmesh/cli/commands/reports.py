@@ -14,7 +14,7 @@ _WINDOWS = ("today", "15m", "1h", "24h", "7d", "30d")
 
 def spend(
     window: Annotated[
-        str, typer.Option(help=", ".join(_WINDOWS), autocompletion=lambda: _WINDOWS)
+        str, typer.Option(help=f"One of {', '.join(_WINDOWS)}.", autocompletion=lambda: _WINDOWS)
     ] = "24h",
     url: Url = None,
     token: Token = None,
@@ -56,8 +56,12 @@ def spend(
 
 def audit(
     actor: Annotated[str | None, typer.Option(help="Only what this caller did.")] = None,
-    action: Annotated[str | None, typer.Option(help="As in apply or peer.change.")] = None,
-    target: Annotated[str | None, typer.Option(help="As in a peer's id.")] = None,
+    action: Annotated[
+        str | None, typer.Option(help="Only this action, such as apply or peer.change.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(help="Only changes to this, such as a peer's id.")
+    ] = None,
     limit: Limit = 20,
     url: Url = None,
     token: Token = None,

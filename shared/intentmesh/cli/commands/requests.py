@@ -19,18 +19,29 @@ from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.payloads.questions import question_in
 
 Words = Annotated[
-    list[str] | None, typer.Argument(metavar="[TEXT]", help="Plain words; - reads stdin.")
+    list[str] | None,
+    typer.Argument(metavar="[TEXT]", help="The request in plain words; - reads stdin."),
 ]
-RequestId = Annotated[str, typer.Argument(help="From the answer to `delegate`.")]
-Intent = Annotated[str | None, typer.Option("--intent", "-i", help="A skill's id; skips matching.")]
+RequestId = Annotated[str, typer.Argument(help="The id that `delegate` printed.")]
+Intent = Annotated[
+    str | None, typer.Option("--intent", "-i", help="Use this skill, and skip matching.")
+]
 File = Annotated[
     str | None, typer.Option("--file", "-f", help="An envelope as JSON; - reads stdin.")
 ]
-Recipient = Annotated[str | None, typer.Option("--to", help="A peer's id; skips choosing.")]
-Sender = Annotated[str | None, typer.Option("--sender", help="Act as this caller (operators).")]
-MaxCost = Annotated[str | None, typer.Option("--max-cost", metavar="USD", help="A price ceiling.")]
+Recipient = Annotated[str | None, typer.Option("--to", help="Send it to this peer.")]
+Sender = Annotated[
+    str | None, typer.Option("--sender", help="Act as this caller. Only an operator may.")
+]
+MaxCost = Annotated[
+    str | None, typer.Option("--max-cost", metavar="USD", help="The most that it may cost.")
+]
 Classification = Annotated[
-    str | None, typer.Option("--classification", help="public, internal, confidential, restricted.")
+    str | None,
+    typer.Option(
+        "--classification",
+        help="How sensitive it is: public, internal, confidential or restricted.",
+    ),
 ]
 Follows = Annotated[
     str | None, typer.Option(metavar="REQUEST_ID", help="Send it as the next turn after that one.")
@@ -112,11 +123,13 @@ def delegate(
     words: Words = None,
     intent: Intent = None,
     payload: Annotated[
-        str | None, typer.Option("--payload", "-p", help="JSON, or @FILE; - reads stdin.")
+        str | None,
+        typer.Option("--payload", "-p", help="The payload as JSON, or @FILE; - reads stdin."),
     ] = None,
     file: File = None,
     key: Annotated[
-        str | None, typer.Option("--key", "-k", help="An idempotency key: it runs once.")
+        str | None,
+        typer.Option("--key", "-k", help="The idempotency key. A repeat with it is replayed."),
     ] = None,
     recipient: Recipient = None,
     sender: Sender = None,
@@ -124,8 +137,12 @@ def delegate(
     classification: Classification = None,
     follows: Follows = None,
     conversation: Conversation = None,
-    timeout_ms: Annotated[int | None, typer.Option(min=1, help="For the whole call.")] = None,
-    retry_safe: Annotated[bool, typer.Option("--retry-safe", help="It may run twice.")] = False,
+    timeout_ms: Annotated[
+        int | None, typer.Option(min=1, help="How long the whole call may take.")
+    ] = None,
+    retry_safe: Annotated[
+        bool, typer.Option("--retry-safe", help="Say that running it twice is harmless.")
+    ] = False,
     queue: Annotated[bool, typer.Option("--async", help="Queue it, and return at once.")] = False,
     url: Url = None,
     token: Token = None,

@@ -23,8 +23,12 @@ app = typer.Typer(rich_markup_mode=None)
 @app.callback(invoke_without_command=True)
 def skills(
     ctx: typer.Context,
-    find: Annotated[str | None, typer.Option(help="Part of an id or text, or a request.")] = None,
-    effect: Annotated[str | None, typer.Option(help="read, write or destructive.")] = None,
+    find: Annotated[
+        str | None, typer.Option(help="Search by part of an id or description, or by a request.")
+    ] = None,
+    effect: Annotated[
+        str | None, typer.Option(help="Only this effect: read, write or destructive.")
+    ] = None,
     limit: Limit = 100,
     url: Url = None,
     token: Token = None,

@@ -43,7 +43,9 @@ def apply(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the diff only.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask on a terminal.")] = False,
-    if_version: Annotated[int | None, typer.Option(help="Only if at this version.")] = None,
+    if_version: Annotated[
+        int | None, typer.Option(help="Apply only if the catalogue is at this version.")
+    ] = None,
     url: Url = None,
     token: Token = None,
     as_json: Json = False,

@@ -18,7 +18,9 @@ def demo(
     stay: Annotated[
         bool, typer.Option("--stay", help="Keep it up with light traffic, for the console.")
     ] = False,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0: any free port.")] = 0,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port; 0 takes any free one.")
+    ] = 0,
     as_json: Json = False,
 ) -> None:
     """See routing, failover and replay with example agents. It leaves nothing behind."""

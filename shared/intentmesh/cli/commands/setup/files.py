@@ -4,7 +4,7 @@ import json
 import secrets
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -58,9 +58,13 @@ def token(
 
 def schema(as_json: Json = False) -> None:
     """Print the JSON Schema of mesh.yaml, for editors."""
+    show_json(config_schema())
+
+
+def config_schema() -> dict[str, Any]:
     from intentmesh_core.catalogue.catalogue import MeshFile
 
     described = MeshFile.model_json_schema()
     described["properties"]["$schema"] = {"type": "string"}
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "mesh.yaml"}
-    show_json(head | described | head)
+    return head | described | head

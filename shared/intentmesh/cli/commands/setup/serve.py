@@ -27,17 +27,23 @@ def serve(
     ctx: typer.Context,
     config: Annotated[
         Path | None,
-        typer.Option("--config", "-c", help="By default ./mesh.yaml, if there is one."),
+        typer.Option("--config", "-c", help="The config file; by default ./mesh.yaml, if any."),
     ] = None,
-    state: Annotated[Path, typer.Option(help="The store; replicas may share it.")] = Path(
+    state: Annotated[Path, typer.Option(help="The state file. Replicas may share it.")] = Path(
         "mesh.db"
     ),
     stack: Annotated[
         str | None, typer.Option(help="Serve from this AWS stack's store, in place of --state.")
     ] = None,
-    host: Annotated[str, typer.Option(help="Any other address needs `callers`.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0: any free port.")] = DEFAULT_PORT,
-    log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = LogLevel.info,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs `callers`.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port; 0 takes any free one.")
+    ] = DEFAULT_PORT,
+    log_level: Annotated[
+        LogLevel, typer.Option(case_sensitive=False, help="The lowest level that is logged.")
+    ] = LogLevel.info,
     new_key: Annotated[
         bool, typer.Option("--new-key", help="Give up the state's key file, which is lost.")
     ] = False,
