@@ -35,7 +35,9 @@ class Backlog(BaseModel, defer_build=True):
 
     @classmethod
     def of(cls, record: Record, envelope: Envelope) -> Self:
-        fields = envelope.model_dump(include=_SCREENED) | {"auth": {"chain": envelope.auth.chain}}
+        # Policy asks only whether there is a token to forward, so the token itself is not stored.
+        auth = {"chain": envelope.auth.chain, "token": "-" if envelope.auth.token else None}
+        fields = envelope.model_dump(include=_SCREENED) | {"auth": auth}
         return cls(
             caller=record.caller,
             rule=record.rule,
