@@ -6,6 +6,7 @@ from typing import Any
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.components.registry import audit
 from intentmesh.delegation.queueing import end_queued
+from intentmesh.delegation.restored import after_settling
 from intentmesh.delegation.running.late_results import announce_end, store_result
 from intentmesh.delegation.running.waiting import until_final
 from intentmesh.delegation.steps.record import after_late_result
@@ -146,4 +147,5 @@ async def settle(mesh: Mesh, operator: Caller, stored: StoredDelegation, *, done
         target=stored.record.answer.request_id or "",
         detail={"done": done},
     )
+    await after_settling(mesh, stored.record)
     return await mesh.ledger.answer(stored)

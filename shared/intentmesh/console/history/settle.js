@@ -5,7 +5,7 @@ import { call } from "../common/api.js";
 
 const FINDINGS = [
   [true, "It ran", "Settle as done?", "It will count as done, with no result, and a repeat of the request will not run it again.", "Settle as done"],
-  [false, "It did not run", "Settle as not done?", "A repeat of the request will run it. If the work did run, that runs it twice.", "Settle as not done"],
+  [false, "It did not run", "Settle as not done?", "A repeat of the request will run it, and a job from a restored backup is queued again. If the work did run, that runs it twice.", "Settle as not done"],
 ];
 
 /** `id` is that of a row of history. */

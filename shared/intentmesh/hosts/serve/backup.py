@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from intentmesh.delegation.restored import end_waiting_jobs
 from intentmesh.hosts.serve.state import check_key, check_state_path, key_file, open_mesh
+from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
-from intentmesh.storage.sqlite_backup import copy_state
+from intentmesh.storage.sqlite_backup import BACKUP_MARK, copy_state
 from intentmesh_core.model.errors import MeshError, invalid
 
 
@@ -31,6 +33,13 @@ def back_up(state: Path, to: Path, *, force: bool) -> tuple[Path, Path | None]:
     except (OSError, StoreUnavailable) as error:
         raise MeshError("error", "backup_failed", f"No backup was made. {error}") from None
     return to, key
+
+
+async def finish_restore(mesh: Mesh) -> None:
+    """If the state is a backup that has never been served, keep its jobs from running twice."""
+    if await mesh.store.table.get(BACKUP_MARK):
+        await end_waiting_jobs(mesh)
+        await mesh.store.table.delete(BACKUP_MARK)
 
 
 def _check_target(to: Path, state: Path, force: bool) -> None:

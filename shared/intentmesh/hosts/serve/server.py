@@ -24,6 +24,7 @@ from intentmesh.api.app import create_app
 from intentmesh.api.endpoint import ApiRequest, Endpoint
 from intentmesh.hosts.aws.settings import StackSettings
 from intentmesh.hosts.serve.background import BackgroundWorker
+from intentmesh.hosts.serve.backup import finish_restore
 from intentmesh.hosts.serve.inbound import BoundedHttp
 from intentmesh.hosts.serve.served_config import ServedConfig
 from intentmesh.hosts.serve.state import check_key, open_mesh
@@ -159,6 +160,7 @@ async def running(
         with bound(host, port) as sock:  # bind first, so that a failed start changes nothing
             if isinstance(state, Path):
                 await check_key(mesh, new_key=new_key)
+                await finish_restore(mesh)
             await served.start(mesh, file, needs_callers=has_callers)
             snapshot = await mesh.registry.current()
             if snapshot.catalogue.matching.semantic:  # loading a model is too slow for a request
