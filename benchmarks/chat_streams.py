@@ -1,8 +1,9 @@
 """Streamed chat through intentmesh and through the LiteLLM proxy, against one model server.
 
-The method is that of `streams`. Each intentmesh call has a new idempotency key, whose claim is
-flushed to disk before the model is called. The load is light, so that neither falls behind and
-joins tokens. A stream's CPU for starting and ending is not counted.
+The method is that of `streams`, and the model takes 25 ms before its first token. Each intentmesh
+call has a new idempotency key, whose claim is flushed to disk before the model is called. The load
+is light, so that neither falls behind and joins tokens. The two take turns under it, and a stream's
+CPU for starting and ending is not counted.
 """
 
 import argparse
@@ -51,4 +52,4 @@ async def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--litellm", default=".tools/litellm/bin/litellm", help="its program")
-    run(main, parser, streams=[25])
+    run(main, parser, streams=[25], rounds=3)

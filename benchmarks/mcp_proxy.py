@@ -30,6 +30,8 @@ CALL = {"name": "echo", "arguments": {"text": "hello"}}
 HELLO = {"protocolVersion": REVISION, "capabilities": {"tools": {}}}
 ABOUT = {"name": "benchmark", "version": "1"}
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+# A tool that writes would also get a durable claim from the mesh, and none from FastMCP.
+TOOL = {"name": "echo", "inputSchema": SCHEMA, "annotations": {"readOnlyHint": True}}
 
 # These are FastMCP's fastest settings: one connected client for all calls, where its default opens
 # a session for each, plain JSON replies, no access log, and uvloop with httptools.
@@ -55,7 +57,7 @@ def answer(message):
         case "initialize":
             reply = {"result": HELLO | {"serverInfo": ABOUT}}
         case "tools/list":
-            reply = {"result": {"tools": [{"name": "echo", "inputSchema": SCHEMA}]}}
+            reply = {"result": {"tools": [TOOL]}}
         case "tools/call":
             time.sleep(TOOL_S)  # exact, where a loop's timer is rounded; calls never overlap
             reply = {"result": {"content": [{"type": "text", **message["params"]["arguments"]}]}}

@@ -1,7 +1,7 @@
 """What the mesh adds to a stream: time to the first token and to later ones, CPU and memory.
 
 The mesh has one core to itself, and every stream has a new idempotency key. Times are taken on one
-stream at a time, in rounds that alternate with a direct call. Then many streams are open at once.
+stream at a time, which takes turns with a direct call. Then many streams are open at once.
 """
 
 import argparse
@@ -10,10 +10,12 @@ import os
 import resource
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import uvloop
 
@@ -23,38 +25,38 @@ from benchmarks.token_stream import TokenReader, token_peer
 
 TOKENS_A_SECOND = 20
 OPENED_A_SECOND = 400
-STREAMS_A_ROUND = 20
+WARM_UP_STREAMS = 10
+UNDER_LOAD = {  # each figure of a run under load, with its format
+    "Open streams": ",.0f",
+    "Tokens a second": ",.0f",
+    "Tokens an event": ".2f",
+    "CPU µs a token": ".1f",
+    "Of the core": ".0%",
+    "Delay p50, ms": ".2f",
+    "p99": ".2f",
+    "Resident MB": ".0f",
+}
 
 
 def native_call(words):
     return {"intent": "echo", "payload": words}
 
 
-@dataclass
+@dataclass(eq=False)
 class Route:
     name: str
     port: int
     path: str
     body: Callable
     child: object = None
-    first_ms: list = field(default_factory=list)
-    later_ms: list = field(default_factory=list)
 
     async def read(self, reader, count, every_s):
         await reader.read(self.path, self.body(f"count={count} every_s={every_s}"), count)
 
-    async def time_a_round(self):
-        reader = await TokenReader.connect(self.port)
-        for _ in range(STREAMS_A_ROUND):
-            await self.read(reader, 4, 1 / TOKENS_A_SECOND / 2)
-            self.first_ms.append(reader.first_ms)
-            self.later_ms += reader.travel_ms[1:]
-        reader.transport.close()
-
     async def under_load(self, streams, seconds):
         """Open the streams one by one, and measure for `seconds` while all of them are open."""
         opening_s, readers, reading = streams / OPENED_A_SECOND, [], []
-        count = int((2 * opening_s + seconds + 2) * TOKENS_A_SECOND)
+        count = int((2 * opening_s + seconds + 1.5) * TOKENS_A_SECOND)
         began = time.monotonic()
         for number in range(streams):
             await asyncio.sleep(began + number / OPENED_A_SECOND - time.monotonic())
@@ -76,13 +78,13 @@ class Route:
         for reader in readers:
             reader.transport.close()
         return [
-            f"{still_open:,}",
-            f"{len(times) / seconds:,.0f}",
-            f"{len(times) / pieces:.2f}",
-            f"{cpu_s / len(times) * 1e6:.1f}",
-            f"{cpu_s / seconds:.0%}",
-            *(f"{percentile(times, share):.1f}" for share in (0.5, 0.99)),
-            f"{max(resident_mb, harness.resident_mb(self.child)):.0f}",
+            still_open,
+            len(times) / seconds,
+            len(times) / pieces,
+            cpu_s / len(times) * 1e6,
+            cpu_s / seconds,
+            *(percentile(times, share) for share in (0.5, 0.99)),
+            max(resident_mb, harness.resident_mb(self.child)),
         ]
 
 
@@ -94,44 +96,52 @@ async def start_mesh(stack, folder, peers):
     return port, child
 
 
-async def compare(direct, routes, options):
-    for route in (direct, *routes):  # warms each up
-        await route.time_a_round()
-        route.first_ms, route.later_ms = [], []
-    for _ in range(options.rounds):
-        for route in (direct, *routes):
-            await route.time_a_round()
-    if options.rounds:
-        rows = [
-            [
-                route.name,
-                *(
-                    f"{percentile(ours, share) - percentile(base, share):.2f}"
-                    for ours, base in (
-                        (route.first_ms, direct.first_ms),
-                        (route.later_ms, direct.later_ms),
-                    )
-                    for share in (0.5, 0.99)
-                ),
-            ]
-            for route in routes
+async def time_streams(direct, routes, count):
+    """The routes take turns, one stream at a time. Returns each one's added times."""
+    readers = {route: await TokenReader.connect(route.port) for route in (direct, *routes)}
+    first_ms, later_ms = defaultdict(list), defaultdict(list)
+    for number in range(-WARM_UP_STREAMS, count):
+        for route, reader in readers.items():
+            await route.read(reader, 3, 1 / TOKENS_A_SECOND / 2)
+            if number >= 0:
+                first_ms[route].append(reader.first_ms)
+                later_ms[route] += reader.travel_ms[1:]
+    for reader in readers.values():
+        reader.transport.close()
+    return [
+        [
+            percentile(times[route], share) - percentile(times[direct], share)
+            for times in (first_ms, later_ms)
+            for share in (0.5, 0.99)
         ]
-        header = ["Added, ms", "First token, p50", "p99", "Later tokens, p50", "p99"]
-        harness.table(header, rows)
-    header = [
-        "",
-        "Open streams",
-        "Tokens a second",
-        "Tokens an event",
-        "CPU µs a token",
-        "Of the core",
-    ]
-    rows = [
-        [route.name, *await route.under_load(streams, options.seconds)]
         for route in routes
-        for streams in options.streams
     ]
-    harness.table([*header, "Delay p50, ms", "p99", "Resident MB"], rows)
+
+
+async def compare(direct, routes, options):
+    """Print both tables. Of two routes, the second is also given as a multiple of the first."""
+    if options.calls:
+        added = await time_streams(direct, routes, options.calls)
+        rows = [
+            [route.name, *(f"{ms:.2f}" for ms in row)]
+            for route, row in zip(routes, added, strict=True)
+        ]
+        if len(routes) == 2:
+            rows.append(["Times better", *(f"{a / b:.1f}" for a, b in zip(*added, strict=True))])
+        harness.table(["Added, ms", "First token, p50", "p99", "Later tokens, p50", "p99"], rows)
+    rows = []
+    for streams in options.streams:
+        runs = defaultdict(list)
+        for _ in range(options.rounds):
+            for route in routes:
+                runs[route].append(await route.under_load(streams, options.seconds))
+        medians = [list(map(median, zip(*runs[route], strict=True))) for route in routes]
+        for route, figures in zip(routes, medians, strict=True):
+            rows.append([route.name, *map(format, figures, UNDER_LOAD.values())])
+        if len(routes) == 2:
+            ratios = [f"{a / b:.1f}" for a, b in zip(*medians, strict=True)]
+            rows.append(["Times better", "", "", "", *ratios[3:]])
+    harness.table(["", *UNDER_LOAD], rows)
 
 
 async def main(options):
@@ -146,10 +156,11 @@ async def main(options):
         await compare(direct, [Route("Native", port, "/v1/delegate", native_call, child)], options)
 
 
-def run(main, parser, streams):
-    parser.add_argument("--rounds", type=int, default=10)
+def run(main, parser, streams, rounds):
+    parser.add_argument("--calls", type=int, default=200, help="timed streams on each route")
+    parser.add_argument("--rounds", type=int, default=rounds, help="of runs under load")
     parser.add_argument("--streams", type=int, nargs="+", default=streams, help="open at once")
-    parser.add_argument("--seconds", type=float, default=20, help="of each run under load")
+    parser.add_argument("--seconds", type=float, default=10, help="of each run under load")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     os.sched_setaffinity(0, OTHERS)
@@ -157,4 +168,4 @@ def run(main, parser, streams):
 
 
 if __name__ == "__main__":
-    run(main, argparse.ArgumentParser(description=__doc__), streams=[200, 2000])
+    run(main, argparse.ArgumentParser(description=__doc__), streams=[200, 2000], rounds=1)

@@ -1,7 +1,8 @@
 """A peer that streams tokens and a caller that reads them, both with next to no cost of their own.
 
-Each token holds the time at which it was sent, so its reader knows how long it travelled. A request
-says what it wants in its words: "count=40 every_s=0.05". Run as a module, this is the peer.
+Each token holds the time at which it was sent, so its reader knows how long it travelled. The first
+comes after 25 ms, and also says how long that really took. A request says what it wants in its
+words: "count=40 every_s=0.05". Run as a module, this is the peer.
 """
 
 import asyncio
@@ -17,8 +18,10 @@ from pydantic_core import to_json
 
 from benchmarks import harness
 
+FIRST_TOKEN_S = 0.025
 _ASKED = re.compile(rb"count=(\d+) every_s=([\d.]+)")
 _TOKEN = re.compile(rb"<(\d{10})>")
+_WAITED = re.compile(rb">\[(\d+)\]")
 _WRAP_US = 10**10
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 _CHAT_CHUNK = (
@@ -52,17 +55,21 @@ class TokenPeer(asyncio.Protocol):
             self._transport.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
             return
         self._count, self._every_s = int(asked[1]), float(asked[2])
-        self._sent, self._began = [], self._loop.time()
-        self._transport.write(_HEAD)
-        self._send_token()
+        self._sent, self._began = [], self._loop.time() + FIRST_TOKEN_S
+        self._loop.call_at(self._began, self._begin, _now_us())
 
-    def _send_token(self):
+    def _begin(self, asked_us):
+        if not self._transport.is_closing():
+            self._transport.write(_HEAD)
+            self._send_token(b"[%d]" % ((_now_us() - asked_us) % _WRAP_US))
+
+    def _send_token(self, waited=b""):
         if self._transport.is_closing():
             return
         if len(self._sent) == self._count:
             self._write(self._ending(), b"0\r\n\r\n")
             return
-        self._sent.append(token := b"<%010d>" % _now_us())
+        self._sent.append(token := b"<%010d>%b" % (_now_us(), waited))
         if self._is_chat:
             self._write(_CHAT_CHUNK % (b'{"role":"assistant","content":"%b"}' % token, b"null"))
         else:
@@ -95,7 +102,8 @@ class TokenReader(asyncio.Protocol):
 
     async def read(self, path, body, count):
         """Send a request, and read its `count` tokens. Their times are then in milliseconds:
-        `first_ms` since the request, and each of `travel_ms` since the peer sent that token."""
+        `first_ms` since the request, less the peer's own wait, and each of `travel_ms` since the
+        peer sent that token."""
         raw = to_json(body)
         head = (
             f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {harness.TOKEN}\r\n"
@@ -122,7 +130,9 @@ class TokenReader(asyncio.Protocol):
             self._other, body = body, body.partition(b"event: answer")[0]
         if tokens := _TOKEN.findall(body):
             self.pieces += 1
-            self.first_ms = self.first_ms or (now_us - self._asked_us) % _WRAP_US / 1000
+            if self.first_ms is None:
+                waited_us = int(_WAITED.search(body)[1])
+                self.first_ms = (now_us - self._asked_us - waited_us) % _WRAP_US / 1000
             self.travel_ms += [(now_us - int(sent)) % _WRAP_US / 1000 for sent in tokens]
 
     def on_message_complete(self):
