@@ -8,7 +8,6 @@ from intentmesh.components.auth.token_replay import ReplayGuard
 from intentmesh.components.backlog.dispatcher import Dispatcher
 from intentmesh.components.budgets.budgets import Budgets
 from intentmesh.components.health.health import HealthTracker
-from intentmesh.components.large_json.reader import LargeJsonReader
 from intentmesh.components.ledger.ledger import Ledger
 from intentmesh.components.ledger.runs import Runs
 from intentmesh.components.mailbox import Mailbox
@@ -50,7 +49,6 @@ class Mesh:
         self.transports = Transports(self.http, secrets, self.clock)
         self.transports.host.telemetry = self.telemetry
         self.checker = ResultChecker()
-        self.large_json = LargeJsonReader()
         self.matcher = Matcher(store.blobs, self.http, secrets, self.telemetry, self.clock)
         self.registry = Registry(
             store, self.clock, self.matcher, self.transports.discover, self.telemetry
@@ -90,5 +88,4 @@ class Mesh:
         await self.transports.close()
         await self.http.close()
         await self.checker.close()
-        await self.large_json.close()
         await self.store.close()

@@ -1,37 +1,35 @@
-"""A body that a worker process reads gives the same outcome as one that the mesh parses itself."""
+"""A large payload or result passes through every protocol whole, and is never parsed whole."""
 
+import asyncio
 import json
 from decimal import Decimal
 
 import pytest
 from aiohttp import web
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from pydantic_core import to_json
 
-from intentmesh.components.large_json import reader
-from intentmesh.components.worker_pool import WorkerPool
-from intentmesh_core.model import decimals
-from intentmesh_core.model.answer import Answer
-from intentmesh_core.model.decimals import RawJson, write_json
-from intentmesh_core.model.envelope import parse_envelope
-from intentmesh_core.model.jsontext import read_json
+from intentmesh.components.budgets.pacing import BodyPacer
+from intentmesh_core.model import decimals, jsontext
+from intentmesh_core.model.decimals import LARGE_BYTES, RawJson
 from tests.support.meshes import run_jobs
 
 ROW = '{"z": 1.000000000000000001,\n "a": ["é", "<long>#0<long>"]}'
 SAME_ROW = '{"a":["\\u00e9","<long>#0<long>"],"z":1.000000000000000001}'
-COUNT = reader.MANY_VALUES // 2
-PIECES = st.sampled_from(
-    ["1.000000000000000001", '"<long>"', '"<long>#0<long>"', '"\\"#1"', '{"a":null}', "[]"]
-)
+HOLE = "@"
 
 
 def rows(row=ROW):
-    return f"[{','.join([row] * COUNT)}]"
+    return f"[{','.join([row] * 2000)}]"
+
+
+TABLE = f'{{"rows": {rows()}}}'
 
 
 def exactly(raw):
     return json.loads(raw, parse_float=Decimal)
+
+
+def filled(form, text):
+    return json.dumps(form).replace(f'"{HOLE}"', text)
 
 
 def json_response(text):
@@ -39,12 +37,80 @@ def json_response(text):
 
 
 def with_result(result):
-    return lambda _: json_response(f'{{"status": "ok", "result": {result}}}')
+    return lambda _: json_response(filled({"status": "ok", "result": HOLE}, result))
+
+
+def rpc(id=1, **fields):
+    return {"jsonrpc": "2.0", "id": id, **fields}
+
+
+def holds_table(value):
+    """Whether `TABLE` is somewhere in a message, as JSON or as JSON inside a string."""
+    if isinstance(value, str):
+        return value.startswith("{") and holds_table(exactly(value))
+    if isinstance(value, dict) and "rows" in value:
+        return value == exactly(TABLE)
+    inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(map(holds_table, inside))
+
+
+PARTS = [{"kind": "data", "data": HOLE}]
+MESSAGE = {"kind": "message", "messageId": "m", "role": "user", "parts": PARTS}
+KEYED = {"intent": "work", "idempotency_key": "k"}
+CALLERS = {
+    "native": ("/v1/delegate", KEYED | {"payload": HOLE}),
+    "job": ("/v1/delegate", KEYED | {"payload": HOLE, "respond_async": True}),
+    "turn": ("/v1/delegate", KEYED | {"payload": HOLE, "conversation_id": "c"}),
+    "a2a": (
+        "/a2a",
+        rpc(method="message/send", params={"message": MESSAGE, "metadata": {"intent": "work"}}),
+    ),
+    "mcp": (
+        "/mcp",
+        rpc(
+            method="tools/call", params={"name": "delegate", "arguments": KEYED | {"payload": HOLE}}
+        ),
+    ),
+    "tool": (
+        "/mcp/tools",
+        rpc(
+            method="tools/call",
+            params={
+                "name": "work",
+                "arguments": HOLE,
+                "_meta": {"intentmesh/idempotency_key": "k"},
+            },
+        ),
+    ),
+    "hercules": ("/api/mesh/intent", {"request_id": "r", "intent": "work", "payload": HOLE}),
+}
+RPC_RESULTS = {
+    "message/send": {"id": "t", "status": {"state": "completed"}, "artifacts": [{"parts": PARTS}]},
+    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}},
+    "tools/list": {"tools": [{"name": "work", "inputSchema": {"type": "object"}}]},
+    "tools/call": {"content": [], "structuredContent": HOLE},
+}
+
+
+def answers_with_table(protocol):
+    def answer(seen):
+        if protocol in ("envelope", "hercules"):
+            return with_result(TABLE if protocol == "envelope" else json.dumps(TABLE))(seen)
+        if protocol == "http":
+            return json_response(TABLE)
+        if not seen.raw:
+            url = f"http://{seen.headers['Host']}/"
+            return {"name": "a", "url": url, "protocolVersion": "0.3.0", "skills": []}
+        asked = json.loads(seen.raw)
+        if "id" not in asked or asked["method"] not in RPC_RESULTS:
+            return web.Response(status=404 if "id" in asked else 202)
+        return json_response(filled(rpc(asked["id"], result=RPC_RESULTS[asked["method"]]), TABLE))
+
+    return answer
 
 
 async def send(client, payload, **fields):
-    envelope = json.dumps({"intent": "work", "idempotency_key": "k", **fields})
-    body = f'{envelope[:-1]}, "payload": {payload}}}'
+    body = filled(KEYED | fields | {"payload": HOLE}, payload)
     return await client.post("/v1/delegate", content=body)
 
 
@@ -54,70 +120,77 @@ def start(start_mesh, start_peer):
         peer = await start_peer(behaviour)
         listed = {"id": "a", "url": peer.url, "trust": "trusted", **fields}
         client = await start_mesh(peers=[listed | {"skills": [{"id": "work", **dict(skill)}]}])
-        client.mesh.large_json.enabled = True
         return client, peer
 
     return start
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
-@given(st.lists(st.tuples(PIECES, st.booleans()), max_size=6))
-def test_raw_json_is_written_as_its_value_is(pieces):
-    mixed = [RawJson(text.encode()) if is_raw else read_json(text) for text, is_raw in pieces]
-    assert write_json(mixed).decode() == f"[{','.join(text for text, _ in pieces)}]"
+@pytest.fixture
+def parsed_whole(monkeypatch):
+    """The sizes of the arrays of many rows that the mesh has parsed."""
+    sizes, from_json = [], decimals.from_json
+
+    def spy(text, **options):
+        if len(text) > LARGE_BYTES and text.count(b'"z"' if type(text) is bytes else '"z"') > 1000:
+            sizes.append(len(text))
+        return from_json(text, **options)
+
+    for module in (decimals, jsontext):
+        monkeypatch.setattr(module, "from_json", spy)
+    return sizes
 
 
-def test_other_code_sees_the_parsed_value():
-    raw, value = RawJson(b'{"b":[1],"a":2.5}'), {"b": [1], "a": 2.5}
-    lazy, plain = (parse_envelope({"intent": "a", "payload": each}) for each in (raw, value))
-    assert (lazy.payload, lazy.model_dump(), to_json(lazy), lazy.fingerprint()) == (
-        (value, plain.model_dump(), to_json(plain), plain.fingerprint())
-    )
-    assert Answer(status="ok", result=raw).result == value
-
-
-@pytest.mark.parametrize("protocol", ["envelope", "http"])
-async def test_rows_pass_through_whole_and_unparsed(start, monkeypatch, protocol):
-    monkeypatch.setattr(decimals.RawJson, "value", property(lambda _: pytest.fail("parsed")))
-    monkeypatch.setattr("intentmesh.api.endpoint.read_json", None)
-    monkeypatch.setattr("intentmesh.protocols.peer_response.read_json", None)
-    behaviour = with_result(rows()) if protocol == "envelope" else lambda _: json_response(rows())
-    client, peer = await start(behaviour, protocol=protocol)
-    first, again = [exactly((await send(client, rows())).content) for _ in range(2)]
-    (sent,) = (exactly(call.raw) for call in peer.calls)
-    assert (sent["payload"] if protocol == "envelope" else sent) == exactly(rows())
-    assert first["result"] == again["result"] == exactly(rows())
-    assert again["replayed"]
+@pytest.mark.parametrize(
+    ("caller", "protocol"),
+    [(caller, "envelope") for caller in CALLERS]
+    + [("native", protocol) for protocol in ("http", "a2a", "mcp", "hercules")]
+    + [("a2a", "a2a"), ("tool", "mcp"), ("hercules", "hercules")],
+)
+async def test_rows_pass_through_whole_and_unparsed(start, parsed_whole, caller, protocol):
+    client, peer = await start(answers_with_table(protocol), protocol=protocol)
+    path, form = CALLERS[caller]
+    body = filled(form, json.dumps(TABLE) if caller == "hercules" else TABLE)
+    first = await client.post(path, content=body)
+    await run_jobs(client.mesh)
+    assert not parsed_whole
+    again = await client.post(path, content=body)
+    (sent,) = (call.raw for call in peer.calls if len(call.raw) > LARGE_BYTES)
+    assert holds_table(exactly(sent)) and holds_table(exactly(again.content))
+    assert caller == "job" or holds_table(exactly(first.content))
 
 
 @pytest.mark.parametrize("fields", [{}, {"conversation_id": "c"}, {"respond_async": True}])
-async def test_a_key_matches_whichever_process_read_its_body(start, fields):
+async def test_a_key_matches_however_its_body_was_spelt_and_read(start, monkeypatch, fields):
     client, peer = await start(with_result("1"))
     await send(client, rows(), **fields)
     await run_jobs(client.mesh)
     other = await send(client, rows(ROW.replace("01,", "02,")), **fields)
     assert other.json()["error"]["code"] == "key_reused"
-    for enabled in (True, False):
-        client.mesh.large_json.enabled = enabled
-        assert (await send(client, rows(SAME_ROW), **fields)).json()["replayed"]
+    assert (await send(client, rows(SAME_ROW), **fields)).json()["replayed"]
+    monkeypatch.setattr(jsontext, "_has_many_values", lambda _: False)
+    assert (await send(client, rows(SAME_ROW), **fields)).json()["replayed"]
     assert [exactly(call.raw)["payload"] for call in peer.calls] == [exactly(rows())]
 
 
-async def test_bad_bodies_get_the_same_errors(start):
+async def test_a_bad_body_is_refused_before_anything_is_sent(start):
     client, peer = await start(with_result("1"))
-    bad = [f"[{rows()}, {last}]" for last in ("NaN", "1e999", "[" * 101 + "]" * 101, "9" * 5000)]
-    cases = [(payload, {}) for payload in bad] + [(rows(), {"timeout_ms": "soon"})]
-    errors = {}
-    for enabled in (True, False):
-        client.mesh.large_json.enabled = enabled
-        errors[enabled] = [(await send(client, body, **more)).json() for body, more in cases]
-    assert errors[True] == errors[False]
-    assert all(answer["error"] for answer in errors[True]) and not peer.calls
+    for last in ("NaN", "1e999", "[" * 101 + "]" * 101, "9" * 5000, "{,}"):
+        answer = await send(client, f"[{rows()}, {last}]")
+        assert answer.json()["error"]["code"] in ("bad_json", "too_large")
+    assert not peer.calls
+
+
+async def test_only_the_checked_one_of_a_repeated_key_is_passed_on(start):
+    twice = f'{{"to": "first", "rows": {rows()}, "to": "last"}}'
+    client, peer = await start(with_result(twice))
+    answer = await send(client, twice, response_schema={"json_schema": {"type": "object"}})
+    for raw in (peer.calls[0].raw, answer.content):
+        assert b'"last"' in raw and b'"first"' not in raw
 
 
 async def test_schemas_check_unparsed_payloads_and_results(start):
     client, peer = await start(with_result(rows()), {"input_schema": {"type": "array"}})
-    refused = await send(client, f'{{"rows": {rows()}}}')
+    refused = await send(client, TABLE)
     assert refused.json()["error"]["code"] == "bad_payload" and not peer.calls
     for kind, outcome in (("array", "ok"), ("object", "schema_mismatch")):
         schema = {"json_schema": {"type": kind}}
@@ -125,15 +198,35 @@ async def test_schemas_check_unparsed_payloads_and_results(start):
         assert answer.json()["attempts"][0]["outcome"] == outcome
 
 
-async def test_a_large_question_is_not_left_unparsed(start):
-    client, _ = await start(with_result("1"))
-    for state, is_raw in (("done", True), ("input-required", False)):
-        body = f'{{"state": "{state}", "question": "Which?", "rows": {rows()}}}'.encode()
-        decoded = await client.mesh.large_json.read_reply("c", body, "-", 60)
-        assert isinstance(decoded, RawJson) == is_raw
+async def test_a_large_question_is_still_a_question(start):
+    question = f'{{"state": "input-required", "question": "Which?", "rows": {rows()}}}'
+    client, _ = await start(with_result(question))
+    path, form = CALLERS["a2a"]
+    task = (await client.post(path, content=filled(form, "{}"))).json()["result"]
+    assert task["status"]["state"] == "input-required"
 
 
-async def test_nothing_is_lost_when_no_worker_can_start(start):
-    client, _ = await start(with_result(rows()))
-    client.mesh.large_json._workers = WorkerPool("no_such_module")
-    assert exactly((await send(client, rows())).content)["result"] == exactly(rows())
+async def test_a_credential_is_redacted_from_a_large_streamed_result(start, monkeypatch):
+    monkeypatch.setenv("PEER_TOKEN", "a-secret-token")
+    answer = filled(
+        {"status": "ok", "result": HOLE},
+        rows('{"quoted": "a-secret-token", "n": 1, "m": "' + "x" * 30 + '"}'),
+    )
+    events = f'event: delta\ndata: {{"text": "Hi"}}\n\nevent: answer\ndata: {answer}\n\n'
+    client, _ = await start(
+        lambda _: web.Response(text=events, content_type="text/event-stream"),
+        auth={"type": "bearer", "token_env": "PEER_TOKEN"},
+    )
+    reply = await send(client, "1")
+    assert reply.json()["result"][-1]["quoted"] == "[redacted]"
+
+
+async def test_other_work_runs_while_a_fingerprint_is_made():
+    working = asyncio.ensure_future(
+        BodyPacer().with_canonical("c", RawJson(rows(SAME_ROW).encode()))
+    )
+    turns = 0
+    while not working.done():
+        await asyncio.sleep(0)
+        turns += 1
+    assert turns > 5 and working.result().canonical

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -121,15 +121,8 @@ class ApiRequest:
             is_result = "/v1/results/" in self.http.scope["path"] and "key" in self.http.path_params
             self.rate_hold = None if is_result else await self.mesh.budgets.admit(self.caller)
 
-    async def json(self, limit: int = limits.BODY_BYTES) -> Any:
-        return read_json(await self.body(limit))
-
-    async def envelope_json(self) -> tuple[Any, str | None]:
-        """The body for `envelope`, and its fingerprint if a worker process has read it."""
-        body = await self._receive(limits.BODY_BYTES)
-        split = await self.mesh.large_json.read_envelope(self.caller.id, body)
-        await self._wait_to_parse(body)  # a later step may still need to parse the payload
-        return split or (read_json(body), None)
+    async def json(self, limit: int = limits.BODY_BYTES, *, unparsed: Collection[str] = ()) -> Any:
+        return read_json(await self.body(limit), unparsed=unparsed)
 
     async def parse(self, model: type[M]) -> M:
         return parse_model(model, await self.json())

@@ -18,6 +18,7 @@ from intentmesh_core.delivery.events import Event
 from intentmesh_core.delivery.failures import own_fault, superseded
 from intentmesh_core.delivery.record import LEASE_S
 from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.payloads.unparsed import top_level
 
 POLL_S = 0.1  # while events keep coming; it doubles while none does
 LONGEST_POLL_S = 0.5
@@ -129,7 +130,8 @@ async def _follow(mesh: Mesh, stored: StoredDelegation, after: int, until: float
                 after, wait_s = batch[-1].id, POLL_S
             if stored.record.final or mesh.stopping or (until and clock.now() >= until):
                 answer, table = await mesh.ledger.answer(stored), mesh.store.table
-                for event in await rest_of_result(table, stored.record, answer.result, after):
+                result = top_level(answer.result_to_write)
+                for event in await rest_of_result(table, stored.record, result, after):
                     yield event
                     after = event.id
                 yield Event(after + 1, answer)

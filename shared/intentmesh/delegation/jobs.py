@@ -33,9 +33,9 @@ from intentmesh.delegation.waiting import (
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable, new_token
 from intentmesh_core.delivery.record import LEASE_S, UNKNOWN_ADVICE, Job, Record
-from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.payloads.unparsed import load_around
 from intentmesh_core.policy.confirmation import job_refusal
 from intentmesh_core.policy.sign_in import recorded_caller
 
@@ -199,7 +199,7 @@ async def _take(
 
 
 async def _load_envelope(mesh: Mesh, stored: StoredDelegation, job: Job) -> Envelope:
-    fields = load_json(await mesh.ledger.body(stored))
+    fields = load_around(await mesh.ledger.body(stored), ["payload"])
     fields["intent"] = stored.record.answer.intent
     if job.sealed_token:
         fields["auth"]["token"] = (await mesh.keys()).unseal(job.sealed_token, stored.record.id)

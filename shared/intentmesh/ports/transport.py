@@ -1,7 +1,7 @@
 """The interface between the mesh and its peers, which each peer protocol implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -59,11 +59,6 @@ class Call:
     user: str | None = field(default=None, kw_only=True)
     # The limit on a model's output that the caller's budget has paid for, if it has a budget.
     max_output_tokens: int | None = field(default=None, kw_only=True)
-    # Decodes a body away from the event loop, given the field that holds its result and the seconds
-    # that are left. That field becomes `RawJson`. It gives None for a body that it did not decode.
-    read_large_reply: Callable[[bytes, str, float], Awaitable[Any]] | None = field(
-        default=None, kw_only=True
-    )
     observer: Observer = field(default_factory=Observer)
 
 
@@ -73,7 +68,7 @@ class Reply:
 
     outcome: Outcome
     # JSON; text is a string; binary is {"content_type": ..., "base64": ...}. A large array or
-    # object may be `RawJson`, so call `parsed` before looking inside. A question never is.
+    # object may be `RawJson`, so call `top_level` or `parsed` before looking inside.
     result: Any = None
     message: str = ""  # the cause of any outcome but `ok`: short, and free of secrets and URLs
     cost_usd: Decimal | None = None  # as the peer reports it

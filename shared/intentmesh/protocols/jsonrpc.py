@@ -1,5 +1,6 @@
 """JSON-RPC 2.0 as A2A and MCP use it: one request to a body, named parameters, no batches."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from intentmesh.protocols.peer_response import error_text
@@ -38,14 +39,14 @@ class RpcRequest(NamedTuple):
     notification: bool  # it has no `id`, and expects no response
 
 
-def read_request(body: bytes) -> RpcRequest:
+def read_request(body: bytes, unparsed: Collection[str] = ()) -> RpcRequest:
     """Read a caller's request, or raise `RpcError`."""
-    return as_request(read_body(body))
+    return as_request(read_body(body, unparsed))
 
 
-def read_body(body: bytes) -> Any:
+def read_body(body: bytes, unparsed: Collection[str] = ()) -> Any:
     try:
-        return read_json(body)
+        return read_json(body, unparsed=unparsed)
     except MeshError as error:
         raise RpcError(PARSE_ERROR, error.message) from None
 

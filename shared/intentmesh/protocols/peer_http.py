@@ -38,15 +38,12 @@ class PeerHttp:
         url: str | None = None,
         headers: Mapping[str, str] = _NO_HEADERS,
         read_stream: Callable[[PeerStream, Observer], Awaitable[Reply]] | None = None,
-        result_field: str | None = None,
     ) -> Reply:
         """Make an attempt that is one POST.
 
         `read` gets a whole response of any status. `read_stream`, if given, gets an event stream
-        instead. Either may raise `HttpFailure`. With `result_field`, that field of a successful
-        response's JSON may be `RawJson`. The field `-` stands for the whole body.
+        instead. Either may raise `HttpFailure`.
         """
-        deadline = self.clock.now() + call.timeout_s
         try:
             async with self.open(
                 call.peer,
@@ -61,10 +58,6 @@ class PeerHttp:
                 if read_stream and stream.has_events:
                     return await read_stream(stream, call.observer)
                 response = await stream.whole()
-            if result_field and call.read_large_reply and response.ok:
-                left_s = deadline - self.clock.now()
-                if decoded := await call.read_large_reply(response.body, result_field, left_s):
-                    response = replace(response, decoded=decoded)
             reply = read(response)
         except HttpFailure as failure:
             return Reply(failure.outcome, message=failure.message)

@@ -7,6 +7,7 @@ from intentmesh.net.exchange import reply_too_large
 from intentmesh.ports.transport import Observer
 from intentmesh.protocols.peer_response import REDACTED, spellings
 from intentmesh_core.model import limits
+from intentmesh_core.model.decimals import parsed
 
 # A shorter credential is left in the output, since it could be an ordinary word of the answer.
 SECRET_CHARS = 8
@@ -65,6 +66,7 @@ class PeerOutput:
         """Redact the strings in a result, which repeats what was streamed."""
         if not self._secrets:
             return value
+        value = parsed(value)
         if isinstance(value, dict):
             return {key: self.redact_json(each) for key, each in value.items()}
         if isinstance(value, list):

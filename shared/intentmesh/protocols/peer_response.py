@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
@@ -53,10 +53,12 @@ def error_text(error: Any) -> str:
     return error if isinstance(error, str) else ""
 
 
-def read_reply_json(raw: bytes | str, what: str = "The reply") -> Any:
+def read_reply_json(
+    raw: bytes | str, what: str = "The reply", unparsed: Collection[str] = ()
+) -> Any:
     """Parse a peer's JSON, or raise `HttpFailure`."""
     try:
-        return read_json(raw, what)
+        return read_json(raw, what, unparsed)
     except MeshError as error:
         outcome: Outcome = "too_large" if error.code == "too_large" else "malformed"
         raise HttpFailure(outcome, error.message) from None
@@ -70,15 +72,14 @@ class PeerResponse:
     received_at: float
     auth_type: AuthType
     credentials: tuple[str, ...] = field(repr=False)
-    decoded: Any = field(default=None, repr=False)  # the body, if a worker process has read it
 
     @property
     def ok(self) -> bool:
         return 200 <= self.status < 300
 
-    def json(self) -> Any:
+    def json(self, unparsed: Collection[str] = ()) -> Any:
         """Parse the body as JSON, or raise `HttpFailure`."""
-        return read_reply_json(self.body) if self.decoded is None else self.decoded
+        return read_reply_json(self.body, unparsed=unparsed)
 
     def json_object(self) -> dict[str, Any]:
         """The body if it is a JSON object, else an empty one."""

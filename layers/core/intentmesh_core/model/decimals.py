@@ -11,12 +11,15 @@ from decimal import Decimal
 from functools import cached_property
 from itertools import chain, compress, repeat
 from operator import ne
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
 from intentmesh_core.model.digests import short_digest
+
+LARGE_BYTES = 100_000  # shorter JSON is parsed in a millisecond or two, and never stays `RawJson`
+CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 
 _SAFE_CHARS = 15  # a double holds any number of this many digits
 _AS_ZEROS = bytes.maketrans(b"123456789.", b"0" * 10)
@@ -78,8 +81,15 @@ def _serialize_raw(raw: "RawJson", info: core_schema.SerializationInfo) -> Any:
     return f"{marks.mark}#{len(marks.raw_texts) - 1}{marks.mark}"
 
 
+class Canonical(NamedTuple):
+    """What a fingerprint needs of a payload."""
+
+    pieces: list[bytes]  # joined, they are the payload as `CANONICAL` writes it
+    digits: str  # a digest of its `long_digits`, or "" if it has no long number
+
+
 class RawJson:
-    """A value as `write_json` wrote it. Writing it again copies the text, whatever the options."""
+    """Valid JSON on one line. Writing it copies the text, whatever the options."""
 
     __pydantic_serializer__ = SchemaSerializer(
         core_schema.any_schema(
@@ -89,8 +99,10 @@ class RawJson:
         )
     )
 
-    def __init__(self, text: bytes) -> None:
+    def __init__(self, text: bytes, canonical: Canonical | None = None) -> None:
         self.text = text
+        self.canonical = canonical
+        self.members: dict[str, Any] | None = None  # `top_level` keeps them here
 
     @cached_property
     def value(self) -> Any:

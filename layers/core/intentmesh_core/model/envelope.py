@@ -1,6 +1,5 @@
 """The envelope: its fields, its versions and what makes two requests the same."""
 
-import json
 import re
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
@@ -20,8 +19,8 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from intentmesh_core.model import limits
-from intentmesh_core.model.decimals import allow_raw_json, long_digits
-from intentmesh_core.model.digests import short_digest
+from intentmesh_core.model.decimals import CANONICAL, RawJson, allow_raw_json, long_digits
+from intentmesh_core.model.digests import digest_of_pieces, short_digest
 from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.validation import parse_model
@@ -32,7 +31,6 @@ CURRENT_VERSION = "1.1"
 CHAT_REQUEST = "intentmesh.chat"
 
 _VERSION = re.compile(r"1(?:\.([0-9]{1,6})(?:\.[0-9]+)?)?")
-_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False)
 
 
 def _printable(value: str) -> str:
@@ -132,7 +130,8 @@ class Envelope(WireModel):
 
     @model_validator(mode="after")
     def _has_intent_or_text(self) -> Self:
-        answers_with_data = (self.follows or self.conversation_id) and self.payload is not None
+        is_turn = self.follows or self.conversation_id
+        answers_with_data = is_turn and self.payload_to_write is not None
         if not (self.intent or (self.text and not self.text.isspace()) or answers_with_data):
             raise ValueError("give `intent` (a skill's id) or `text` (plain words)")
         return self
@@ -157,11 +156,12 @@ class Envelope(WireModel):
 
     def fingerprint(self) -> str:
         """A digest of what was asked. Ids, deadlines, tokens and waiting do not change it."""
-        schema = self.response_schema
+        schema, payload = self.response_schema, self.payload_to_write
+        canonical = payload.canonical if type(payload) is RawJson else None
         asked = [
             self.intent,
             self.text,
-            self.payload,
+            None if canonical else self.payload,
             self.recipient,
             self.follows,
             self.candidates and sorted(set(self.candidates)),
@@ -172,7 +172,11 @@ class Envelope(WireModel):
             asked.append(self.conversation_id)
         if chat := self.chat_request:
             asked.append({name: chat[name] for name in chat.keys() - {"stream", "stream_options"}})
-        usual, digits = short_digest(_CANONICAL.encode(asked).encode()), long_digits(self.payload)
+        if canonical:
+            before, after = CANONICAL.encode(asked[:2])[:-1], CANONICAL.encode(asked[3:])[1:]
+            pieces = [f"{before},".encode(), *canonical.pieces, f",{after}".encode()]
+            return ".".join(filter(None, [digest_of_pieces(pieces), canonical.digits]))
+        usual, digits = short_digest(CANONICAL.encode(asked).encode()), long_digits(self.payload)
         return f"{usual}.{short_digest(digits.encode())}" if digits else usual
 
 
@@ -191,11 +195,11 @@ _SNAKE = {
 }
 
 
-def decode_embedded(text: str) -> Any:
+def decode_embedded(text: str, *, may_be_raw: bool = False) -> Any:
     """Version 1.0 carries JSON inside a string: an object or array is JSON, the rest is text."""
     if text.lstrip().startswith(("{", "[")):
         try:
-            return read_json(text)
+            return read_json(text, unparsed=[""] if may_be_raw else ())
         except MeshError:
             return text
     return text
@@ -204,7 +208,7 @@ def decode_embedded(text: str) -> Any:
 def _from_1_0(data: dict[str, Any]) -> dict[str, Any]:
     data = {key: value for key, value in data.items() if key not in ("isExpired", "timestamp")}
     if isinstance(payload := data.get("payload"), str):
-        data["payload"] = decode_embedded(payload) if payload else None
+        data["payload"] = decode_embedded(payload, may_be_raw=True) if payload else None
     return data | {"version": "1.1"}
 
 

@@ -4,43 +4,58 @@ import codecs
 import gc
 import math
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json
 
 from intentmesh_core.model import limits
-from intentmesh_core.model.decimals import with_long_decimals
+from intentmesh_core.model.decimals import LARGE_BYTES, with_long_decimals
 from intentmesh_core.model.errors import invalid, too_large
 
 _TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING} levels. Flatten it."
 _TOO_LARGE = "has a number too large for a double. Quote it."
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_SHORT = 100_000
+_SAMPLE_STEP = 101
+_BYTES_PER_VALUE = 500  # a text with longer values than this is mostly strings, and quick to parse
 
 
-def read_json(raw: bytes | str, what: str = "The body") -> Any:
-    """Parse JSON or raise `MeshError`. A byte-order mark is ignored; a repeated key's last wins."""
+def read_json(raw: bytes | str, what: str = "The body", unparsed: Collection[str] = ()) -> Any:
+    """Parse JSON or raise `MeshError`. A byte-order mark is ignored; a repeated key's last wins.
+
+    A large object or array at one of the paths `unparsed` may come back as `RawJson`. It is checked
+    all the same. `load_around` says how a path is written.
+    """
     data = raw.removeprefix(codecs.BOM_UTF8) if isinstance(raw, bytes) else raw.lstrip("\ufeff")
-    if len(data) < _SHORT:
+    if len(data) < LARGE_BYTES:
         return _read(data, what)
-    if _has_too_many_containers(data if isinstance(data, bytes) else data.encode(errors="replace")):
-        limit = f"the limit of {limits.CONTAINERS:,} arrays and objects"
-        raise too_large(f"{what} has more than {limit}. Send a link to it.")
     # Pause the garbage collector. JSON has no cycles, and the search for them would dominate.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return _read(data, what)
+        return _read_large(data, what, unparsed)
     finally:
         if collecting:
             gc.enable()
 
 
-def _has_too_many_containers(data: bytes) -> bool:
-    def past_limit(text: bytes) -> bool:
-        return text.count(b"[") + text.count(b"{") > limits.CONTAINERS
+def _read_large(data: bytes | str, what: str, unparsed: Collection[str]) -> Any:
+    from intentmesh_core.model.payloads import slicing
 
-    return past_limit(data) and past_limit(_STRING.sub(b"", data))
+    text = data if isinstance(data, bytes) else data.encode(errors="surrogatepass")
+    nesting = slicing.brackets(text)
+    if nesting.count(b"[") > limits.CONTAINERS:
+        limit = f"the limit of {limits.CONTAINERS:,} arrays and objects"
+        raise too_large(f"{what} has more than {limit}. Send a link to it.")
+    if unparsed and _has_many_values(text) and slicing.is_surely_within_limits(text, nesting):
+        with suppress(ValueError):  # the parser names the fault
+            return slicing.sliced(text, unparsed)
+    return _read(data, what)
+
+
+def _has_many_values(text: bytes) -> bool:
+    sample = text[::_SAMPLE_STEP]
+    return sample.count(b",") * _BYTES_PER_VALUE > len(sample)
 
 
 def _cause(data: bytes | str, error: str) -> str:

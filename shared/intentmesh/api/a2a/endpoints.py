@@ -17,6 +17,7 @@ from intentmesh.net.exchange import media_type
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.protocols import jsonrpc
 from intentmesh.protocols.a2a.caller import (
+    REQUEST_DATA,
     CallerMessage,
     Task,
     no_push,
@@ -198,7 +199,7 @@ async def _call(request: ApiRequest) -> Response:
         kind = media_type({"Content-Type": request.headers.get("content-type", "")})
         if kind and not kind.endswith(("/json", "+json")):
             raise a2a_error("CONTENT_TYPE_NOT_SUPPORTED", "Content-Type: send application/json.")
-        rpc = jsonrpc.read_request(await request.body())
+        rpc = jsonrpc.read_request(await request.body(), REQUEST_DATA)
         if rpc.notification:  # refused, as its caller would never learn whether the work ran
             raise RpcError(jsonrpc.INVALID_REQUEST, "id: is missing. Every A2A call has a reply.")
         id = rpc.id

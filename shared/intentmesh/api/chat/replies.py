@@ -68,7 +68,7 @@ def _after(streamed: str, result: str) -> str:
 
 def _text_for(chat: Json, answer: Answer) -> str | None:
     if answer.status == "ok":
-        return "Done." if answer.result is None else text_of_result(answer.result)
+        return "Done." if answer.result_to_write is None else text_of_result(answer.result_to_write)
     if answer.status == "confirm":
         said, turn = text_of(last_user_message(chat)), answer.turn
         is_thanks = turn and turn.move == "stayed" and only_thanks(said)

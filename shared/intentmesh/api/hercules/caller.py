@@ -3,7 +3,7 @@
 from typing import Any
 
 from intentmesh.components.health.health import PeerStatus
-from intentmesh.protocols.hercules.wire import HerculesEnvelope, any_case, embed, iso_time
+from intentmesh.protocols.hercules.wire import HerculesEnvelope, any_case, iso_time
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.model.addresses import within
@@ -12,6 +12,7 @@ from intentmesh_core.model.conversation import ReplyDetails
 from intentmesh_core.model.envelope import Auth, Envelope, ResponseSchema
 from intentmesh_core.model.errors import Status, invalid
 from intentmesh_core.model.payloads.questions import question_in
+from intentmesh_core.model.payloads.unparsed import as_text_or_json
 
 # Map each status to one of Hercules' five. Those whose result may still come map to `timeout`,
 # because Hercules then retries, and the idempotency key makes that retry a replay.
@@ -63,7 +64,8 @@ def prepare_envelope(envelope: Envelope, sender: Caller, catalogue: Catalogue) -
 def response(answer: Answer, envelope: Envelope, mesh_id: str, now: float) -> dict[str, Any]:
     # Report a passing lack of peers as `error`, so that Hercules retries.
     transient = answer.status == "no_route" and answer.http == 503
-    question = question_in(answer.result)
+    result = answer.result_to_write
+    question = question_in(result)
     status = "error" if transient or question else _STATUS[answer.status]
     details = answer.reply_details or ReplyDetails()
     return {
@@ -72,7 +74,7 @@ def response(answer: Answer, envelope: Envelope, mesh_id: str, now: float) -> di
         "agent": answer.peer or mesh_id,
         "mode": details.hercules_mode or ("skill" if status == "ok" else "direct"),
         "skill": answer.intent if status == "ok" else None,
-        "result": None if answer.result is None else embed(answer.result),
+        "result": None if result is None else as_text_or_json(result),
         "confidence": details.hercules_confidence,
         "error": answer.notice if status == "ok" else _error(answer, envelope.response_schema),
         "traceId": envelope.trace_id,
@@ -88,7 +90,7 @@ def _error(answer: Answer, schema: ResponseSchema | None) -> str:
         return f"input_required: {question} Answer with `follows` set to this request's id."
     cause = answer.error.message if answer.error else "Send the same request again for its result."
     if answer.status == "schema_mismatch" and schema and schema.json_schema is not None:
-        cause += f" Schema: {embed(schema.json_schema)}"
+        cause += f" Schema: {as_text_or_json(schema.json_schema)}"
     return f"{answer.status}: {cause}"
 
 

@@ -11,6 +11,7 @@ from intentmesh.api.endpoint import ApiRequest, Endpoint, respond, retry_headers
 from intentmesh.api.hercules import caller
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.route import route
+from intentmesh.delegation.steps.admit import with_canonical_payload
 from intentmesh.protocols.hercules.manifest import Manifest, read_manifest, write_manifest
 from intentmesh.protocols.hercules.wire import (
     HEALTH_PATH,
@@ -67,6 +68,7 @@ async def _intent(request: ApiRequest) -> object:
     sender = trust.acting_caller(catalogue, request.caller, envelope.sender)
     envelope = caller.prepare_envelope(envelope, sender, catalogue)
     if request.principal and request.principal.hercules_claims:  # a fingerprint is slow
+        envelope = await with_canonical_payload(mesh, request.caller.id, envelope)
         key = envelope.idempotency_key or envelope.request_id
         await _refuse_token_reuse(request, key, envelope.fingerprint())
     answer = await delegate(mesh, request.caller, envelope, request.context())

@@ -5,6 +5,7 @@ from typing import Any
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.model.envelope import Envelope, decode_embedded
 from intentmesh_core.model.errors import invalid
+from intentmesh_core.model.payloads.unparsed import top_level
 
 _STRUCTURED = ("payload", "candidates", "response_schema", "auth")
 _MEANT_AS_PAYLOAD = ("arguments", "args", "input", "params", "parameters")
@@ -15,7 +16,11 @@ def as_meant(arguments: dict[str, Any]) -> dict[str, Any]:
     fields = dict(arguments)
     for name in _STRUCTURED:
         if isinstance(text := fields.get(name), str):
-            fields[name] = None if text.strip() in ("", "null") else decode_embedded(text)
+            fields[name] = (
+                None
+                if text.strip() in ("", "null")
+                else decode_embedded(text, may_be_raw=name == "payload")
+            )
             if isinstance(fields[name], str) and text.lstrip().startswith("{"):
                 message = (
                     f"{name}: it starts like an object, but is not JSON. Send it as an object."
@@ -38,7 +43,7 @@ def refuse_misplaced(arguments: dict[str, Any], intent: str | None, catalogue: C
     payload = as_meant(arguments).get("payload")
     if not payload:
         names.update(_MEANT_AS_PAYLOAD)
-    elif isinstance(payload, dict):
+    elif names and isinstance(payload := top_level(payload), dict):
         names -= payload.keys()
     if misplaced := sorted(name for name in unknown & names if arguments[name] not in (None, {})):
         raise invalid("bad_envelope", f"{misplaced[0]}: a skill's input goes in `payload`.")

@@ -22,6 +22,7 @@ from intentmesh_core.delivery.failures import store_down
 from intentmesh_core.model import limits
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.errors import MeshError, forbidden
+from intentmesh_core.model.payloads.unparsed import is_object
 from intentmesh_core.model.tracing import TRACE_HEADERS
 
 _CAPABILITIES: dict[str, Any] = {"tools": {}, "logging": {}}
@@ -29,16 +30,17 @@ _CAPABILITIES: dict[str, Any] = {"tools": {}, "logging": {}}
 
 class _ToolServer(NamedTuple):
     instructions: str
+    unparsed: tuple[str, ...]  # where a call's payload is
     caching: dict[str, Any]  # how long a stateless client may keep its list of tools
     list_tools: Callable[[ApiRequest, Any], dict[str, Any]]
-    call_tool: Callable[[McpExchange, str, dict[str, Any]], Awaitable[results.ToolResult]]
+    call_tool: Callable[[McpExchange, str, Any], Awaitable[results.ToolResult]]
 
 
 async def _post(server: _ToolServer, request: ApiRequest) -> Response:
     _check_origin(request)
     id = None
     try:
-        data = jsonrpc.read_body(await request.body())
+        data = jsonrpc.read_body(await request.body(), server.unparsed)
         if isinstance(data, dict) and "method" not in data and data.keys() & {"result", "error"}:
             return await _take_response(request, data)
         rpc = jsonrpc.as_request(data)
@@ -123,7 +125,7 @@ async def _call_tool(server: _ToolServer, exchange: McpExchange) -> dict[str, An
     try:
         if not isinstance(name, str):
             raise RpcError(jsonrpc.INVALID_PARAMS, "name: must be a tool's name. See tools/list.")
-        if not isinstance(arguments, dict | None):
+        if not (arguments is None or is_object(arguments)):
             raise RpcError(jsonrpc.INVALID_PARAMS, "arguments: must be an object.")
         result = await server.call_tool(exchange, name, arguments or {})
     except RpcError as error:
@@ -152,7 +154,9 @@ def _refuse(error: MeshError) -> Response:
 
 
 _SERVERS = {
-    path: _ToolServer(tools.INSTRUCTIONS, tools.CACHING, tools.list_tools, tools.call_tool)
+    path: _ToolServer(
+        tools.INSTRUCTIONS, tools.UNPARSED, tools.CACHING, tools.list_tools, tools.call_tool
+    )
     for path, tools in (("/mcp", mesh_tools), ("/mcp/tools", skill_tools))
 }
 ENDPOINTS = [

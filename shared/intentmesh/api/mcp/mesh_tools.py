@@ -29,6 +29,7 @@ INSTRUCTIONS = (
     "This server reaches many tools and agents. Call `search` with what you need. Then call "
     "`delegate` with the `intent` that you choose, and a `payload` that fits its `input_schema`."
 )
+UNPARSED = ("params.arguments.payload",)
 CACHING = {"cacheScope": "public", "ttlMs": 3_600_000}
 
 

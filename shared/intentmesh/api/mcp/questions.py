@@ -28,7 +28,7 @@ class McpQuestion(NamedTuple):
     @classmethod
     def of(cls, answer: Answer) -> Self | None:
         """The question in an answer, if a form or a link can put it to the user."""
-        details, words = answer.reply_details, question_in(answer.result)
+        details, words = answer.reply_details, question_in(answer.result_to_write)
         if not (details and details.needs_input and words):
             return None
         requests = answer.result.get("input_requests")

@@ -7,6 +7,7 @@ from intentmesh.protocols.mcp import wire
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.payloads.questions import question_in
+from intentmesh_core.model.payloads.unparsed import as_text_or_json, is_object, top_level
 
 ToolResult = dict[str, Any]
 
@@ -20,7 +21,7 @@ _SUMMARY_FIELDS = {"request_id", "trace_id", "status", "intent", "peer", "cost_u
 
 
 def _text(value: Any) -> dict[str, Any]:
-    return {"type": "text", "text": value if isinstance(value, str) else write_json(value).decode()}
+    return {"type": "text", "text": as_text_or_json(value)}
 
 
 def input_required(question: McpQuestion) -> ToolResult:
@@ -43,7 +44,7 @@ def data_result(fields: dict[str, Any], revision: str, *, failed: bool = False) 
 def answer_result(answer: Answer, revision: str, *, failed: bool) -> ToolResult:
     """The whole answer. A result that has images or files follows it as content blocks."""
     fields = answer.model_copy(update={"result": None}).model_dump(mode="json")
-    fields["result"] = answer.result  # it is JSON already, and may be too large to copy
+    fields["result"] = answer.result_to_write  # it is JSON already, and may be too large to copy
     if answer.retry_after_s is not None:  # a tool's result has no headers
         fields["retry_after_s"] = answer.retry_after_s
     sent = _as_sent(answer) or {"content": _file_blocks(answer)}
@@ -64,14 +65,14 @@ def skill_result(answer: Answer, revision: str) -> ToolResult:
         result = answer_result(answer, revision, failed=answer.status != "accepted")
         return result | {"content": [_text(_why_no_result(answer)), *result["content"]]}
     if result is None:
-        value = answer.result
+        value = answer.result_to_write
         blocks = _file_blocks(answer)
         result = {"content": blocks or ([] if value is None else [_text(value)])}
-        result |= {"structuredContent": value} if isinstance(value, dict) and not blocks else {}
+        result |= {"structuredContent": value} if is_object(value) and not blocks else {}
     structured, meta = result.get("structuredContent"), result.get("_meta")
     content = result["content"] or ([] if structured is None else [_text(structured)])
     is_readable = revision == wire.STATELESS or (
-        revision >= _STRUCTURED_SINCE and isinstance(structured, dict)
+        revision >= _STRUCTURED_SINCE and is_object(structured)
     )
     summary = {ANSWER_KEY: answer.model_dump(mode="json", include=_SUMMARY_FIELDS)}
     return {
@@ -119,7 +120,7 @@ def _without_protocol_keys(meta: Any) -> dict[str, Any]:
 
 def _file_blocks(answer: Answer) -> list[dict[str, Any]]:
     """The content block for a result that is binary, from a peer of any protocol."""
-    match answer.result:
+    match top_level(answer.result_to_write):
         case {"content_type": str(mime_type), "base64": str(data), **others} if not others:
             kind = mime_type.partition("/")[0].lower()
             if kind in ("image", "audio"):

@@ -16,12 +16,14 @@ from intentmesh.protocols.jsonrpc import INVALID_PARAMS, RpcError
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model import limits
-from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.decimals import RawJson, write_json
 from intentmesh_core.model.digests import short_digest
+from intentmesh_core.model.payloads.unparsed import top_level
 from intentmesh_core.policy.confirmation import input_schema_of
 from intentmesh_core.policy.effects import effect_of
 
 INSTRUCTIONS = "Each tool is a skill of another agent. The mesh picks the best agent for each call."
+UNPARSED = ("params.arguments",)
 CACHING = {"cacheScope": "private", "ttlMs": 10_000}
 KEY_IN_META = "intentmesh/idempotency_key"
 # Pages are large because some hosts read only the first.
@@ -148,15 +150,15 @@ def _skill_named(request: ApiRequest, name: str) -> Skill:
 
 
 async def call_tool(
-    exchange: McpExchange, name: str, arguments: dict[str, Any]
+    exchange: McpExchange, name: str, arguments: dict[str, Any] | RawJson
 ) -> results.ToolResult:
     request = exchange.request
     skill = _skill_named(request, name)
     schema = input_schema_of(request.catalogue, skill)
     # Without an object's schema, the tool was listed with the arguments `text` and `payload`.
     fields = {"payload": arguments}
-    if not _takes_object(schema) and arguments.keys() <= {"text", "payload"}:
-        fields = arguments if schema else as_meant(arguments)
+    if not _takes_object(schema) and (given := top_level(arguments)).keys() <= {"text", "payload"}:
+        fields = given if schema else as_meant(given)
     key = exchange.meta.get(KEY_IN_META)
     envelope = request.envelope({**fields, "intent": skill.id, "idempotency_key": key})
     outcome = await Delegating(exchange, envelope, asks_words=True).run()

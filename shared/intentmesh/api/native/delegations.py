@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -25,6 +24,8 @@ from intentmesh_core.model.envelope import Envelope, Name
 from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.values import Usd
 
+_PAYLOAD = ("payload",)
+
 
 class OwnerQuery(BaseModel, defer_build=True):
     caller: Name | None = Field(
@@ -45,7 +46,7 @@ class Recorded(BaseModel, defer_build=True):
 
 
 async def _delegate(request: ApiRequest) -> Response:
-    data, fingerprint = await request.envelope_json()
+    data = await request.json(unparsed=_PAYLOAD)
     try:
         envelope = request.envelope(data)
     except MeshError as error:
@@ -53,9 +54,6 @@ async def _delegate(request: ApiRequest) -> Response:
         echoed = given[:256] if isinstance(given, str) else None
         return respond_answer(Answer.refusal(error, request_id=echoed))
     context = request.context()
-    # A turn of a conversation may be rewritten before its fingerprint is taken.
-    if fingerprint and not (envelope.follows or envelope.conversation_id):
-        context = replace(context, fingerprint=fingerprint)
     start = partial(delegate, request.mesh, request.caller, envelope)
     if not wants_events(request.headers):
         return respond_answer(await start(context))
@@ -78,7 +76,8 @@ async def _events(request: ApiRequest) -> Response:
 
 
 async def _route(request: ApiRequest) -> Decision:
-    return await route(request.mesh, request.caller, request.envelope(await request.json()))
+    envelope = request.envelope(await request.json(unparsed=_PAYLOAD))
+    return await route(request.mesh, request.caller, envelope)
 
 
 async def _search(request: ApiRequest) -> Found:
@@ -110,7 +109,7 @@ async def _cancel(request: ApiRequest) -> Answer:
 
 
 async def _result(request: ApiRequest) -> Recorded:
-    key, data = request.path("key"), await request.json()
+    key, data = request.path("key"), await request.json(unparsed=["result"])
     return Recorded(recorded=await endings.post_result(request.mesh, request.caller, key, data))
 
 

@@ -2,11 +2,15 @@
 
 Parsing a body holds up every other request in the process. While other callers are sending, one
 caller's large bodies therefore go one at a time, with a pause after each that was slow to parse.
+The slowest step, making a payload's canonical form, gives way to other work as it goes.
 """
 
 import asyncio
 import time
+from typing import Any
 from weakref import WeakValueDictionary
+
+from intentmesh_core.model.decimals import RawJson
 
 PACED_BYTES = 256 * 1024
 FREE_S = 0.005  # this much parsing earns no pause
@@ -19,6 +23,7 @@ class BodyPacer:
         self._last_sent: dict[str, float] = {}  # of the last two callers to send, oldest first
         self._paused_until: dict[str, float] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._canonical_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def before_parsing(self, caller: str, size: int) -> None:
         """Wait for the caller's turn. What its task does until it next waits counts as parsing."""
@@ -33,6 +38,21 @@ class BodyPacer:
             if pause_s > 0 and self._others_are_sending(caller):
                 await asyncio.sleep(pause_s)
             asyncio.get_running_loop().call_soon(self._pause, caller, time.thread_time())
+
+    async def with_canonical(self, caller: str, value: Any) -> Any:
+        """`value`, ready to be fingerprinted and sent on. Only `RawJson` takes any work."""
+        if type(value) is not RawJson or value.canonical:
+            return value
+        from intentmesh_core.model.payloads.canonical import in_steps
+
+        async with self._canonical_locks.setdefault(caller, asyncio.Lock()):
+            steps = in_steps(value)
+            while True:
+                try:
+                    next(steps)
+                except StopIteration as end:
+                    return end.value
+                await asyncio.sleep(0)
 
     def _others_are_sending(self, caller: str) -> bool:
         since = time.monotonic() - RECENT_S

@@ -12,9 +12,11 @@ from pydantic_core import from_json, to_json
 
 from intentmesh.components.worker_pool import WorkerPool
 from intentmesh_core.model import limits
+from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.errors import MeshError, invalid, too_large
 from intentmesh_core.model.payloads.shapes import Shape
+from intentmesh_core.model.payloads.unparsed import top_level
 
 WORKERS = 4
 WORKERS_PER_CALLER = 3
@@ -86,8 +88,8 @@ class ResultChecker:
         """Return why the result does not fit, or None. One not checked within `left_s` fails."""
         shape = _shape(schema)
         if not shape.schema and shape.kind != "xml":  # one pass over the result at most
-            return shape.mismatch(result)
-        text = to_json(result)
+            return shape.mismatch(top_level(result))
+        text = write_json(result)
         try:
             if shape.is_cheap(text):
                 return shape.mismatch(from_json(text))  # a long decimal is checked as a double
@@ -99,7 +101,7 @@ class ResultChecker:
 
     async def check_payload(self, schema: dict[str, Any], payload: Any, caller: str) -> str | None:
         """Return why the payload does not fit, or None. Raises `MeshError` if it is too busy."""
-        shape, text = Shape("payload", to_json(schema).decode()), to_json(payload)
+        shape, text = Shape("payload", to_json(schema).decode()), write_json(payload)
         try:
             if shape.is_cheap(text):
                 return shape.mismatch(from_json(text))

@@ -44,7 +44,7 @@ async def take_turn(mesh: Mesh, request: AdmittedRequest, turn: Turn) -> Admitte
     text = None
     # A chat client sends its earlier turns itself.
     if not envelope.chat_request and needs_earlier_turns(arrival.snapshot.catalogue, intent):
-        said = "\n".join(filter(None, [envelope.text, text_of_result(envelope.payload)]))
+        said = "\n".join(filter(None, [envelope.text, text_of_result(envelope.payload_to_write)]))
         text = cut_to_bytes(said, TEXT_KEPT_BYTES)
     pending = PendingTurn(
         number=turn.conversation.turns + 1,
@@ -193,7 +193,7 @@ def _gives_up(envelope: Envelope, turn: Turn) -> bool:
     chat = envelope.chat_request
     if chat and chat["messages"][-1]["role"] != "user":  # a tool's result, under an earlier text
         return False
-    is_words = turn.link == "conversation" and envelope.payload in (None, envelope.text)
+    is_words = turn.link == "conversation" and envelope.payload_to_write in (None, envelope.text)
     return is_words and drops_question(envelope.text or "")
 
 

@@ -61,7 +61,7 @@ async def _result(mesh: Mesh, stored: StoredDelegation, *, is_needed: bool) -> A
     """A delegation's result. One that is in a blob is read only if it is needed."""
     if stored.record.body_blob and not is_needed:
         return None
-    return (await mesh.ledger.answer(stored)).result
+    return (await mesh.ledger.answer(stored)).result_to_write
 
 
 def needs_earlier_turns(catalogue: Catalogue, intent: str | None) -> bool:

@@ -7,6 +7,7 @@ from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.model.addresses import within
+from intentmesh_core.model.decimals import RawJson
 from intentmesh_core.model.digests import token_digest
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError, forbidden
@@ -22,6 +23,8 @@ async def admit(
     counted = context.rate_hold if envelope.sender in (None, caller.id) else None
     sent_by, caller = caller.id, trust.acting_caller(catalogue, caller, envelope.sender)
     envelope = _without_credentials(envelope, catalogue, context.credential)
+    if type(envelope.payload_to_write) is RawJson:
+        envelope = await with_canonical_payload(mesh, sent_by, envelope)
     try:
         envelope, context = await join(mesh, catalogue, caller.id, envelope, context)
     except Declined as declined:
@@ -40,6 +43,13 @@ async def admit(
         rate_hold, refusal = None, error
     user = user_of(envelope.auth.token)
     return AdmittedRequest(caller, envelope, context, arrival, rate_hold, refusal, sent_by, user)
+
+
+async def with_canonical_payload(mesh: Mesh, caller_id: str, envelope: Envelope) -> Envelope:
+    """The envelope, with a fingerprint that is now quick to take however large its payload is."""
+    given = envelope.payload_to_write
+    payload = await mesh.budgets.pacer.with_canonical(caller_id, given)
+    return envelope if payload is given else envelope.model_copy(update={"payload": payload})
 
 
 def _without_credentials(

@@ -9,6 +9,7 @@ from intentmesh_core.catalogue.catalogue import Offer
 from intentmesh_core.model.answer import Exclusion
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.payloads.arguments import unpacked
+from intentmesh_core.model.payloads.unparsed import top_level
 
 
 async def unfit_offers(
@@ -23,7 +24,7 @@ async def unfit_offers(
 
 
 async def _mismatch(mesh: Mesh, caller_id: str, envelope: Envelope, offer: Offer) -> str | None:
-    schema = offer.skill.input_schema or {}
+    schema, payload = offer.skill.input_schema or {}, envelope.payload_to_write
     if offer.peer.protocol == "mcp":
         from intentmesh.protocols.mcp.tools import arguments_for
 
@@ -31,21 +32,23 @@ async def _mismatch(mesh: Mesh, caller_id: str, envelope: Envelope, offer: Offer
             value = arguments_for(schema, envelope)
         except HttpFailure as error:
             return error.message
-    elif envelope.payload is None and envelope.text:
+    elif payload is None and envelope.text:
         return None  # the peer reads the words, and says itself if they are not enough
     elif schema.get("type") != "object":
-        value = envelope.payload
+        value = payload
     elif offer.peer.skills_from == "registration":
         value = _sdk_arguments(schema, envelope)
     else:
-        value = {} if envelope.payload is None else envelope.payload
+        value = {} if payload is None else payload
     return await mesh.checker.check_payload(schema, value, caller_id)
 
 
 def _sdk_arguments(schema: dict[str, Any], envelope: Envelope) -> Any:
     """The arguments that an SDK skill makes of a request. Text or a bare value may fill one."""
-    payload, required, fields = envelope.payload, schema.get("required"), schema.get("properties")
-    payload = unpacked(payload, fields if isinstance(fields, dict) else ())
+    required, fields = schema.get("required"), schema.get("properties")
+    payload = unpacked(
+        top_level(envelope.payload_to_write), fields if isinstance(fields, dict) else ()
+    )
     only = str(required[0]) if isinstance(required, list) and len(required) == 1 else None
     if not isinstance(payload, dict | None):
         return {only: payload} if only else payload

@@ -12,7 +12,6 @@ from intentmesh.mesh import Mesh
 from intentmesh.ports.transport import Call, Observer, Reply
 from intentmesh_core.catalogue.catalogue import Offer
 from intentmesh_core.model.conversation import PeerIds, ReplyDetails
-from intentmesh_core.model.decimals import parsed
 from intentmesh_core.model.envelope import ResponseSchema
 from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.outcomes import OUTCOME_TRAITS
@@ -67,7 +66,9 @@ async def check_result(
     if reply.outcome != "ok" or schema is None or (reply.details and reply.details.needs_input):
         return reply
     is_json_text = reply.details and reply.details.result_is_json_text
-    result = read_json(reply.result) if is_json_text else parsed(reply.result)
+    # The caller must get what was checked, which differs from the text if that repeats a key.
+    reply = replace(reply, result=await mesh.budgets.pacer.with_canonical(caller, reply.result))
+    result = read_json(reply.result) if is_json_text else reply.result
     mismatch = await mesh.checker.check(schema, result, caller, left_s)
     return replace(reply, outcome="schema_mismatch", message=mismatch) if mismatch else reply
 
@@ -120,5 +121,4 @@ def _build_call(mesh: Mesh, work: Work, offer: Offer, timeout_s: float, observer
         observer=observer,
         skill_guessed=record.guessed,
         user=record.user,
-        read_large_reply=partial(mesh.large_json.read_reply, record.caller),
     )

@@ -103,9 +103,7 @@ def open_mesh(state: Path, telemetry: Telemetry | None = None) -> Mesh:
     store = open_store(state, clock)
     if store.sweep:
         store = store._replace(sweep=_Sweeper(store.table, clock, store.sweep))
-    mesh = Mesh(store, secrets=StateSecrets(state, store.table), telemetry=telemetry, clock=clock)
-    mesh.large_json.enabled = True
-    return mesh
+    return Mesh(store, secrets=StateSecrets(state, store.table), telemetry=telemetry, clock=clock)
 
 
 async def check_key(mesh: Mesh, *, new_key: bool) -> None:

@@ -12,9 +12,11 @@ from intentmesh.protocols.a2a.wire import STATES, Malformed, State, Version, a2a
 from intentmesh_core.model import limits
 from intentmesh_core.model.answer import Answer, Problem
 from intentmesh_core.model.conversation import ReplyDetails, RequestDetails
+from intentmesh_core.model.decimals import RawJson
 from intentmesh_core.model.envelope import refuse_near_misses
 from intentmesh_core.model.errors import Status
 from intentmesh_core.model.payloads.questions import question_in
+from intentmesh_core.model.payloads.unparsed import load_around
 
 # The envelope's fields that metadata may set. They stop at the mesh; the rest goes to the peer.
 _OPTIONS = (
@@ -25,6 +27,10 @@ _OPTION_FOR = {key: name for name in _OPTIONS.split() for key in (name, to_camel
 _OPTION_FOR |= {"skillId": "intent", "skill_id": "intent"}
 # Near misses of these names are refused. Passed on as plain metadata, they would protect nothing.
 _SAFETY_OPTIONS = ("idempotency_key", "max_cost_usd", "classification")
+
+# Where a large value may stay unparsed: in a caller's request, and in a peer's stored content.
+REQUEST_DATA = ("params.message.parts.data",)
+_CONTENT_DATA = ("artifacts.parts.data", "message.parts.data")
 
 _camel = cache(to_camel)
 
@@ -166,13 +172,13 @@ def _content(answer: Answer) -> Json:
 
 def _result_content(answer: Answer) -> Json:
     details = answer.reply_details or ReplyDetails()
-    if answer.result is None:
+    if (result := answer.result_to_write) is None:
         return {}
     if details.result_is_a2a_content:
-        return dict(answer.result)
-    if details.needs_input and (question := question_in(answer.result)):
-        return {"message": {"parts": [{"text": question}, part_for(answer.result)]}}
-    return {"artifacts": [{"parts": [part_for(answer.result)]}]}
+        return dict(load_around(result.text, _CONTENT_DATA) if type(result) is RawJson else result)
+    if details.needs_input and (question := question_in(result)):
+        return {"message": {"parts": [{"text": question}, part_for(result)]}}
+    return {"artifacts": [{"parts": [part_for(result)]}]}
 
 
 def _with_notice(content: Json, notice: str) -> Json:

@@ -3,6 +3,8 @@
 from typing import Any
 
 from intentmesh.protocols.a2a.parts import BASE64, Json, content_key
+from intentmesh_core.model.decimals import parsed
+from intentmesh_core.model.payloads.unparsed import top_level
 
 _BINARY_KEYS = {"content_type", "base64", "filename"}
 
@@ -20,8 +22,9 @@ def value_of(part: Json) -> Any:
     return {"content_type": kind, "base64": part["raw"], **named}
 
 
-def part_for(value: Any) -> Json:
+def part_for(given: Any) -> Json:
     """The inverse of `value_of`."""
+    value = top_level(given)
     if isinstance(value, str):
         return {"text": value}
     if (
@@ -32,7 +35,7 @@ def part_for(value: Any) -> Json:
     ):
         named = {"filename": value["filename"]} if "filename" in value else {}
         return {"raw": value["base64"], "mediaType": value["content_type"], **named}
-    return {"data": value}
+    return {"data": given}
 
 
 def text_of(parts: list[Json]) -> str:
@@ -42,9 +45,11 @@ def text_of(parts: list[Json]) -> str:
 def take_apart(parts: list[Json]) -> tuple[str, Any, list[Json]]:
     """Split parts into text, a payload, and a small layout that `put_together` needs."""
     others = [part for part in parts if "text" not in part]
-    payload = (
-        value_of(others[0]) if is_single_value(others) else {"parts": others} if others else None
-    )
+    if is_single_value(others):
+        payload = value_of(others[0])
+    else:  # a payload is either all parsed, or all `RawJson`
+        whole = [{name: parsed(value) for name, value in part.items()} for part in others]
+        payload = {"parts": whole} if whole else None
     layout = [
         part | {content_key(part): len(part["text"]) if "text" in part else None} for part in parts
     ]
@@ -55,9 +60,9 @@ def put_together(text: str, payload: Any, layout: list[Json]) -> list[Json]:
     """The inverse of `take_apart`."""
     others = [part for part in layout if "text" not in part]
     if is_single_value(others):
-        contents = [payload if "data" in others[0] else payload["base64"]]
+        contents = [payload if "data" in others[0] else parsed(payload)["base64"]]
     else:
-        contents = [part[content_key(part)] for part in payload["parts"]] if others else []
+        contents = [part[content_key(part)] for part in parsed(payload)["parts"]] if others else []
     parts, start, rest = [], 0, iter(contents)
     for part in layout:
         if "text" in part:

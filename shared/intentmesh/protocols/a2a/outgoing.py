@@ -1,6 +1,7 @@
 """The message that an A2A peer is sent."""
 
 from contextlib import suppress
+from typing import Any
 
 from intentmesh.ports.transport import Call
 from intentmesh.protocols.a2a.content import part_for, put_together
@@ -9,9 +10,15 @@ from intentmesh.protocols.a2a.parts import Json, read_message, write_message
 from intentmesh.protocols.a2a.wire import Malformed, Version
 
 
+def _payload(call: Call) -> Any:
+    """Only an answer to a question is looked into. Any other payload may stay unparsed."""
+    is_answer = call.details.task_id or call.details.calls
+    return call.envelope.payload if is_answer else call.envelope.payload_to_write
+
+
 def _payload_parts(call: Call) -> list[Json]:
     """An answer to a question may give whole parts, with their metadata, as `{"parts": [...]}`."""
-    payload = call.envelope.payload
+    payload = _payload(call)
     if call.details.task_id and isinstance(payload, dict) and payload.keys() == {"parts"}:
         with suppress(Malformed):  # then it is data like any other
             return list(read_message(payload, "payload")["parts"])
@@ -27,7 +34,7 @@ def message_for(call: Call) -> Json:
     # End messageId with the idempotency key, which differs between callers, because peers may
     # deduplicate on it.
     if original := details.a2a_message:
-        parts = put_together(envelope.text or "", envelope.payload, original["parts"])
+        parts = put_together(envelope.text or "", _payload(call), original["parts"])
         message = original | {"messageId": f"{original['messageId']}.{envelope.idempotency_key}"}
     else:
         parts = [{"text": envelope.text}] if envelope.text is not None else []

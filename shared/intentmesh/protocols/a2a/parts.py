@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_snake
 
 from intentmesh.protocols.a2a.wire import Malformed, Version
 from intentmesh_core.model import limits
+from intentmesh_core.model.payloads.unparsed import is_object, top_level
 
 Json = dict[str, Any]
 
@@ -73,8 +74,8 @@ def _read_part(data: Any, where: str) -> Json:
     if "raw" in part and not BASE64.fullmatch(part["raw"]):
         raise Malformed(f"{where}: a file's bytes must be base64.")
     metadata = part.get("metadata", {})
-    if metadata.get(_WRAPPED) and isinstance(part.get("data"), dict):
-        part["data"] = part["data"].get("value")
+    if metadata.get(_WRAPPED) and isinstance(wrapper := top_level(part.get("data")), dict):
+        part["data"] = wrapper.get("value")
         del part["metadata"]
         if rest := {key: value for key, value in metadata.items() if key != _WRAPPED}:
             part["metadata"] = rest
@@ -102,7 +103,7 @@ def _part_0_3(part: Json) -> Json:
     rest = {"metadata": part["metadata"]} if "metadata" in part else {}
     if "text" in part:
         return {"kind": "text", "text": part["text"], **rest}
-    if isinstance(part.get("data"), dict):
+    if is_object(part.get("data")):
         return {"kind": "data", "data": part["data"], **rest}
     if "data" in part:
         metadata = {**part.get("metadata", {}), _WRAPPED: True}

@@ -23,6 +23,16 @@ from intentmesh.protocols.peer_response import read_reply_json
 from intentmesh.protocols.peer_stream import PeerStream
 
 _STREAMING = ("stream", "subscribe")
+# Where a large result may stay unparsed, in 0.3 and in 1.0. A status's message is looked into.
+_HOLDERS = (
+    "",
+    "artifacts.",
+    "artifact.",
+    "message.",
+    "task.artifacts.",
+    "artifactUpdate.artifact.",
+)
+_DATA = [f"result.{holder}parts.data" for holder in _HOLDERS]
 
 
 class RequestFailed(Exception):
@@ -95,14 +105,14 @@ async def _read_updates(stream: PeerStream) -> AsyncIterator[Update]:
         return
     async for event in stream.events():
         if event.data.strip():
-            yield read_update(_result(read_reply_json(event.data, "An event in the reply")))
+            yield read_update(_result(read_reply_json(event.data, "An event in the reply", _DATA)))
 
 
 async def _whole_result(stream: PeerStream) -> Any:
     response = await stream.whole()
     if not response.ok:
         raise RequestFailed(response.failure())
-    return _result(response.json())
+    return _result(response.json(_DATA))
 
 
 def _result(response: Any) -> Any:

@@ -17,6 +17,7 @@ from intentmesh.protocols.a2a.updates import ArtifactUpdate, StatusUpdate
 from intentmesh.protocols.a2a.wire import RUNNING, State
 from intentmesh.protocols.peer_output import PeerOutput
 from intentmesh_core.model import limits
+from intentmesh_core.model.decimals import write_json
 
 
 class _Artifact:
@@ -38,7 +39,7 @@ class _Artifact:
                 self.parts[-1][1].extend(filter(None, [text]))
             else:
                 self.parts.append((part, [text] if text else []))
-                self.size += len(to_json(part))
+                self.size += len(write_json(part))
 
     @property
     def text(self) -> str:

@@ -114,6 +114,6 @@ def _read(payload: bytes, failed: bool, credentials: tuple[str, ...]) -> Reply:
         limit = limits.REPLY_BYTES // limits.MIB
         return Reply("too_large", message=f"The reply is over the limit of {limit} MiB.")
     try:
-        return read_envelope_reply(read_reply_json(payload), credentials)
+        return read_envelope_reply(read_reply_json(payload, unparsed=["result"]), credentials)
     except HttpFailure as failure:
         return Reply(failure.outcome, message=failure.message)

@@ -21,7 +21,8 @@ async def read_stream(stream: PeerStream, observer: Observer) -> Reply:
         elif name == "progress":
             output.progress(*_progress(read_reply_json(data, "A `progress` event")))
         elif name == "answer":
-            reply = _answer(read_reply_json(data, "The `answer` event"), stream.credentials)
+            answer = read_reply_json(data, "The `answer` event", ["result"])
+            reply = _answer(answer, stream.credentials)
             if reply.outcome == "rejected" and has_output:  # its output shows that it had started
                 return replace(reply, outcome="error")
             if reply.outcome == "ok" and has_output:

@@ -36,7 +36,7 @@ class EnvelopeTransport(Transport):
         body = write_json(call.envelope)
         try:
             return await self._http.deliver(
-                call, body, _read, headers=_ACCEPT, read_stream=read_events, result_field="result"
+                call, body, _read, headers=_ACCEPT, read_stream=read_events
             )
         except asyncio.CancelledError:
             if takes_cancel and call.observer.stopping:
@@ -85,7 +85,7 @@ def _with_cancel_noted(reply: Reply, headers: Mapping[str, str]) -> Reply:
 
 def _read(response: PeerResponse) -> Reply:
     if response.ok:
-        reply = read_envelope_reply(response.json(), response.credentials)
+        reply = read_envelope_reply(response.json(["result"]), response.credentials)
         return _with_cancel_noted(reply, response.headers)
     failure = response.failure()
     if response.status >= 400 and OUTCOME_TRAITS[failure.outcome].started:

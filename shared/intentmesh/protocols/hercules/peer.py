@@ -14,7 +14,6 @@ from intentmesh.protocols.hercules.wire import (
     VERSION,
     HerculesEnvelope,
     any_case,
-    embed,
     iso_time,
 )
 from intentmesh.protocols.peer_http import PeerHttp
@@ -25,6 +24,7 @@ from intentmesh_core.model.envelope import Envelope, ResponseSchema, decode_embe
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.outcomes import Outcome
+from intentmesh_core.model.payloads.unparsed import as_text_or_json
 
 _HEADERS = {"Content-Type": "application/json; charset=utf-8"}
 _CONTENT_TYPES = {
@@ -71,12 +71,14 @@ def _url_for(url: str, path: str) -> str:
 
 def _payload(envelope: Envelope) -> str:
     """Encode the payload. Any text joins it in an object, as Hercules has no field for text."""
-    text, payload = envelope.text, envelope.payload
+    text, payload = envelope.text, envelope.payload_to_write
     if payload is None:
         return text or ""
     if isinstance(envelope, HerculesEnvelope) and envelope.payload_as_sent:
         payload = envelope.payload_as_sent
-    return embed(payload if text in (None, payload) else {"text": text, "payload": payload})
+    return as_text_or_json(
+        payload if text in (None, payload) else {"text": text, "payload": payload}
+    )
 
 
 def _envelope(call: Call, now: float) -> dict[str, Any]:
@@ -94,7 +96,9 @@ def _envelope(call: Call, now: float) -> dict[str, Any]:
         "response_schema": schema
         and {
             "schema_type": schema.schema_type,
-            "json_schema": None if schema.json_schema is None else embed(schema.json_schema),
+            "json_schema": None
+            if schema.json_schema is None
+            else as_text_or_json(schema.json_schema),
             "content_type": schema.content_type or _CONTENT_TYPES[schema.schema_type],
             "version": VERSION,
         },
@@ -103,7 +107,7 @@ def _envelope(call: Call, now: float) -> dict[str, Any]:
         "auth": {
             "auth_type": auth.auth_type,
             "token": auth.token,
-            "claims": {name: embed(value) for name, value in auth.claims.items()},
+            "claims": {name: as_text_or_json(value) for name, value in auth.claims.items()},
             "delegation_depth": auth.delegation_depth,
             "root_request_id": auth.root_request_id,
             "version": VERSION,
@@ -116,7 +120,8 @@ def _envelope(call: Call, now: float) -> dict[str, Any]:
 def _read(response: PeerResponse, envelope: Envelope) -> Reply:
     if response.status == 403 and {"reason", "code"} <= (denial := response.json_object()).keys():
         # Nothing ran: this denial comes from the agent's trust check, which precedes any work.
-        return Reply("rejected", message=f"{embed(denial['code'])}: {embed(denial['reason'])}")
+        code, reason = (as_text_or_json(denial[name]) for name in ("code", "reason"))
+        return Reply("rejected", message=f"{code}: {reason}")
     if not response.ok:
         return response.failure()
     data = any_case(response.json(), ("status", "result", "error", "mode", "confidence"))
@@ -148,7 +153,7 @@ def _result(result: Any, schema: ResponseSchema | None) -> Any:
     if not isinstance(result, str) or (schema and schema.schema_type != "json"):
         return result
     if schema is None:
-        return decode_embedded(result)
+        return decode_embedded(result, may_be_raw=True)
     with suppress(MeshError):
-        return read_json(result)
+        return read_json(result, unparsed=[""])
     return result

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.decimals import RawJson
 from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.envelope import Envelope, rounded
 
@@ -24,17 +24,14 @@ class HerculesEnvelope(Envelope):
 
     def fingerprint(self) -> str:
         """Tell 19.90 from 19.9 in the payload, because the peer gets each as it was sent."""
-        base, numbers = super().fingerprint(), list[str]()
-        if self.payload_as_sent and isinstance(self.payload, dict | list):
-            json.loads(self.payload_as_sent, parse_float=numbers.append, parse_int=str)
+        base, numbers = super().fingerprint(), set[str]()
+        if self.payload_as_sent and isinstance(self.payload_to_write, dict | list | RawJson):
+            json.loads(
+                self.payload_as_sent, parse_float=numbers.add, parse_int=len, object_hook=len
+            )
         if all(number == repr(float(number)) for number in numbers):
             return base
         return short_digest(f"{rounded(base)}{self.payload_as_sent}".encode())
-
-
-def embed(value: Any) -> str:
-    """Return text unchanged and anything else as JSON, since Hercules carries only strings."""
-    return value if isinstance(value, str) else write_json(value).decode()
 
 
 def iso_time(seconds: float) -> str:

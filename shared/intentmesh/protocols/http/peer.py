@@ -29,9 +29,7 @@ class HttpTransport(Transport):
     async def send(self, call: Call) -> Reply:
         payload = call.envelope.payload_to_write
         body = write_json({"text": call.envelope.text or ""} if payload is None else payload)
-        return await self._http.deliver(
-            call, body, _read, read_stream=_read_stream, result_field="-"
-        )
+        return await self._http.deliver(call, body, _read, read_stream=_read_stream)
 
 
 async def _read_stream(stream: PeerStream, observer: Observer) -> Reply:
@@ -56,10 +54,10 @@ def _result(response: PeerResponse) -> Any:
     if not body and not kind.startswith("text/"):
         return None
     if kind.endswith(("/json", "+json")):
-        return response.json()
+        return response.json([""])
     if not kind:
         with suppress(MeshError):
-            return read_json(body)
+            return read_json(body, unparsed=[""])
     if _TEXT_TYPE.fullmatch(kind):
         charset = _CHARSET.search(response.headers.get("Content-Type", ""))
         with suppress(ValueError, LookupError):

@@ -22,6 +22,7 @@ from intentmesh.protocols.mcp.link import (
     fail,
     messages_in,
 )
+from intentmesh.protocols.mcp.wire import RESULT_DATA
 from intentmesh.protocols.peer_http import DISCOVERY_TIMEOUT_S, PeerHttp
 from intentmesh.protocols.peer_response import PeerResponse, read_reply_json
 from intentmesh.protocols.peer_stream import PeerStream
@@ -93,7 +94,7 @@ def messages_of(event: ServerEvent) -> list[Message]:
     """The messages in an event. One with another name or no data only keeps the stream alive."""
     if event.name != "message" or not event.data.strip():
         return []
-    return messages_in(read_reply_json(event.data, "An event in the reply"))
+    return messages_in(read_reply_json(event.data, "An event in the reply", RESULT_DATA))
 
 
 class _Reading:
@@ -199,7 +200,7 @@ class HttpLink(Link):
 
     def _answer_in(self, response: PeerResponse, id: int, sent: Mapping[str, str]) -> Any:
         if response.ok:
-            data = response.json()
+            data = response.json(RESULT_DATA)
             return next((one for one in messages_in(data) if "method" not in one), data)
         if response.status in (400, 404):
             body = response.json_object()

@@ -8,9 +8,11 @@ from intentmesh.ports.transport import Reply
 from intentmesh.protocols.mcp.tools import Tool, as_list, as_object, as_text
 from intentmesh.protocols.peer_response import error_text, redact, scrub
 from intentmesh_core.model.conversation import ReplyDetails
+from intentmesh_core.model.decimals import parsed
 from intentmesh_core.model.envelope import ResponseSchema, decode_embedded
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.jsontext import read_json
+from intentmesh_core.model.payloads.unparsed import top_level
 
 
 def reply_to(
@@ -23,7 +25,9 @@ def reply_to(
     if result.get("isError"):
         message = " ".join(as_text(as_object(block).get("text")) for block in as_list(content))
         message = (
-            message.strip() or error_text(structured) or "The tool failed, and gave no reason."
+            message.strip()
+            or error_text(parsed(structured))
+            or "The tool failed, and gave no reason."
         )
         details = ReplyDetails(mcp_result=_redacted(result, secrets))
         return Reply("error", message=scrub(message, secrets), details=details)
@@ -33,13 +37,14 @@ def reply_to(
         value = value if schema else _with_attachments(value, as_list(content))
     elif isinstance(content, list) and all(isinstance(block, dict) for block in content):
         values = [_value(block, schema) for block in content]
-        value = values[0] if len(values) == 1 else values or None
+        value = values[0] if len(values) == 1 else list(map(parsed, values)) or None
     else:
         raise HttpFailure("malformed", "The tool's result has no list of `content` blocks.")
     return Reply("ok", value, details=ReplyDetails(mcp_result=result))
 
 
 def _redacted(value: Any, secrets: tuple[str, ...]) -> Any:
+    value = parsed(value)
     if isinstance(value, dict):
         return {name: _redacted(part, secrets) for name, part in value.items()}
     if isinstance(value, list):
@@ -49,10 +54,12 @@ def _redacted(value: Any, secrets: tuple[str, ...]) -> Any:
 
 def _unwrapped(structured: Any, content: list[Any]) -> Any:
     """Undo the `{"result": ...}` that the official SDK puts around a non-object value."""
-    if list(as_object(structured)) != ["result"]:
+    if list(as_object(top_level(structured))) != ["result"]:
         return structured
-    in_text = decode_embedded(as_text(as_object(content[0]).get("text"))) if content else None
-    return structured if in_text == structured else structured["result"]
+    text = as_text(as_object(content[0]).get("text")) if content else ""
+    in_text = decode_embedded(text) if text.lstrip().startswith("{") else None
+    is_as_in_text = isinstance(in_text, dict) and in_text == parsed(structured)
+    return structured if is_as_in_text else top_level(structured)["result"]
 
 
 def _with_attachments(structured: Any, content: list[Any]) -> Any:
@@ -62,8 +69,8 @@ def _with_attachments(structured: Any, content: list[Any]) -> Any:
         for block in map(as_object, content)
         if block.get("type") not in (None, "text")
     ]
-    if others and isinstance(structured, dict):
-        return structured | {"_content": others}
+    if others and isinstance(parsed(structured), dict):
+        return parsed(structured) | {"_content": others}
     return structured
 
 
@@ -75,7 +82,7 @@ def _decoded(text: str, schema: ResponseSchema | None) -> Any:
     if wanted in ("number", "integer", "boolean"):
         with suppress(MeshError):
             return read_json(text)
-    return decode_embedded(text)
+    return decode_embedded(text, may_be_raw=True)
 
 
 def _value(block: dict[str, Any], schema: ResponseSchema | None) -> Any:

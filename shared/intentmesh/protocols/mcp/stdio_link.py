@@ -20,6 +20,7 @@ from intentmesh.protocols.mcp.link import (
     fail,
     messages_in,
 )
+from intentmesh.protocols.mcp.wire import RESULT_DATA
 from intentmesh.protocols.peer_response import read_reply_json, redact, scrub
 from intentmesh_core.catalogue.commands import Command
 from intentmesh_core.model import limits
@@ -217,7 +218,7 @@ class StdioLink(DuplexLink, asyncio.SubprocessProtocol):
                 limit = f"{limits.REPLY_BYTES // limits.MIB} MiB"
                 cause = f"{self._name} wrote a reply that is larger than the limit of {limit}."
                 raise HttpFailure("too_large", cause)
-            data = read_reply_json(line[start:]) if start >= 0 else None
+            data = read_reply_json(line[start:], unparsed=RESULT_DATA) if start >= 0 else None
         except HttpFailure as failure:
             if self._fail_request_in(line, failure):
                 return True

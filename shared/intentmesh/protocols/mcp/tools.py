@@ -15,6 +15,7 @@ from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.model import limits
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.payloads.arguments import misspelt, unpacked
+from intentmesh_core.model.payloads.unparsed import top_level
 from intentmesh_core.model.values import EffectName
 from intentmesh_core.text.words import spell_out
 
@@ -190,7 +191,7 @@ class Tool:
 
     def _payload_and_text(self, envelope: Envelope) -> tuple[Any, str | None]:
         """Leave out a blank payload, and decode arguments that came as JSON text."""
-        payload, text = envelope.payload, envelope.text
+        payload, text = top_level(envelope.payload_to_write), envelope.text
         if isinstance(payload, str) and not payload.strip():
             payload = None
         given = unpacked(text if payload is None else payload, self.names)
@@ -211,7 +212,7 @@ class Tool:
         for path, header in self.header_arguments:
             value: Any = arguments
             for name in path:
-                value = as_object(value).get(name)
+                value = as_object(top_level(value)).get(name)
             if isinstance(value, str | int | float):
                 text = str(value).lower() if isinstance(value, bool) else str(value)
                 headers[header] = header_value(text)
@@ -220,7 +221,8 @@ class Tool:
 
 def arguments_for(input_schema: dict[str, Any], envelope: Envelope) -> dict[str, Any]:
     """The arguments that a tool with this schema would get. Raises `HttpFailure`."""
-    payload, declared = envelope.payload, as_object(input_schema.get("properties"))
+    payload = top_level(envelope.payload_to_write)
+    declared = as_object(input_schema.get("properties"))
     if isinstance(payload, dict) and envelope.text is None and payload.keys() <= declared.keys():
         return payload  # the usual call, for which the rest of the schema need not be read
     return Tool.listed({"inputSchema": input_schema}).arguments(envelope)

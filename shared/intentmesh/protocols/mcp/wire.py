@@ -14,6 +14,8 @@ SERVER_KEY = "io.modelcontextprotocol/serverInfo"
 
 HEADER_MISMATCH = -32020
 UNSUPPORTED_VERSION = -32022
+# Where a large value may stay unparsed in a server's message.
+RESULT_DATA = ("result.structuredContent",)
 
 
 @cache

@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from intentmesh_core.model.payloads.unparsed import top_level
+
 
 def question_in(result: Any) -> str | None:
     """What the peer asks, if that is what this result is."""
+    result = top_level(result)
     if not isinstance(result, dict) or not isinstance(result.get("question"), str):
         return None
     if result.get("state") not in ("input-required", "auth-required"):

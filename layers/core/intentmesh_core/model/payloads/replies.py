@@ -2,25 +2,25 @@
 
 from typing import Any
 
-from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.decimals import parsed, write_json
 from intentmesh_core.model.payloads.questions import question_in
+from intentmesh_core.model.payloads.unparsed import top_level
 
 
 def text_of_result(result: Any) -> str:
     """A string, a question or the text of A2A artifacts as it is. Anything else as JSON."""
-    if result is None or isinstance(result, str):
-        return result or ""
-    return question_in(result) or _text_parts(result) or write_json(result).decode()
+    top = top_level(result)
+    if top is None or isinstance(top, str):
+        return top or ""
+    return question_in(top) or _text_parts(top) or write_json(result).decode()
 
 
 def _text_parts(result: Any) -> str:
-    match result:
-        case {"artifacts": list(holders)}:
-            pass
-        case {"message": dict(message)}:
-            holders = [message]
-        case _:
-            return ""
+    if not isinstance(result, dict):
+        return ""
+    holders = parsed(result.get("artifacts"))
+    if not isinstance(holders, list):
+        holders = [parsed(result.get("message"))]
     listed = (holder.get("parts") for holder in holders if isinstance(holder, dict))
     parts = (part for parts in listed if isinstance(parts, list) for part in parts)
     return "".join(str(part.get("text", "")) for part in parts if isinstance(part, dict))

@@ -1,1 +1,0 @@
-"""Reading large JSON without stalling the mesh."""
