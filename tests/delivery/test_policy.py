@@ -2,6 +2,7 @@
 
 import json
 
+import aiohttp
 import pytest
 
 from tests.support.meshes import as_caller, caller, peer, token_of
@@ -56,6 +57,8 @@ async def test_a_caller_may_use_only_its_allowed_intents(mesh):
         {"Host": "mesh.example"},
         {"Origin": "https://site.example"},
         {"X-Forwarded-For": "192.0.2.1"},
+        {"X-Real-IP": "192.0.2.1"},
+        {"Via": "1.1 proxy"},
     ],
     ids=str,
 )
@@ -64,6 +67,13 @@ async def test_an_open_mesh_refuses_what_is_not_a_local_program(start_mesh, work
     assert refusal(await mesh.delegate(headers=headers)) == (403, "rejected", "not_local")
     assert (await mesh.delegate(headers={"Origin": mesh.url})).status_code == 200
     assert worker.calls[0].json["sender"] == "local"
+
+
+async def test_an_open_mesh_refuses_what_a_bare_nginx_sends(start_mesh):
+    mesh = await start_mesh()
+    async with aiohttp.ClientSession(version=aiohttp.HttpVersion10) as session:
+        reply = await session.get(f"{mesh.url}/v1/audit")
+        assert (reply.status, (await reply.json())["error"]["code"]) == (403, "not_local")
 
 
 async def test_the_dry_run_gives_a_reason_for_every_exclusion(start_mesh):

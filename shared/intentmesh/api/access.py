@@ -12,6 +12,7 @@ from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.model.errors import forbidden, unauthenticated
 
 _HERCULES_PATHS = ("/api/mesh/", "/agent.manifest.json")
+_PROXY_HEADERS = ("x-forwarded-for", "forwarded", "x-real-ip", "via")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::[0-9]+)?")
 
 
@@ -27,7 +28,7 @@ def credential_in(headers: Mapping[str, str]) -> str | None:
     return (token.strip() if scheme.lower() == "bearer" else None) or headers.get("x-api-key")
 
 
-def _check_local(headers: Mapping[str, str]) -> None:
+def _check_local(scope: Scope, headers: Mapping[str, str]) -> None:
     """Refuse a request unless it comes straight from a program on this machine.
 
     Web pages and proxies can also reach a loopback port, so their headers are checked for.
@@ -38,8 +39,11 @@ def _check_local(headers: Mapping[str, str]) -> None:
         cause = "Host is not a loopback address"
     elif headers.get("origin", f"http://{host}").lower() != f"http://{host}":
         cause = "Origin is another site"
-    elif "x-forwarded-for" in headers or "forwarded" in headers:
+    elif any(name in headers for name in _PROXY_HEADERS):
         cause = "the request came through a proxy"
+    elif scope.get("http_version") == "1.0":
+        # A bare `proxy_pass` in nginx rewrites Host and adds no header, so only this shows it.
+        cause = "the request is HTTP/1.0, as from a proxy"
     else:
         return
     message = f"This mesh is open to local programs only, and {cause}. Add `callers` to mesh.yaml."
@@ -53,7 +57,7 @@ async def identify(
     if not catalogue.callers:
         if not may_open:
             raise unauthenticated("This mesh has no callers yet. Apply a config that has some.")
-        _check_local(headers)
+        _check_local(scope, headers)
         return Principal(LOCAL)
     if arn := scope.get("intentmesh.iam_arn"):  # set by the Lambda host, never by a header
         return by_iam(catalogue, arn)
