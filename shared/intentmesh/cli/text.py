@@ -8,6 +8,7 @@ from datetime import datetime
 _OTHERS = "\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
 _CONTROL = re.compile(f"[\x00-\x1f{_OTHERS}]")
 _CONTROL_IN_LINES = re.compile(f"[\x00-\x08\x0b-\x1f{_OTHERS}]")  # all but tab and newline
+_CELL_CHARS = 80
 
 
 def _escaped(found: re.Match[str]) -> str:
@@ -26,6 +27,12 @@ def clean_lines(text: str) -> str:
 def clean_json(text: str) -> str:
     """Escape control characters in JSON's own syntax, so that the value stays the same."""
     return _CONTROL_IN_LINES.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def brief(text: str) -> str:
+    """The start of a text on one line, short enough for a table's cell."""
+    line = " ".join(text.split())
+    return line if len(line) <= _CELL_CHARS else line[: _CELL_CHARS - 1] + "…"
 
 
 def count(number: int, noun: str) -> str:

@@ -107,10 +107,14 @@ def screen(
 
 def usable_skills(catalogue: Catalogue, caller: Caller) -> list[Skill]:
     """Each intent that the caller may use, as the first peer that policy permits describes it."""
+    return [offer.skill for offer in usable_offers(catalogue, caller)]
+
+
+def usable_offers(catalogue: Catalogue, caller: Caller) -> list[Offer]:
     check_not_denied(catalogue, caller)
     unrestricted = Envelope(intent="-", classification="public", auth=Auth(token="-"))
     return [
-        permitted[0].skill
+        permitted[0]
         for intent, offers in catalogue.offers.items()
         if caller.may_use(intent)
         and (permitted := screen(catalogue, caller.id, unrestricted, offers)[0])

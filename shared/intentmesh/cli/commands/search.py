@@ -8,8 +8,7 @@ from intentmesh.cli.client import CliClient
 from intentmesh.cli.exits import NOT_FOUND
 from intentmesh.cli.options import Json, Limit, Token, Url
 from intentmesh.cli.output import show_json, show_table
-
-_DESCRIPTION_CHARS = 80
+from intentmesh.cli.text import brief
 
 
 def search(
@@ -33,7 +32,5 @@ def search(
 def _row(skill: dict[str, Any]) -> list[str]:
     required = skill["input_schema"].get("required")
     needs = ", ".join(map(str, required)) if isinstance(required, list) else ""
-    description = " ".join(skill["description"].split())
-    if len(description) > _DESCRIPTION_CHARS:
-        description = description[: _DESCRIPTION_CHARS - 1] + "…"
+    description = brief(skill["description"])
     return [skill["intent"], f"{skill['confidence']:.2f}", skill["effect"], needs, description]

@@ -14,7 +14,7 @@ from intentmesh.cli.output import (
     show_notes,
     show_table,
 )
-from intentmesh.cli.text import usd
+from intentmesh.cli.text import brief, usd
 from intentmesh_core.model.decimals import write_json
 
 app = typer.Typer(rich_markup_mode=None)
@@ -43,7 +43,9 @@ def skills(
     if as_json:
         show_json(found)
         return
-    rows = [(s["id"], s["effect"], s["peer_count"], s["description"]) for s in found["skills"]]
+    rows = [
+        (s["id"], s["effect"], s["peer_count"], brief(s["description"])) for s in found["skills"]
+    ]
     show_table(("Skill", "Effect", ">Peers", "Description"), rows, empty="No skills to show.")
     if found["total"] > len(rows):
         echo_stderr(f"There are {found['total'] - len(rows):,} more. Narrow it with --find.")

@@ -180,7 +180,7 @@ async def _match_and_screen(
     if not matched.intent:
         reason = matched.reason or "No skill fits this text. Name an `intent`, or add examples."
         if (context.turn or context.thread) and not envelope.intent:  # a person is asking
-            reason = describe_abilities(trust.usable_skills(catalogue, caller))
+            reason = describe_abilities(trust.usable_offers(catalogue, caller))
         return Plan(matched, refusal=_no_route("no_match", reason))
     if not (recipient or catalogue.router.fallback_to_peer):
         message = "router.fallback_to_peer is false, so the request must name a `recipient`."
