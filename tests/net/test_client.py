@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-from intentmesh.net import pool
+from intentmesh.net import connector
 from intentmesh.net.client import HttpFailure
 from intentmesh_core.model import limits
 from tests.net.wire import reply
@@ -36,7 +36,7 @@ def closing_after(data):
 
 
 async def test_calls_share_a_connection(http, server, monkeypatch):
-    monkeypatch.setattr(pool, "KEEP_ALIVE_S", 60)
+    monkeypatch.setattr(connector, "KEEP_ALIVE_S", 60)
     for _ in range(3):
         assert (await send(http, server.url)).body == b"{}"
     assert len(server.connections) == 1
@@ -197,3 +197,42 @@ async def test_a_bomb_is_not_inflated(http, server):
 async def test_a_reply_that_cannot_be_decoded_is_malformed(http, server, sent):
     server.answer = sent
     assert await outcome(http, server.url) == "malformed"
+
+
+async def test_interim_replies_are_skipped(http, server):
+    server.answer = b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + reply(b"done")
+    assert (await send(http, server.url))[::2] == (200, b"done")
+
+
+async def test_a_reply_that_ends_with_its_connection_is_whole(http, server):
+    server.answer = closing_after(b"HTTP/1.0 200 OK\r\n\r\nall of it")
+    assert (await send(http, server.url)).body == b"all of it"
+
+
+async def test_a_later_call_never_gets_the_reply_to_one_that_was_given_up(http, server):
+    arrived, given_up = asyncio.Event(), asyncio.Event()
+
+    async def late(writer):
+        arrived.set()
+        await given_up.wait()
+        writer.write(reply(b"first"))
+
+    server.answer = late
+    first = asyncio.create_task(send(http, server.url))
+    await arrived.wait()
+    first.cancel()
+    await asyncio.wait([first])
+    server.answer = reply(b"second")
+    second = asyncio.create_task(send(http, server.url))
+    asyncio.get_running_loop().call_later(0.05, given_up.set)
+    assert ((await second).body, len(server.connections)) == (b"second", 2)
+
+
+async def test_a_request_has_its_own_headers_and_true_length(http, server):
+    given = {"accept": "text/plain", "X-Key": "1", "content-length": "9", "Transfer-Encoding": "x"}
+    await send(http, server.url, headers=given)
+    await send(http, server.url)
+    first, second = (seen.headers for seen in server.seen)
+    assert first == second | {"accept": "text/plain", "x-key": "1"}
+    assert (second["host"], second["content-length"]) == (f"127.0.0.1:{server.port}", "2")
+    assert (second["accept"], "x-key" in second) == ("*/*", False)

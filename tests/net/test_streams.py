@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from intentmesh.net import pool
+from intentmesh.net import connector
 from intentmesh.protocols.envelope.peer import EnvelopeTransport
 from intentmesh.protocols.http.peer import HttpTransport
 from intentmesh.protocols.peer_output import PeerOutput
@@ -153,8 +153,8 @@ async def test_only_a_peer_that_asks_is_told_of_a_cancel(ask, heard, server, hea
 async def test_a_connection_is_reused_until_it_is_old(
     ask, server, monkeypatch, max_age_s, connections
 ):
-    monkeypatch.setattr(pool, "KEEP_ALIVE_S", 60)
-    monkeypatch.setattr(pool, "MAX_AGE_S", max_age_s)
+    monkeypatch.setattr(connector, "KEEP_ALIVE_S", 60)
+    monkeypatch.setattr(connector, "MAX_AGE_S", max_age_s)
     for _ in range(2):
         await ask(HttpTransport, "data: a\n\n", END)
     assert len(server.connections) == connections

@@ -17,7 +17,7 @@ from aiohttp.connector import _DNSCacheTable
 
 from intentmesh.api import app
 from intentmesh.hosts.serve.server import running
-from intentmesh.net import pool
+from intentmesh.net import connector
 from tests.support.meshes import Client, as_caller, caller, peer
 
 
@@ -120,13 +120,13 @@ async def test_steady_traffic_follows_a_name_to_its_new_address(
         return [address | {"family": socket.AF_INET, "proto": 0, "flags": 0}]
 
     monkeypatch.setattr(ThreadedResolver, "resolve", resolve)
-    monkeypatch.setattr(pool, "KEEP_ALIVE_S", 60)  # so that no connection ends by being idle
+    monkeypatch.setattr(connector, "KEEP_ALIVE_S", 60)  # so that no connection ends by being idle
     monkeypatch.setattr(_DNSCacheTable, "expired", lambda *_: True)  # as it is after 10 s
     mesh = await start_mesh(peers=[peer("p", f"http://localhost:{old.port}/")])
     await mesh.delegate()
     target[0] = new
     await mesh.delegate()
-    monkeypatch.setattr(pool, "MAX_AGE_S", 0)
+    monkeypatch.setattr(connector, "MAX_AGE_S", 0)
     await mesh.delegate()
     assert (len(old.calls), len(new.calls)) == (2, 1)
 

@@ -1,37 +1,32 @@
-"""A pool of aiohttp connections that knows whether a failed request can have been sent."""
+"""A pool of aiohttp connections that knows whether a failed request can have been sent.
+
+It uses aiohttp's connector, writer and parser without `ClientSession`, which resends some requests
+after a reset, does not say whether one was sent, and nearly doubles the cost of a call. These
+parts may change between minor versions, so pyproject.toml allows only one.
+"""
 
 import asyncio
 import errno
 import math
 import re
-import select
-import socket
 import ssl
-import sys
-import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
-from typing import Any
-from weakref import WeakKeyDictionary
+from functools import lru_cache
 
 import aiohttp
 from aiohttp.connector import Connection
 from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
+from aiohttp.http_writer import StreamWriter
 from yarl import URL
 
+from intentmesh.net.connector import Connector
 from intentmesh.net.exchange import HttpFailure, reply_too_large
 from intentmesh.ports import send_deadline
 from intentmesh_core.model import limits
-from intentmesh_core.model.addresses import is_public
 
-# Close idle connections before the server does (gunicorn waits 2 s, uvicorn and Node 5 s). A
-# request sent just as the server closes cannot be told from one that ran and lost its reply.
-KEEP_ALIVE_S = 1.0
-# A connection is not reused past this age, so that a busy peer's change of address is noticed.
-MAX_AGE_S = 30.0
 CONNECT_S = 5.0
-TCP_KEEPALIVE_S = 60
+TARGETS_KEPT = 1024
 # A connect timeout shorter than this does not count against the peer.
 FAIR_CONNECT_S = 0.5
 
@@ -41,20 +36,12 @@ _ENCODED = re.compile(r"https?://[\w.~:/?#@!$&'()*+,;=%\[\]-]+", re.ASCII)
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError, ValueError, RuntimeError)
 _OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
 
-# Whether this task's request has been given a connection. Until then, no byte of it has left.
-_connected: ContextVar[bool] = ContextVar("connected")
-
 
 class Pool:
     def __init__(self, *, public_only: bool) -> None:
         self._public_only = public_only
-        self._session = aiohttp.ClientSession(
-            connector=_Connector(public_only=public_only),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "intentmesh"},
-        )
-        # aiohttp would send a GET, PUT or DELETE again after a reset, and has no public switch.
-        self._session._retry_connection = False
+        self._connector = Connector(public_only=public_only)
+        self._target = lru_cache(TARGETS_KEPT)(_target)
 
     @asynccontextmanager
     async def open(
@@ -69,37 +56,31 @@ class Pool:
         """Send once, and give the reply's head. `timeout_s` also covers the caller's block."""
         if timeout_s <= 0:
             raise HttpFailure("unsendable", "No time was left to send the request.")
-        connect_s = min(
-            CONNECT_S, send_deadline.share_of(timeout_s)
-        )  # the rest is for another peer
-        _connected.set(False)
-        response = None
+        # Leave the rest of the time for another peer.
+        connect_s = min(CONNECT_S, send_deadline.share_of(timeout_s))
+        connection = stream = None  # until there is a connection, no byte has left
         try:
-            async with (
-                asyncio.timeout(timeout_s) as limit,
-                self._session.request(
-                    method,
-                    URL(url, encoded=bool(_ENCODED.fullmatch(url))),
-                    headers=headers,
-                    data=body,
-                    allow_redirects=False,
-                    ssl=ca or True,
-                    timeout=aiohttp.ClientTimeout(connect=connect_s, ceil_threshold=math.inf),
-                ) as response,
-            ):
-                yield HttpStream(response)
+            async with asyncio.timeout(timeout_s) as limit:
+                target = self._target(url, ca)
+                connecting = aiohttp.ClientTimeout(connect=connect_s, ceil_threshold=math.inf)
+                connection = await self._connector.connect(target, [], connecting)
+                stream = await _exchange(connection, method, target, headers, body)
+                yield stream
         except _FAILURES as error:
-            if response is not None and not limit.expired():
+            if stream is not None and not limit.expired():
                 raise  # the caller's own error, since `HttpStream` raises only `HttpFailure`
-            if response is None and not _connected.get():
+            if connection is None:
                 raise self._before_sending(error, connect_s) from None
             if isinstance(error, TimeoutError):
                 message = f"No whole reply came within {timeout_s:.3g} s."
                 raise HttpFailure("timeout", message) from None
             raise _after_sending(error) from None
+        finally:
+            if connection:
+                connection.close()  # this does nothing once a whole reply has released it
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._connector.close()
 
     def _before_sending(self, error: Exception, connect_s: float) -> HttpFailure:
         code = getattr(error, "errno", None)
@@ -127,10 +108,48 @@ class Pool:
         return HttpFailure("refused", "No connection could be made.")
 
 
+def _target(url: str, ca: ssl.SSLContext | None) -> aiohttp.ClientRequest:
+    """A request that is never sent. It says where to connect, and holds the default headers."""
+    parsed = URL(url, encoded=bool(_ENCODED.fullmatch(url)))
+    if parsed.scheme not in ("http", "https"):
+        raise ValueError
+    headers, loop = {"User-Agent": "intentmesh"}, asyncio.get_running_loop()
+    return aiohttp.ClientRequest("GET", parsed, headers=headers, loop=loop, ssl=ca or True)
+
+
+async def _exchange(
+    connection: Connection,
+    method: str,
+    target: aiohttp.ClientRequest,
+    headers: Mapping[str, str],
+    body: bytes | None,
+) -> "HttpStream":
+    """Write a request, and wait for the head of its reply."""
+    protocol, transport = connection.protocol, connection.transport
+    if protocol is None or transport is None:
+        raise ConnectionResetError
+    fields = target.headers.copy()
+    fields.update(headers)
+    fields.popall("Transfer-Encoding", None)
+    if body is not None or method != "GET":
+        fields["Content-Length"] = str(len(body or b""))
+    protocol.set_response_params(read_until_eof=True)
+    writer = StreamWriter(protocol, target.loop)
+    await writer.write_headers(f"{method} {target.url.raw_path_qs} HTTP/1.1", fields)
+    await writer.write(body or b"", drain=False)  # a refusal may come before the body is taken
+    head, content = await protocol.read()
+    while 100 <= head.code < 200 and head.code != 101:  # an interim reply, such as Early Hints
+        head, content = await protocol.read()
+    if transport.get_write_buffer_size():
+        protocol.force_close()
+    content.on_eof(connection.release)
+    return HttpStream(head.code, head.headers, content)
+
+
 def _after_sending(error: Exception) -> HttpFailure:
     if isinstance(error.__cause__, ContentEncodingError):
         return HttpFailure("malformed", "The reply's Content-Encoding could not be decoded.")
-    if isinstance(error, aiohttp.ClientResponseError):
+    if isinstance(error, HttpProcessingError):
         return HttpFailure("malformed", "The reply is not valid HTTP.")
     return HttpFailure("lost", "The connection closed before a whole reply came.")
 
@@ -138,10 +157,10 @@ def _after_sending(error: Exception) -> HttpFailure:
 class HttpStream:
     """A reply whose body is still to be read. Reading it raises only `HttpFailure`."""
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self.status = response.status
-        self.headers: Mapping[str, str] = response.headers
-        self._content = response.content
+    def __init__(
+        self, status: int, headers: Mapping[str, str], content: aiohttp.StreamReader
+    ) -> None:
+        self.status, self.headers, self._content = status, headers, content
 
     async def chunks(self) -> AsyncIterator[bytes]:
         """Yield the body as it arrives, with no limit on its size."""
@@ -164,58 +183,3 @@ class HttpStream:
         except _FAILURES as error:
             raise _after_sending(error) from None
         return b"".join(chunks)
-
-
-class _Connector(aiohttp.TCPConnector):
-    """Never hands out a pooled connection that the other side can be seen to have closed."""
-
-    def __init__(self, *, public_only: bool) -> None:
-        super().__init__(
-            limit=0,
-            keepalive_timeout=KEEP_ALIVE_S,
-            socket_factory=_public_socket if public_only else _socket,
-        )
-        # Idle time is by the wall clock, since the monotonic one stops on a suspended host.
-        self._idle_since: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
-        self._opened_at: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
-
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        while self._is_stale(connection := await super().connect(*args, **kwargs)):
-            connection.close()
-        protocol = connection.protocol
-        self._opened_at.setdefault(protocol, time.time())
-        connection.add_callback(lambda: self._idle_since.update({protocol: time.time()}))
-        _connected.set(True)
-        return connection
-
-    def _is_stale(self, connection: Connection) -> bool:
-        idle_since = self._idle_since.get(connection.protocol)
-        if idle_since is None or connection.transport is None:
-            return False
-        if time.time() - self._opened_at[connection.protocol] > MAX_AGE_S:
-            return True
-        sock = connection.transport.get_extra_info("socket")  # gone, if TLS is shutting down
-        if sock is None or sock.fileno() < 0 or time.time() - idle_since > KEEP_ALIVE_S:
-            return True
-        # An idle socket that is readable has been closed by the server. Ask the kernel, because
-        # a loop that was busy, or frozen between Lambda invocations, has not noticed yet.
-        poller = select.poll()
-        poller.register(sock.fileno(), select.POLLIN)
-        return bool(poller.poll(0))
-
-
-def _public_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """Refuse an address that is not public. Checking after the lookup stops DNS rebinding."""
-    if not is_public(address[4][0]):
-        raise PermissionError(errno.EACCES, "not a public address")
-    return _socket(address)
-
-
-def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """A socket that sends TCP keep-alives, so that a NAT does not drop a long, silent call."""
-    family, kind, protocol, _, _ = address
-    made = socket.socket(family, kind, protocol)
-    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    if sys.platform == "linux":  # whose default is two hours
-        made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, TCP_KEEPALIVE_S)
-    return made
