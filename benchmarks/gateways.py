@@ -1,8 +1,8 @@
 """A direct call, nginx, the LiteLLM proxy and intentmesh, side by side, against one echo peer.
 
-Each gateway has one core to itself. Latency is measured in interleaved rounds on one connection,
-so that the machine's noise falls on all alike. Every call to intentmesh has a new idempotency
-key, whose claim is flushed to disk before the peer is called.
+The peer takes 25 ms, and each gateway has one core to itself. For latency, the gateways take turns
+call by call in a shuffled order, so that the machine's noise falls on all alike. Every call to
+intentmesh has a new idempotency key, whose claim is flushed to disk before the peer is called.
 """
 
 import argparse
@@ -16,7 +16,9 @@ import time
 import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from random import Random
 from statistics import median
 
 import uvloop
@@ -25,13 +27,14 @@ from benchmarks import harness
 from benchmarks.harness import CALLER, MEASURED, OTHERS, Connection, percentile, trusted
 
 TEXT = "The quick brown fox jumps over the lazy dog. " * 22  # 1 KB
+CALLERS = 128  # at once, for throughput: enough to fill a core while each waits for the peer
 NGINX = """daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr;
 events {{}}
 http {{
   access_log off; keepalive_requests 10000000; keepalive_timeout 600;
   client_body_temp_path {folder}; proxy_temp_path {folder}; fastcgi_temp_path {folder};
   uwsgi_temp_path {folder}; scgi_temp_path {folder};
-  upstream peer {{ server 127.0.0.1:{peer}; keepalive 64; keepalive_requests 10000000; }}
+  upstream peer {{ server 127.0.0.1:{peer}; keepalive 256; keepalive_requests 10000000; }}
   server {{
     listen 127.0.0.1:{port};
     location / {{ proxy_pass http://peer; proxy_http_version 1.1; proxy_set_header Connection ""; }}
@@ -83,7 +86,7 @@ class Gateway:
         connection.close()
         return times[1:]
 
-    async def calls_a_second(self, seconds, callers=32):
+    async def calls_a_second(self, seconds, callers=CALLERS):
         async def caller():
             connection, count = Connection(self.port), 0
             while time.perf_counter() - began < seconds:
@@ -157,6 +160,19 @@ def intentmesh(folder, peer, protocol):
     return Gateway("intentmesh, native", port, "/v1/delegate", native_call, command)
 
 
+async def take_turns(gateways, count):
+    """Time `count` calls through each gateway, each on a connection of its own."""
+    turns, rng = [(each, Connection(each.port)) for each in gateways], Random(0)
+    for round in range(count + 1):
+        rng.shuffle(turns)
+        for gateway, connection in turns:
+            took = await harness.timed(partial(gateway.call, connection), 1)
+            gateway.times += took if round else []  # the first call connects
+            await asyncio.sleep(0.01)  # lets a gateway finish what it does after answering
+    for _, connection in turns:
+        connection.close()
+
+
 async def main(options):
     os.sched_setaffinity(0, OTHERS)
     with ExitStack() as stack:
@@ -174,11 +190,8 @@ async def main(options):
                 with ExitStack() as trial:
                     await gateway.start(trial)
             await gateway.start(stack)
-            await gateway.latencies(200)
-        for _ in range(options.rounds):
-            for gateway in (direct, *gateways):
-                gateway.times += await gateway.latencies(300)
-                await asyncio.sleep(0.2)  # lets a gateway finish what it does after answering
+            await gateway.calls_a_second(1)
+        await take_turns([direct, *gateways], options.calls)
         for _ in range(3):
             for gateway in gateways:
                 gateway.rates.append(await gateway.calls_a_second(options.seconds))
@@ -209,7 +222,7 @@ async def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--litellm", default=".tools/litellm/bin/litellm", help="its program")
-    parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--seconds", type=float, default=4, help="of each run under load")
-    parser.add_argument("--peer-ms", type=float, default=0, help="that the peer takes to answer")
+    parser.add_argument("--calls", type=int, default=1000, help="through each, for latency")
+    parser.add_argument("--seconds", type=float, default=2, help="of each run under load")
+    parser.add_argument("--peer-ms", type=float, default=25, help="that the peer takes to answer")
     uvloop.run(main(parser.parse_args()))
