@@ -52,6 +52,9 @@ class InstantLog:
     async def flush(self):
         await asyncio.sleep(0)
 
+    def start_flush(self):
+        return self.flush
+
     async def wait_for_checkpoint(self):
         pass
 

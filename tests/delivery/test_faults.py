@@ -46,7 +46,7 @@ async def overwrite(ledger, entry):
 
 
 def test_the_simulation_catches_a_missing_claim(tmp_path, monkeypatch):
-    async def unconditional(self, entry):
+    async def unconditional(self, entry, sync):
         held = await self.load(entry.record.id)
         if held and held.record.state == "done":
             return "replay", held

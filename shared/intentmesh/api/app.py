@@ -144,14 +144,15 @@ def create_app(
     `may_open`: with no callers in the catalogue, let local programs in as an operator.
     """
     unloaded = list(areas)
+    fixed_paths: dict[str, ASGIApp] = {}  # a look-up, where the router tries each pattern in turn
 
     def routes(declared: Sequence[Endpoint]) -> list[Route]:
         paths: dict[str, dict[str, Endpoint]] = defaultdict(dict)
         for endpoint in declared:
             paths[endpoint.path][endpoint.method] = endpoint
-        return [
-            Route(path, _PathHandler(mesh, methods, may_open)) for path, methods in paths.items()
-        ]
+        handlers = {path: _PathHandler(mesh, methods, may_open) for path, methods in paths.items()}
+        fixed_paths.update({path: each for path, each in handlers.items() if "{" not in path})
+        return [Route(path, handler) for path, handler in handlers.items()]
 
     async def load_next_area(scope: Scope, receive: Receive, send: Send) -> None:
         if not unloaded:
@@ -165,4 +166,10 @@ def create_app(
         return await router(scope, receive, send)
 
     router = Router(routes(endpoints), redirect_slashes=False, default=load_next_area)
-    return router
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        is_at_root = scope["type"] == "http" and not scope.get("root_path")
+        handler = fixed_paths.get(scope["path"]) if is_at_root else None
+        await (handler or router)(scope, receive, send)
+
+    return app

@@ -3,12 +3,15 @@
 import asyncio
 import time
 import traceback
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 from intentmesh_core.catalogue.config import SecretRef
 
 T = TypeVar("T")
+
+# Enough turns of the event loop for a request to reach its peer, or an outcome its caller.
+LATER_TURNS = 5
 
 
 class Clock:
@@ -36,6 +39,16 @@ class Background:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+    def spawn_later(self, work: Callable[[], Awaitable[object]]) -> asyncio.Task[None]:
+        """Spawn work that a call does not wait for, behind the tasks that carry the call on."""
+
+        async def later() -> None:
+            for _ in range(LATER_TURNS):
+                await asyncio.sleep(0)
+            await work()
+
+        return self.spawn(later())
 
     async def flush(self) -> None:
         while pending := [task for task in self._tasks if not task.done()]:

@@ -16,6 +16,7 @@ NOTES_KEPT = 20
 ITEM_BYTES = 350_000  # the most `data` that `put` takes; more raises ValueError
 
 IndexName = Literal["by_id", "by_time"]
+UntilDurable = Callable[[], Awaitable[None]]  # raises `StoreUnavailable` if the disk fails
 
 
 def new_token(size: int = 8) -> str:
@@ -164,3 +165,6 @@ class Store(NamedTuple):
     inbox: Inbox
     # None if the store removes expired data by itself.
     sweep: Sweep | None
+    # Starts to make the writes so far survive a loss of power, so that other work can overlap
+    # that. None if every write already does when it returns.
+    start_sync: Callable[[], UntilDurable] | None

@@ -28,6 +28,7 @@ def open_aws(*, table: str, bucket: str, queue_url: str, clock: Clock, shards: i
         index_lags=True,  # a global secondary index is eventually consistent
         inbox=queue,
         sweep=None,
+        start_sync=None,
     )
 
 

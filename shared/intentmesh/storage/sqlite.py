@@ -20,9 +20,13 @@ _LIVE = "(expires_at IS NULL OR expires_at > ?)"
 _INDEX_COLUMNS = "by_id_pk, by_id_sk, by_time_pk, by_time_sk"
 _COLUMNS = f"pk, sk, format, version, expires_at, labels, {_INDEX_COLUMNS}, counters, notes, data"
 _GET = f"SELECT {_COLUMNS} FROM items WHERE pk = ? AND sk = ? AND {_LIVE}"
-_REPLACE = f"REPLACE INTO items ({_COLUMNS}) VALUES ({', '.join('?' * 13)})"
 _NAMES = _COLUMNS.split(", ")
-_VERSION = _NAMES.index("version")
+_INTO = f"INTO items ({_COLUMNS}) VALUES ({', '.join('?' * len(_NAMES))})"
+_SET = ", ".join(f"{name} = ?{place}" for place, name in enumerate(_NAMES[2:], 3))
+_REPLACE = f"REPLACE {_INTO}"
+# These two take a row and then the time. The second also takes the version.
+_PUT_IF_ABSENT = f"INSERT {_INTO} ON CONFLICT (pk, sk) DO UPDATE SET {_SET} WHERE expires_at <= ?"
+_PUT_IF_VERSION = f"UPDATE items SET {_SET} WHERE pk = ?1 AND sk = ?2 AND {_LIVE} AND version = ?"
 _NOT_INDEXED = (None, None)
 
 
@@ -38,6 +42,7 @@ def open_sqlite(path: Path, clock: Clock) -> Store:
         index_lags=False,
         inbox=inbox,
         sweep=table.sweep,
+        start_sync=file.start_sync,
     )
 
 
@@ -60,11 +65,14 @@ class SqliteTable:
         rules.check_size(item)
 
         def replace(db: sqlite3.Connection) -> Written:
-            row = self._read_row(db, item.key)
-            if (row[_VERSION] if row else None) != if_version:
-                return rules.refused_put(item, _item(row) if row else None)
-            _write(db, row, item)
-            return Written(True, item)
+            values = (*_row(item), self._clock.now())
+            if if_version is None:
+                changed = db.execute(_PUT_IF_ABSENT, values)
+            else:
+                changed = db.execute(_PUT_IF_VERSION, (*values, if_version))
+            if changed.rowcount:
+                return Written(True, item)
+            return rules.refused_put(item, self._get(db, item.key))
 
         return await self._sync_if_applied(await self._file.write(replace), sync)
 

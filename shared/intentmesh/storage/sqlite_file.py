@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from intentmesh.ports import store_deadline
-from intentmesh.ports.storage import FORMAT, StoreUnavailable
+from intentmesh.ports.storage import FORMAT, StoreUnavailable, UntilDurable
 from intentmesh.storage.sqlite_log import LOG_BYTES, WriteAheadLog
 from intentmesh.storage.sqlite_paths import OpenedFiles, refuse_foreign_log
 
@@ -86,8 +86,14 @@ class SqliteFile:
 
     async def sync(self) -> None:
         """Make what was written durable. This happens outside the write lock."""
+        await self._wait_for(self._log.flush)
+
+    def start_sync(self) -> UntilDurable:
+        return partial(self._wait_for, self._log.start_flush())
+
+    async def _wait_for(self, flush: UntilDurable) -> None:
         try:
-            await self._log.flush()
+            await flush()
         except OSError as error:
             raise self._unavailable(error) from error
 

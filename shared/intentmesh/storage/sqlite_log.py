@@ -8,11 +8,12 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
+from typing import cast
 
 # The loop waits this long for a flush before it turns to other work. On a fast disk, that is
 # quicker than being woken later.
@@ -32,12 +33,14 @@ class _DiskTask:
     def __init__(self, work: Callable[[], None]) -> None:
         self._work = work
         self._wakers: list[Callable[[], object]] = []
-        self._running = threading.Lock()
+        self._queued, self._running = threading.Lock(), threading.Lock()
+        self._queued.acquire()
         self._running.acquire()
         self.done = False
         self.error: OSError | None = None
 
     def run(self) -> None:
+        self._queued.release()
         try:
             self._work()
         except OSError as error:
@@ -48,9 +51,13 @@ class _DiskTask:
                 wake()
         self._running.release()
 
+    def let_start(self) -> None:
+        """Block until the thread has this task. It needs the interpreter's lock to get that far."""
+        self._queued.acquire(timeout=FAST_FLUSH_S)
+
     async def wait(self, *, block_s: float = 0) -> None:
         """Wait for the end, without yielding to the loop for the first `block_s`."""
-        if self._running.acquire(timeout=block_s):
+        if self.done or self._running.acquire(timeout=block_s):
             return
         ended = asyncio.Event()
         self._wakers.append(partial(asyncio.get_running_loop().call_soon_threadsafe, ended.set))
@@ -87,14 +94,32 @@ class WriteAheadLog:
         self._requested += 1
         wanted = self._requested
         await asyncio.sleep(0)
-        while self._flushed < wanted:
-            task, block_s = self._flushing, 0.0
-            if task is None or task.done:
-                block_s = FAST_FLUSH_S if self._disk_is_fast else 0
-                task = self._flushing = self._submit(partial(self._flush_up_to, self._requested))
-            await task.wait(block_s=block_s)
+        await self._until_flushed(wanted, None)
+
+    def start_flush(self) -> Callable[[], Awaitable[None]]:
+        """Like `flush`, but return at once, with a function that waits for its end."""
+        self._requested += 1
+        task = None
+        is_idle = (self._flushing is None or self._flushing.done) and not self.is_checkpointing
+        if is_idle and not self._file.closed:
+            task = self._submit_flush()
+            task.let_start()
+        return partial(self._until_flushed, self._requested, task)
+
+    async def _until_flushed(self, wanted: int, own: _DiskTask | None) -> None:
+        """Wait for flush number `wanted`. Only the writer that started a task blocks for it."""
+        while self._flushed < wanted or own:
+            if own is None and (self._flushing is None or self._flushing.done):
+                own = self._submit_flush()
+            task = own or cast(_DiskTask, self._flushing)
+            await task.wait(block_s=FAST_FLUSH_S if own and self._disk_is_fast else 0)
             if task.error:
                 raise task.error
+            own = None
+
+    def _submit_flush(self) -> _DiskTask:
+        self._flushing = self._submit(partial(self._flush_up_to, self._requested))
+        return self._flushing
 
     def _submit(self, work: Callable[[], None]) -> _DiskTask:
         if self._file.closed:

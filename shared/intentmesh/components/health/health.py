@@ -63,6 +63,11 @@ class Pick:
     ended: bool = False
     counted_as_hung: bool = False
 
+    @property
+    def holds_up_others(self) -> bool:
+        """Whether it has one of a limited number of slots, or the one probe."""
+        return self.choice.peer.contender.max_concurrency is not None or bool(self.probe_token)
+
 
 class Draw(NamedTuple):
     ranking: PeerRanking
@@ -215,10 +220,11 @@ class HealthTracker:
                 # Read the other shards, whose samples may end or extend the run of failures.
                 await self._store.read([(peer, None)])
             await self._trip_if_due(peer, pick.breaker, caller)
-        if contender.max_concurrency is not None or pick.probe_token:
+        if pick.holds_up_others:
             self.on_slot_freed()
         if assessment.kind == SampleKind.MISMATCH:
             await self._vote_on_mismatch(contender, caller)
+        self._store.snapshot(peer).window.latency(contender.skill)  # cached for the next draw
 
     async def add_sample(
         self, pick: Pick, outcome: Literal["ok", "timeout"], seconds: float
@@ -245,7 +251,7 @@ class HealthTracker:
         pick.ended = True
         await self._in_flight.release(pick.slot, None)
         await self._release_probe(pick.peer, pick.probe_token, pick.caller)
-        if pick.choice.peer.contender.max_concurrency is not None or pick.probe_token:
+        if pick.holds_up_others:
             self.on_slot_freed()
 
     async def status(self, peer_ids: Sequence[str], router: Router) -> list[PeerStatus]:

@@ -114,7 +114,9 @@ class Ledger:
         self._unsaved: deque[StoredDelegation] = deque(maxlen=UNSAVED_KEPT)
         self.retention_s: float = DAY_S
 
-    async def claim(self, new: StoredDelegation) -> tuple[RepeatAction | None, StoredDelegation]:
+    async def claim(
+        self, new: StoredDelegation, *, sync: bool = True
+    ) -> tuple[RepeatAction | None, StoredDelegation]:
         """Store `new` under its key and return it, or return what a repeat gets and from whom."""
         action: RepeatAction | None = None
         earlier = new
@@ -140,7 +142,7 @@ class Ledger:
                 }
             return replace(new, record=new.record.model_copy(update=carried))
 
-        applied, stored = await self._write(new, take_key, sync=not new.record.final)
+        applied, stored = await self._write(new, take_key, sync=sync)
         if not (applied and stored):
             return action, earlier
         if action == "replace":

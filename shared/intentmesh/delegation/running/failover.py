@@ -63,6 +63,18 @@ class Failover:
 
     async def next(self, *, is_hedge: bool) -> NextAttempt | None:
         """Find a peer and reserve its price. The caller must send to it, or `give_back`."""
+        chosen = await self._choose_and_reserve(is_hedge)
+        if chosen and self._work.until_durable:
+            try:
+                await self._work.until_durable()
+            except StoreUnavailable as error:
+                self._mesh.telemetry.log("store_unavailable", level="error", cause=str(error))
+                self._refusal = store_down()
+                await self.give_back(chosen)
+                return None
+        return chosen
+
+    async def _choose_and_reserve(self, is_hedge: bool) -> NextAttempt | None:
         if self._tally.writes:  # the choice and the reservation depend on them
             await asyncio.gather(*self._tally.writes)
         offers = self._usable()

@@ -1,6 +1,7 @@
 """What one owner's attempts have cost and how they ended, and the answer that follows from that."""
 
 import asyncio
+from functools import partial
 from typing import Any, NamedTuple
 
 from intentmesh.components.budgets.budgets import Reservation
@@ -60,14 +61,18 @@ class Tally:
         """Account for an attempt in its peer's health and in the budgets."""
         mesh, reservation, seconds = self._mesh, attempt.reservation, attempt.seconds
         if attempt.pick:
-            finish = mesh.health.finish(
+            finish = partial(
+                mesh.health.finish,
                 attempt.pick,
                 reply.outcome,
                 seconds=seconds,
                 caller=self._work.caller.id,
                 retry_after_s=reply.retry_after_s,
             )
-            self.writes.append(mesh.background.spawn(finish))
+            if reply.outcome == "ok" and not attempt.pick.holds_up_others:
+                mesh.background.spawn_later(finish)
+            else:
+                self.writes.append(mesh.background.spawn(finish()))
         charge = charge_for(mesh.telemetry, attempt.offer.peer, reply, reservation.nanos)
         self.spent += charge - reservation.nanos
         if reservation.day or charge != reservation.nanos:

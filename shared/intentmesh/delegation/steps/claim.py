@@ -5,6 +5,7 @@ A request with no key is not written here. Nothing can repeat it, so `record` wr
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation import approvals, confirmations
@@ -49,7 +50,8 @@ async def claim(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Work | A
     if planned.refusal:
         return await _refuse(mesh, request, planned, record, planned.refusal)
     if request.envelope.text and planned.matched.intent and not record.guessed:
-        mesh.background.spawn(confirmations.learn_from_pick(mesh, request, planned.matched.intent))
+        learn = partial(confirmations.learn_from_pick, mesh, request, planned.matched.intent)
+        mesh.background.spawn_later(learn)
     if request.envelope.respond_async or planned.needs_approval:
         return await _enqueue(mesh, request, planned, record)
 
@@ -58,6 +60,7 @@ async def claim(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Work | A
     claimed = await _claim_key(mesh, request, stored) if _has_key(request) else stored
     if isinstance(claimed, Answer):
         return claimed
+    start_sync = mesh.store.start_sync if claimed.version else None
     return Work(
         catalogue=request.arrival.snapshot.catalogue,
         caller=request.caller,
@@ -68,6 +71,7 @@ async def claim(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Work | A
         until=min(limits.deadline, request.context.work_until or limits.deadline),
         short_deadline=limits.is_short,
         host_until=request.context.work_until,
+        until_durable=start_sync() if start_sync else None,
     )
 
 
@@ -81,7 +85,8 @@ async def _claim_key(
     """Store `new` under its key, or answer the request as a repeat of the one that has the key."""
     await mesh.ledger.save_pending()  # this key's outcome may be among those not yet stored
     try:
-        action, stored = await mesh.ledger.claim(new)
+        # A running record is flushed while its peer is chosen. A refusal can safely be lost.
+        action, stored = await mesh.ledger.claim(new, sync=new.record.state == "queued")
     except StoreUnavailable:
         # The write may have applied, and nothing will be sent. Free the key when the store is back.
         if new.record.state == "running":

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -168,7 +169,7 @@ async def store_outcome(mesh: Mesh, stored: StoredDelegation, answer: Answer) ->
     has_next_turn = awaits_input or answer.turn
     if stored.version is None and stored.record.due_at() is None and not has_next_turn:
         # It has no key and nothing follows it. Only history needs it, so the caller does not wait.
-        mesh.background.spawn(_save(mesh, stored, answer))
+        mesh.background.spawn_later(partial(_save, mesh, stored, answer))
         return RecordedOutcome(stored, answer)
     return await _save(mesh, stored, answer)
 

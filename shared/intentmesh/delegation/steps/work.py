@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from intentmesh.components.budgets.budgets import Reservation
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation.steps.plan import Plan
+from intentmesh.ports.storage import UntilDurable
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.record import LISTEN_S, RequestOrigin
@@ -28,6 +29,7 @@ class Work:
     until: float  # the deadline, or the end of the host's time if that is sooner
     short_deadline: bool  # the caller allowed less time than the default
     host_until: float | None  # the end of the host's time, if it has a limit
+    until_durable: UntilDurable | None = None  # its claim; nothing may be sent before that
 
     @property
     def listen_until(self) -> float:

@@ -12,6 +12,7 @@ from intentmesh.ports.runtime import Clock
 
 JUMP_S = 600  # a smaller correction is followed at once
 CLOCK_HOLD_S = 120
+_TRUSTED_S = 0.1  # a reading this close after a good one is no jump
 
 # Count the time that the machine sleeps too, so that waking is not taken for a jump.
 _elapsed: Callable[[], float] = (
@@ -42,6 +43,12 @@ class JumpFilter:
 class SteadyClock(Clock):
     def __init__(self) -> None:
         self._filter = JumpFilter(time.time(), CLOCK_HOLD_S)
+        self._trusted = 0.0  # the last reading that the filter let through
 
     def now(self) -> float:
-        return self._filter.follow(time.time())
+        reading = time.time()
+        if 0 <= reading - self._trusted < _TRUSTED_S:  # one call reads the clock dozens of times
+            return reading
+        followed = self._filter.follow(reading)
+        self._trusted = reading if followed == reading else 0
+        return followed
