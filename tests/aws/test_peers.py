@@ -8,10 +8,12 @@ import json
 import re
 import socket
 import threading
+from decimal import Decimal
 
 import pytest
 from werkzeug.wrappers import Response
 
+from intentmesh import Agent
 from intentmesh.aws.sigv4 import sign
 from intentmesh.ports.runtime import SecretMissing
 from intentmesh_core.catalogue.config import PeerAuth
@@ -68,6 +70,24 @@ async def test_a_function_is_invoked_once_whatever_happens(start_mesh, moto, res
     assert [attempt["outcome"] for attempt in reply.json()["attempts"]] == [outcome]
     assert len(moto.requests) == 1
     assert "123456789012" not in reply.text
+
+
+async def test_a_long_decimal_passes_through_lambdas_runtime_both_ways(start_mesh, moto):
+    agent, amounts = Agent("function"), []
+
+    @agent.skill()
+    def work(payload):
+        amounts.append(Decimal(str(payload["amount"])))
+        return payload
+
+    # Python's runtime reads the event and writes the reply with the standard `json` module.
+    moto.intercept = lambda request, _: returns(agent.lambda_handler(request.json, None))
+    mesh = await start_mesh(peers=[FUNCTION])
+    payload = '{"amount":12345678901234567.89}'
+    reply = await mesh.post("/v1/delegate", content=f'{{"intent":"work","payload":{payload}}}')
+    assert f'"result":{payload}' in reply.text
+    await mesh.delegate(payload={"amount": 1}, payload_json='{"amount": 2}')
+    assert amounts == [Decimal("12345678901234567.89"), 1]
 
 
 async def test_a_silent_function_ends_as_unknown_at_the_deadline(start_mesh, moto, movable_clock):

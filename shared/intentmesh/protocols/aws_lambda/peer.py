@@ -28,9 +28,11 @@ from intentmesh.protocols.peer_response import read_reply_json, scrub
 from intentmesh_core.catalogue.catalogue import Peer
 from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.outcomes import Outcome
+from intentmesh_core.model.payloads.exact_text import exact_text, with_exact
 
 CONTEXT_BYTES = 3583  # Lambda's limit, after base64
 # Lambda answers 502 with these when it could not set the function up, so no code ran.
@@ -78,11 +80,18 @@ def _client(peer: Peer, timeout_s: float) -> Any:
     return clients.client("lambda", read_timeout_s=read_timeout_s, region=region)
 
 
+def _event(envelope: Envelope) -> bytes:
+    # Only the mesh may set `payload_json`, or a caller could pass a payload that was not checked.
+    if text := exact_text(envelope.payload):
+        return write_json(envelope.model_copy(update={"payload_json": text}))
+    return write_json(envelope, exclude={"payload_json"})
+
+
 def _invoke(client: Any, call: Call) -> tuple[bool, bytes]:
     context = base64.b64encode(to_json({"custom": dict(call.headers)})).decode()
     reply = client.invoke(
         FunctionName=call.peer.url,
-        Payload=write_json(call.envelope),
+        Payload=_event(call.envelope),
         **({"ClientContext": context} if len(context) <= CONTEXT_BYTES else {}),
     )
     return "FunctionError" in reply, reply["Payload"].read()
@@ -114,6 +123,9 @@ def _read(payload: bytes, failed: bool, credentials: tuple[str, ...]) -> Reply:
         limit = limits.REPLY_BYTES // limits.MIB
         return Reply("too_large", message=f"The reply is over the limit of {limit} MiB.")
     try:
-        return read_envelope_reply(read_reply_json(payload, unparsed=["result"]), credentials)
+        reply = with_exact(read_reply_json(payload, unparsed=["result"]), "result")
+        return read_envelope_reply(reply, credentials)
+    except MeshError as error:
+        return Reply("malformed", message=error.message)
     except HttpFailure as failure:
         return Reply(failure.outcome, message=failure.message)

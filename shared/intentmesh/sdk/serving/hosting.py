@@ -13,6 +13,7 @@ from intentmesh_core.model.decimals import load_json
 from intentmesh_core.model.envelope import parse_envelope
 from intentmesh_core.model.errors import MeshError, too_large
 from intentmesh_core.model.jsontext import read_json
+from intentmesh_core.model.payloads.exact_text import exact_text, with_exact
 
 SECRET_ENV = "INTENTMESH_AGENT_SECRET"
 NO_SECRET = (
@@ -76,7 +77,9 @@ class AgentServer:
         response = self._loop.run_until_complete(self._run_envelope(event, custom or {}))
         if response.http >= 500:
             raise SkillFailed(response.fields["error"])
-        return dict(load_json(response.json()))
+        reply = dict(load_json(response.json()))
+        text = exact_text(reply.get("result"))
+        return reply | {"result_json": text} if text else reply
 
     async def _serve(
         self, context: Context, headers: Mapping[str, str], receive: Receive, send: Send
@@ -101,7 +104,7 @@ class AgentServer:
 
     async def _run_envelope(self, data: Any, headers: Mapping[str, str]) -> AgentResponse:
         try:
-            context = _context(data, headers)
+            context = _context(with_exact(data, "payload"), headers)
         except MeshError as error:
             return error_response(error.http, error.message)
         return await self._runner.run(context)
