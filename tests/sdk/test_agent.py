@@ -228,6 +228,23 @@ async def test_handle_does_not_run_its_own_destructive_skill_on_a_guess(host, ne
     assert ([choice.intent for choice in raised.value.choices], erased) == (["erase"], [])
 
 
+async def test_a_key_keeps_a_local_run_from_repeating(host, new_agent):
+    agent, notes = new_agent("a"), []
+
+    @agent.skill(examples=["take a note"], effect="write")
+    async def note(payload):
+        notes.append(payload)
+        await asyncio.sleep(0.01)
+        return len(notes)
+
+    await host(agent)
+    tries = await asyncio.gather(*(agent.handle("take a note", 7, key="k") for _ in range(3)))
+    assert sorted((done.result, done.replayed) for done in tries) == [(1, False), *[(1, True)] * 2]
+    with pytest.raises(intentmesh.Conflict):
+        await agent.handle("take a note", 8, key="k")
+    assert (await agent.handle("take a note", 7)).result == 2
+
+
 async def test_handle_runs_its_own_skill_or_else_delegates(host, new_agent, mesh):
     mine, other = new_agent("a"), new_agent("b")
     mine.skill("shout", keywords=["shout"], effect="read")(lambda text: text.upper())

@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 from urllib.parse import quote
 
 from intentmesh.sdk.client import AsyncClient
 from intentmesh.sdk.connection import Token
 from intentmesh.sdk.context import Context
+from intentmesh.sdk.local_keys import LocalKeys
 from intentmesh.sdk.request import Options, PreparedRequest
 from intentmesh.sdk.results import (
     ConfirmationRequired,
@@ -108,6 +110,7 @@ class Agent:
         self.id = id
         self.mesh = AsyncClient(mesh_url, token, sender=id, sigv4=sigv4)
         self.skills: dict[str, Skill] = {}
+        self._local_keys = LocalKeys()
         self._url = url
         self._entry_path = f"/v1/peers/{quote(id, safe='')}"
         self._state: ReportedState = "up"
@@ -174,7 +177,9 @@ class Agent:
             asking = failed("confirm", "confirm", decision.reason or "", choices=decision.choices)
             raise ConfirmationRequired(asking, request.key)
         if decision.decision == "local" and decision.intent:
-            answer = await self._run_locally(decision.intent, request, options.get("timeout_s"))
+            run = partial(self._run_locally, decision.intent, request, options.get("timeout_s"))
+            has_key = options.get("key") or options.get("request_id")
+            answer = await (self._local_keys.run_once(request, run) if has_key else run())
             if answer and answer.status == "accepted":
                 return Result.model_construct(**answer.__dict__, key=request.key)
             if answer:
