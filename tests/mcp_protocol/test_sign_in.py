@@ -254,3 +254,26 @@ async def test_a_caller_keeps_its_keys_while_its_token_is_rotated(mesh, configur
 def test_an_unclear_caller_is_refused(callers, cause):
     with pytest.raises(ValidationError, match=cause):
         MeshFile.model_validate({"callers": callers})
+
+
+async def test_a_forwarded_token_counts_as_its_user_only_if_the_issuer_signed_it(
+    mesh, configure, issuer, worker
+):
+    await configure(caller("app"))
+    mesh.headers.update(as_caller("app"))
+
+    async def replies_to(token):
+        asked = {"intent": "work", "auth": {"token": token}}
+        message = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "go"}]}
+        return [
+            await mesh.delegate(request_id="r", **asked),
+            await mesh.get("/v1/delegations/r", headers={"X-Forwarded-Token": token}),
+            await mesh.route(follows="r", **asked),
+            await mesh.post("/a2a", json=rpc("SendMessage", message=message, metadata=asked)),
+        ]
+
+    for token in issuer.token("ada", "shop"), issuer.token("ada", "bank", exp=1):
+        assert [reply.status_code for reply in await replies_to(token)] == [200] * 4
+    for reply in await replies_to(Issuer(issuer.url.rstrip("/")).token("ada")):  # another key
+        assert (reply.status_code, "is not signed" in reply.text) == (403, True)
+    assert len(worker.calls) == 2

@@ -7,6 +7,7 @@ from ipaddress import ip_address
 from starlette.types import Scope
 
 from intentmesh.api.identity import LOCAL, Principal, by_iam, by_token
+from intentmesh.delegation.steps.forwarded import check_forwarded
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.model.errors import forbidden, unauthenticated
@@ -54,6 +55,15 @@ async def identify(
     mesh: Mesh, catalogue: Catalogue, scope: Scope, headers: Mapping[str, str], *, may_open: bool
 ) -> Principal | None:
     """The principal, or None when no credential was sent."""
+    principal = await _principal(mesh, catalogue, scope, headers, may_open=may_open)
+    if principal and (forwarded := headers.get("x-forwarded-token")):
+        await check_forwarded(mesh, catalogue, forwarded)
+    return principal
+
+
+async def _principal(
+    mesh: Mesh, catalogue: Catalogue, scope: Scope, headers: Mapping[str, str], *, may_open: bool
+) -> Principal | None:
     if not catalogue.callers:
         if not may_open:
             raise unauthenticated("This mesh has no callers yet. Apply a config that has some.")

@@ -6,8 +6,8 @@ from typing import Any
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.components.registry import audit
 from intentmesh.delegation.queueing import end_queued
-from intentmesh.delegation.restored import after_settling
 from intentmesh.delegation.running.late_results import announce_end, store_result
+from intentmesh.delegation.running.restored import after_settling
 from intentmesh.delegation.running.waiting import until_final
 from intentmesh.delegation.steps.record import after_late_result
 from intentmesh.mesh import Mesh

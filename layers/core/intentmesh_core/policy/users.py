@@ -14,11 +14,17 @@ from intentmesh_core.model.errors import MeshError
 def user_of(token: str | None) -> str | None:
     """A digest that names a token's user: a JWT's issuer and subject, or else the whole token.
 
-    The signature is not checked. The caller has signed in, and answers for what it forwards.
+    The signature is not checked here. The service does that first, if it has the issuer's keys.
     """
     if not token:
         return None
     return short_digest(json.dumps(["user", _issuer_and_subject(token) or token]).encode())
+
+
+def issuer_of(token: str) -> str | None:
+    """The issuer of a token that names its user by issuer and subject."""
+    named = _issuer_and_subject(token)
+    return named[0] if named else None
 
 
 def _issuer_and_subject(token: str) -> tuple[str, str] | None:

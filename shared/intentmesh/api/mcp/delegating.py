@@ -13,6 +13,7 @@ from intentmesh.delegation import endings
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.events import stream
 from intentmesh.delegation.lookup import lookup
+from intentmesh.delegation.steps.forwarded import check_forwarded
 from intentmesh.protocols.jsonrpc import INVALID_PARAMS, RpcError
 from intentmesh_core.delivery.events import AttemptStarted
 from intentmesh_core.model.answer import Answer
@@ -78,6 +79,7 @@ class Delegating:
 
     async def _lookup(self, request_id: str) -> StoredDelegation:
         mesh, caller, first = self._request.mesh, self._request.caller, self._first
+        await check_forwarded(mesh, self._request.catalogue, first.auth.token)
         owner, user = first.sender or caller.id, user_of(first.auth.token)
         return await lookup(mesh, caller, request_id, owner, user=user)
 

@@ -25,12 +25,19 @@ class OidcVerifier:
 
     async def claims(self, token: str, settings: Oidc, audiences: list[str]) -> dict[str, Any]:
         """The claims of a valid token for one of `audiences`, or `MeshError`."""
+        claims = await self.signed_claims(token, settings, audiences)
+        oidc_tokens.check_times(claims, self._clock.now())
+        return claims
+
+    async def signed_claims(
+        self, token: str, settings: Oidc, audiences: list[str] | None
+    ) -> dict[str, Any]:
+        """The claims of a token that the issuer signed, however old. None takes any audience."""
         algorithm, key_id = oidc_tokens.read_header(token)
         if self._issuer.url != settings.jwks_url:
             self._issuer = _IssuerKeys(settings.jwks_url, self._http, self._clock)
         for key in await self._issuer.find(algorithm, key_id):
             if claims := oidc_tokens.signed_claims(token, key, settings.issuer, audiences):
-                oidc_tokens.check_times(claims, self._clock.now())
                 return claims
         raise unauthenticated("The JWT is not signed by a key of the configured issuer.")
 

@@ -70,7 +70,7 @@ def _algorithms_of(entry: dict[str, Any]) -> list[str]:
 
 
 def signed_claims(
-    token: str, key: jwt.PyJWK, issuer: str, audiences: list[str]
+    token: str, key: jwt.PyJWK, issuer: str, audiences: list[str] | None
 ) -> dict[str, Any] | None:
     """The token's claims, or None if this key did not sign it."""
     try:
@@ -82,6 +82,7 @@ def signed_claims(
             audience=audiences,
             options={
                 "require": ["exp", "sub"],
+                "verify_aud": audiences is not None,
                 "enforce_minimum_key_length": True,
                 # Times are checked against the mesh's own clock.
                 "verify_exp": False,

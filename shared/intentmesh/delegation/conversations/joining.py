@@ -7,6 +7,7 @@ from intentmesh.components.ledger.timeline import FOLLOWS_PREFIX, row_ids
 from intentmesh.delegation.confirmations import NextTurn, read_next_turn
 from intentmesh.delegation.conversations.storing import after_delegation, open_held_turn, open_turn
 from intentmesh.delegation.request import RequestContext, Turn
+from intentmesh.delegation.steps.forwarded import check_forwarded
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import Key, new_token
 from intentmesh_core.catalogue.catalogue import Catalogue
@@ -29,6 +30,8 @@ async def join(
     mesh: Mesh, catalogue: Catalogue, caller_id: str, envelope: Envelope, context: RequestContext
 ) -> tuple[Envelope, RequestContext]:
     """The request to go on with, and its `turn` in the context if it has a conversation."""
+    if envelope.auth.token:
+        await check_forwarded(mesh, catalogue, envelope.auth.token)
     turn = context.turn  # an A2A endpoint has opened it already
     if turn is None and envelope.follows:
         envelope, context, turn = await _follow(mesh, catalogue, caller_id, envelope, context)

@@ -15,6 +15,7 @@ from intentmesh.delegation.conversations.storing import save_turn
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.request import RequestContext, Turn
 from intentmesh.delegation.steps.admit import with_canonical_payload
+from intentmesh.delegation.steps.forwarded import check_forwarded
 from intentmesh.delegation.tasks.contexts import open_context, task_awaiting_pick
 from intentmesh.delegation.tasks.store import (
     CONTEXT_PREFIX,
@@ -99,6 +100,8 @@ class MessageSender:
         """Send the message under another context, without waiting for work that runs elsewhere."""
         self._request = request
         self._envelope = await with_canonical_payload(self._mesh, self._caller.id, self._envelope)
+        if self._user:  # a message may be answered from a stored task, with no delegation
+            await check_forwarded(self._mesh, self._catalogue, self._envelope.auth.token)
         if self._message.task_id:
             return await self._continue_task(self._message.task_id)
         if not self._message.context_id:

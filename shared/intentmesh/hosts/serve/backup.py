@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from intentmesh.delegation.restored import end_waiting_jobs
+from intentmesh.delegation.running.restored import end_waiting_jobs
 from intentmesh.hosts.serve.state import check_key, check_state_path, key_file, open_mesh
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
