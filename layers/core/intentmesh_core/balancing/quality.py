@@ -16,6 +16,8 @@ PRIOR_WEIGHT = 4.0  # the declared value counts for as much as four callers who 
 HALF_LIFE_S = 7 * DAY_S  # long enough to keep the opinion of a caller that runs weekly
 VOTES_KEPT = 10  # an opinion is the running mean of about this many votes, so it follows a change
 CALLERS_KEPT = 20  # bounds the size of the stored item
+# A vote this close to a settled opinion, and this soon after the last, is not worth a write.
+SAME_SCORE, SAME_VOTE_S = 0.02, 3600
 
 
 class Opinion(NamedTuple):
@@ -53,7 +55,8 @@ def with_vote(opinions: Opinions, caller: str, score: float, now: float) -> Opin
     """The opinions after a vote, or None if it changes too little to be worth a write."""
     voter = hashlib.blake2s(caller.encode(errors="replace"), digest_size=5).hexdigest()
     old = opinions.get(voter, Opinion(score, 0, 0))
-    if old.votes == VOTES_KEPT and abs(score - old.mean) < 0.02 and now - old.voted_at < 3600:
+    is_repeat = abs(score - old.mean) < SAME_SCORE and now - old.voted_at < SAME_VOTE_S
+    if old.votes == VOTES_KEPT and is_repeat:
         return None
     votes = min(old.votes + 1, VOTES_KEPT)
     new = Opinion(round(old.mean + (score - old.mean) / votes, 3), votes, int(now))

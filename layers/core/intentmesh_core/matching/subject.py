@@ -14,11 +14,12 @@ from intentmesh_core.matching.turn_wording import Wording, read_reply, read_turn
 from intentmesh_core.model.answer import Matched
 
 # A text that names another skill moves at this confidence, if the present skill's is this low.
+# So wide a gap needs no weighing of the turn's wording.
 _NAMED_CONFIDENCE, _NO_FIT = 0.6, 0.05
 _LEAST_CONFIDENCE = 0.15  # no wording moves a turn to a skill that fits worse than this
 _RETURN_ODDS = 3  # how much a skill that the conversation was with before is preferred as the rival
-_MAX_WORDS = 8
-_CAUSES_SHOWN = 2
+_MAX_WORDS = 8  # a longer turn suggests a move, and the cap keeps length from deciding alone
+_CAUSES_SHOWN = 2  # so that a reason stays one short sentence
 # How a reason words the signals that are either true or false.
 _CAUSES = {
     "names_rival": "it names that skill",

@@ -17,7 +17,7 @@ from intentmesh_core.text.filler import GENERAL, looks_english
 from intentmesh_core.text.stems import english_stem
 from intentmesh_core.text.words import spell_out, terms
 
-_EXAMPLES_READ = 30
+_EXAMPLES_READ = 30  # bounds the work of finding the words that name a skill
 _TYPICAL = 3  # a word names a skill if it is in at least one of every three of its examples
 _GENERAL = frozenset(map(english_stem, [*GENERAL.split(), "search", "book"]))
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+")

@@ -9,7 +9,7 @@ from intentmesh_core.catalogue.matching_settings import LOWEST_THRESHOLD
 from intentmesh_core.matching.rules import Findings, Hit
 from intentmesh_core.model.answer import Match, Matched
 
-CONFIDENT = 0.5
+CONFIDENT = 0.5  # likelier right than wrong. It is what a keyword alone gives.
 KEYWORD_CEILING = 0.9  # the most that a skill gets when a keyword is its best evidence
 MATCHES_SHOWN = 5
 # The best few skills are offered as choices if their confidences add up to this. It is low because
@@ -17,7 +17,8 @@ MATCHES_SHOWN = 5
 _WORTH_ASKING = 0.2
 _LEAST_CHOICE = 0.01  # the part of that sum below which a skill is not offered
 _MAJORITY = 0.5  # the share that a learned match needs: likelier than all other skills together
-# Shares as a fraction of the best guess's.
+# Shares as a fraction of the best guess's. A skill above the first fits almost as well, and is
+# named as the runner-up. One below the second is clearly worse, and loses a tie between keywords.
 _NEAR, _CONTENDING = 0.5, 0.1
 _MAX_TIED = 20  # a limit, because breaking a tie reads the health of each skill's peers
 
