@@ -25,6 +25,7 @@ from intentmesh_core.matching.learned.embeddings import CALIBRATION_TEXTS, Calib
 from intentmesh_core.matching.learned.index import Index, Rows
 from intentmesh_core.matching.learned.matcher import Candidates, LearnedMatcher
 from intentmesh_core.matching.learned.ranking import CANDIDATES
+from intentmesh_core.matching.learned.view import IndexView
 from intentmesh_core.matching.request import REQUEST_CHARS
 
 SMALL_SKILLS = (1, 2, 3, 5, 8, 15)
@@ -65,7 +66,8 @@ def learned_matcher(task, semantic):
     if semantic:
         calibration = Calibration.measure(np.array(list(map(embed, CALIBRATION_TEXTS))))
         embedded = calibration, calibration.quantise(np.array(list(map(embed, rows.texts))))
-    return LearnedMatcher(skills, Index.build(rows, embedded)), [skill.id for skill in skills]
+    view = IndexView.of(skills, Index.build(skills, embedded))
+    return LearnedMatcher(skills, view), [skill.id for skill in skills]
 
 
 def siblings(whole):

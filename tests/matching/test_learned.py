@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.matching.corpus import skill_texts
-from intentmesh_core.matching.learned.index import Index, Rows
+from intentmesh_core.matching.learned.index import Index
 from intentmesh_core.matching.learned.matcher import LearnedMatcher
+from intentmesh_core.matching.learned.view import IndexView
 from intentmesh_core.matching.overlap import confusable
 from tests.matching.helpers import SKILLS, offering
 from tests.matching.tiny import TINY, tiny_answers
@@ -206,7 +207,7 @@ async def test_a_catalogue_without_words_matches_nothing(bench, skills):
 def test_any_text_gives_confidences_in_order(examples, text):
     skills = [{"id": f"s{n}", "examples": [example]} for n, example in enumerate(examples)]
     known = skill_texts(Catalogue.model_validate({"peers": [offering(skills)]}))
-    learned = LearnedMatcher(known, Index.build(Rows.of(known)))
+    learned = LearnedMatcher(known, IndexView.of(known, Index.build(known)))
     guesses = learned.guess([learned.query(text, None)], None)
     confidences = [guess.confidence for guess in guesses]
     assert confidences == sorted(confidences, reverse=True)
@@ -224,11 +225,11 @@ def test_an_unchanged_catalogue_and_a_request_by_intent_do_not_import_numpy():
 import asyncio, sys
 from intentmesh.mesh import Matcher
 from intentmesh_core.catalogue.catalogue import Catalogue
-from intentmesh_core.matching.corpus import skill_texts, fingerprint
+from intentmesh_core.matching.corpus import Corpus
 from intentmesh_core.matching.lookup import resolve_intent
 peer = {"id": "p", "url": "http://127.0.0.1:9/", "skills": [{"id": "sum"}]}
 catalogue = Catalogue.model_validate({"peers": [peer]})
-name = f"index/{fingerprint(skill_texts(catalogue))}-none-0"
+name = f"index/{Corpus(catalogue).fingerprint}-none-0"
 assert asyncio.run(Matcher(None, None, None, None).prepare(catalogue, name)) == name
 assert resolve_intent(catalogue, "SUM") == "sum"
 assert "numpy" not in sys.modules

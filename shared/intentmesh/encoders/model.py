@@ -17,7 +17,7 @@ from intentmesh_core.catalogue.matching_settings import EncoderSettings
 if TYPE_CHECKING:
     from intentmesh.encoders.checkpoint import Checkpoint
     from intentmesh_core.matching.learned.arrays import Array
-    from intentmesh_core.matching.learned.embeddings import Calibration, EmbeddingIndex
+    from intentmesh_core.matching.learned.embeddings import Calibration, Vectors
 
 PAUSE_S = 10
 _QUANTISED_AT_ONCE = 1024
@@ -77,17 +77,26 @@ class Model:
             return await self._encode(encoder, texts, self._timeout_s, width)
 
     async def embed(
-        self, texts: list[str], known: "EmbeddingIndex | None"
+        self, texts: list[str], known: "Sequence[Vectors]"
     ) -> "tuple[Calibration, Array]":
-        """Encode and quantise a catalogue's texts, reusing the vectors that `known` has."""
-        from intentmesh.encoders.checkpoint import Checkpoint
+        """Encode and quantise a catalogue's texts, reusing the vectors that are `known`.
 
+        Those must all have one calibration.
+        """
+        from intentmesh.encoders.checkpoint import Checkpoint
+        from intentmesh_core.matching.learned.embeddings import reuse
+
+        reused = None
+        if known:
+            reused = known[0].calibration, *await asyncio.to_thread(reuse, known, texts)
+            if not reused[2]:
+                return reused[:2]
         encoder = await self._open(download=False)
         with self._unless_paused():
             is_hosted = self._settings.type != "onnx"
             checkpoint = await Checkpoint(self._blobs, self._tag).load() if is_hosted else None
             try:
-                return await self._embed(encoder, texts, known, checkpoint)
+                return await self._embed(encoder, texts, reused, checkpoint)
             except (EncoderFailure, asyncio.CancelledError):
                 if checkpoint:
                     await checkpoint.save(self._clock.now())
@@ -97,16 +106,15 @@ class Model:
         self,
         encoder: Encoder,
         texts: list[str],
-        known: "EmbeddingIndex | None",
+        reused: "tuple[Calibration, Array, list[int]] | None",
         checkpoint: "Checkpoint | None",
     ) -> "tuple[Calibration, Array]":
         import numpy as np
 
         from intentmesh_core.matching.learned.embeddings import CALIBRATION_TEXTS, Calibration
 
-        if known:
-            calibration = known.calibration
-            quantised, missing = await asyncio.to_thread(known.reuse, texts)
+        if reused:
+            calibration, quantised, missing = reused
         else:
             # Learn the width from one text, with a request's timeout and no retry, so that an
             # endpoint that is down does not stall `apply`.

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, FailFast, Field
 
@@ -20,6 +21,7 @@ from intentmesh_core.catalogue.config import (
 from intentmesh_core.catalogue.matching_settings import Matching
 from intentmesh_core.model import limits
 from intentmesh_core.model.config_values import fault, listed, unique
+from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.validation import read_body
 from intentmesh_core.model.values import TRUST_SCORE
 
@@ -72,7 +74,8 @@ class Offer(NamedTuple):
 
 
 def _within_limits(peers: Sequence[PeerSpec]) -> Sequence[PeerSpec]:
-    if len({skill.id for peer in peers for skill in peer.skills}) > limits.SKILLS:
+    may_be_past = sum(len(peer.skills) for peer in peers) > limits.SKILLS
+    if may_be_past and len({skill.id for peer in peers for skill in peer.skills}) > limits.SKILLS:
         raise fault(f"offer more than the limit of {limits.SKILLS:,} skill ids. Remove some")
     return peers
 
@@ -120,10 +123,17 @@ class Catalogue(MeshSettings):
     departed: dict[str, Peer] = {}
     set_aside: dict[str, SetAside] = {}
 
-    def replace(self, **changed: object) -> Self:
+    def replace(self, **changed: Any) -> Self:
         """A validated copy with `changed` fields. `model_copy` would keep stale cached lookups."""
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return read_body(type(self), fields | changed, code="bad_catalogue")
+        fields = {name: getattr(self, name) for name in type(self).model_fields} | changed
+        peers, checked = fields["peers"], {*map(id, self.peers)}
+        new = [peer for peer in peers if id(peer) not in checked]
+        # Check only the new peers, and the list. After a fault check all, to name its place.
+        with suppress(MeshError, ValueError):
+            rest = read_body(type(self), fields | {"peers": new}, code="bad_catalogue")
+            if rest.peers == new and len({peer.id for peer in peers}) == len(peers) <= limits.PEERS:
+                return rest.model_copy(update={"peers": _within_limits(peers)})
+        return read_body(type(self), fields, code="bad_catalogue")
 
     def with_peer(self, peer: Peer) -> Self:
         peers = self.peer_by_id | {peer.id: peer}

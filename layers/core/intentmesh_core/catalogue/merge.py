@@ -89,6 +89,8 @@ def _address(peer: PeerSpec) -> tuple[object, ...]:
 def _merge_peer(base: PeerSpec | None, new: PeerSpec, current: Peer | None) -> Peer:
     if current is None:
         return awaiting_card(new)
+    if base is new:
+        return current
     if base is None or (current.self_registered and base != new):
         # Start again from the file's entry, because its trust is meant for its own URL and skills.
         names = (*_OPERATOR_FIELDS, "auth") if current.url == new.url else _OPERATOR_FIELDS

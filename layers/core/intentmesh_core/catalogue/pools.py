@@ -90,14 +90,39 @@ def as_written(peer: Peer) -> Peer:
     return peer.model_copy(update={"skills": skills, "renamed": {}})
 
 
-def _claims(peers: list[Peer], catalogue: Catalogue) -> dict[str, _Group]:
+def _open_ids(before: list[Peer], after: list[Peer]) -> set[str]:
+    """The ids of the skills that may be listed differently after a change, and those they ask for.
+
+    Any other skill is of an unchanged peer and has the id that it asks for, as have its rivals.
+    They all keep it.
+    """
+    unchanged = {*map(id, before)} & {*map(id, after)}
+    ids: set[str | None] = set()
+    for peer in (*(peer for peer in before if id(peer) not in unchanged), *after):
+        is_open = id(peer) not in unchanged or peer.renamed or peer.awaited_ids
+        if is_open or _may_hide_renames(peer):
+            for skill in (*peer.skills, *peer.withdrawn):
+                ids |= {skill.id, skill.remote_id, peer.renamed.get(skill.id)}
+    return set(filter(None, ids))
+
+
+def _may_hide_renames(peer: Peer) -> bool:
+    """Whether `offered_name` can differ from a skill's id although `renamed` lacks it."""
+    return peer.skills_from != "operator" and any(
+        skill.remote_id for skill in (*peer.skills, *peer.withdrawn)
+    )
+
+
+def _claims(peers: list[Peer], catalogue: Catalogue, ids: set[str]) -> dict[str, _Group]:
+    """The claims of the skills that are listed under `ids`, by the id that each asks for."""
     claims: dict[str, dict[str, _Claim]] = defaultdict(dict)
     for peer in peers:
         for skills, withdrawn in (peer.skills, False), (peer.withdrawn, True):
             for skill in skills:
-                name = offered_name(peer, skill, catalogue)
-                claim = _Claim(peer, name, withdrawn, _is_written(peer, skill), skill.id)
-                claims[name].setdefault(peer.id, claim)
+                if skill.id in ids:
+                    name = offered_name(peer, skill, catalogue)
+                    claim = _Claim(peer, name, withdrawn, _is_written(peer, skill), skill.id)
+                    claims[name].setdefault(peer.id, claim)
     return {name: list(by_peer.values()) for name, by_peer in claims.items()}
 
 
@@ -137,8 +162,9 @@ def with_ids(before: Catalogue, after: Catalogue) -> Catalogue:
         _carried_over(peer, before.peer_by_id.get(peer.id), batch)
         for peer in (*after.peers, *after.departed.values())
     ]
-    claims = _claims(peers, after)
-    earlier = _claims([*before.peers, *before.departed.values()], before)
+    earlier_peers = [*before.peers, *before.departed.values()]
+    open_ids = _open_ids(earlier_peers, peers)
+    claims, earlier = _claims(peers, after, open_ids), _claims(earlier_peers, before, open_ids)
     behind = _behind_unread(peers[: len(after.peers)])
     for name, rivals in claims.items():
         _recall(rivals, earlier.get(name, []), before)
@@ -151,7 +177,8 @@ def with_ids(before: Catalogue, after: Catalogue) -> Catalogue:
     ids: dict[str, dict[str, str]] = defaultdict(dict)
     awaited: dict[str, list[str]] = defaultdict(list)
     # Give out the ids that skills ask for first, so that no made-up id takes one of them.
-    taken = {name: name for name in claims} | taken
+    settled = {skill.id for peer in peers for skill in (*peer.skills, *peer.withdrawn)} - open_ids
+    taken = {name: name for name in (*settled, *claims)} | taken
     for name, rivals in claims.items():
         for id, group in _assign(name, rivals, taken, after).items():
             for claim in group:
@@ -286,9 +313,14 @@ def _with_listed_ids(
     peer: Peer, ids: dict[str, str], awaited: list[str], catalogue: Catalogue
 ) -> Peer:
     def listed(skills: list[Skill]) -> list[Skill]:
-        return [_listed_as(skill, ids[offered_name(peer, skill, catalogue)]) for skill in skills]
+        names = (offered_name(peer, skill, catalogue) for skill in skills)
+        return [
+            _listed_as(one, ids.get(name, one.id)) for one, name in zip(skills, names, strict=True)
+        ]
 
     renamed = {id: name for name, id in ids.items() if id != name}
+    if not (renamed or awaited or peer.renamed or peer.awaited_ids or _may_hide_renames(peer)):
+        return peer
     update = {
         "skills": listed(peer.skills),
         "withdrawn": listed(peer.withdrawn),

@@ -17,6 +17,8 @@ KEPT_BYTES = 4 * limits.MIB  # past this, those that were set aside first are fo
 def _lacks_part_of(entry: PeerSpec | None, earlier: PeerSpec) -> bool:
     if entry is None:
         return True
+    if entry is earlier:
+        return False
     skills = {skill.id for skill in earlier.skills} - {skill.id for skill in entry.skills}
     return bool(skills or earlier.model_fields_set - entry.model_fields_set)
 

@@ -56,22 +56,32 @@ def _phrase(text: str) -> Phrase:
     return tuple(tokens(text))
 
 
-def _skills_by_phrase(declared: Iterable[tuple[str, list[str]]]) -> dict[Phrase, list[str]]:
-    """Map each phrase to the skills that declare it."""
-    skills_by_phrase = defaultdict(list)
-    for skill, texts in declared:
-        for phrase in {_phrase(text) for text in texts}:
-            skills_by_phrase[phrase].append(skill)
-    return dict(skills_by_phrase)
-
-
 class Rules:
     """The rules of one catalogue, compiled for searching."""
 
     def __init__(
-        self, skills: Sequence[SkillTexts], settings: Matching, accepted: Mapping[str, list[str]]
+        self,
+        skills: Sequence[SkillTexts],
+        settings: Matching,
+        accepted: Mapping[str, list[str]],
+        earlier: "Rules | None" = None,
     ) -> None:
-        self._accepted = _skills_by_phrase(accepted.items())
+        """A text that `earlier` has split into tokens is not split again."""
+        known = earlier._phrase_of if earlier else {}
+        self._phrase_of: dict[str, Phrase] = {}
+
+        def skills_by_phrase(declared: Iterable[tuple[str, list[str]]]) -> dict[Phrase, list[str]]:
+            """Map each phrase to the skills that declare it."""
+            found: dict[Phrase, list[str]] = {}
+            for skill, texts in declared:
+                for text in texts:
+                    phrase = self._phrase_of[text] = known.get(text) or _phrase(text)
+                    skills = found.setdefault(phrase, [])
+                    if not skills or skills[-1] != skill:
+                        skills.append(skill)
+            return found
+
+        self._accepted = skills_by_phrase(accepted.items())
         self._weights = settings.weights
         offered = {skill.id for skill in skills}
         self._overrides = [
@@ -82,9 +92,9 @@ class Rules:
         tagged = skills if settings.enable_tag_matching and settings.weights.tag else []
         typed = skills if settings.enable_input_type_matching and settings.weights.type else []
         with_keywords = skills if settings.weights.keyword else []
-        self._keywords = _skills_by_phrase((skill.id, skill.keywords) for skill in with_keywords)
-        self._tags = _skills_by_phrase((skill.id, skill.tags) for skill in tagged)
-        self._types = _skills_by_phrase((skill.id, skill.input_types) for skill in typed)
+        self._keywords = skills_by_phrase((skill.id, skill.keywords) for skill in with_keywords)
+        self._tags = skills_by_phrase((skill.id, skill.tags) for skill in tagged)
+        self._types = skills_by_phrase((skill.id, skill.input_types) for skill in typed)
 
         extra = settings.vocabulary
         self._known_tags = {_phrase(tag) for tag in [*vocabulary.TAGS.split(), *extra.tags]}

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import count
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
@@ -118,10 +119,16 @@ def faults(model: type[BaseModel], error: ValidationError) -> list[Fault]:
     return [_explain(model, detail) for detail in details[:FAULTS_SHOWN]]
 
 
+@cache
+def _keys_under(model: type[BaseModel]) -> tuple[set[str], set[str]]:
+    """The names of its fields at any depth, and of those whose mappings may have any keys."""
+    fields = list(_fields_under(model))
+    return {name for name, _ in fields}, {name for name, kind in fields if get_origin(kind) is dict}
+
+
 def without_nulls(model: type[BaseModel], data: Any) -> Any:
     """Null means absent. A misspelt key stays, so that it is still reported."""
-    known = {name for name, _ in _fields_under(model)}
-    free = {name for name, kind in _fields_under(model) if get_origin(kind) is dict}  # any keys
+    known, free = _keys_under(model)
     unknown = count()
 
     def is_kept(key: str, item: Any) -> bool:

@@ -1,5 +1,7 @@
 """Applying a config, with the report that an operator reads before and after."""
 
+import asyncio
+
 from pydantic import BaseModel, Field
 
 from intentmesh.components.registry.matcher import model_warning
@@ -26,6 +28,14 @@ async def apply_config(
     version, changes, catalogue = await registry.apply(
         file, actor=actor, dry_run=dry_run, if_version=if_version
     )
+    kept, notes = await asyncio.to_thread(_review, file, catalogue)  # it reads every peer
+    index = None if dry_run else (await registry.current()).index
+    notes += filter(None, [model_warning(catalogue, index)])
+    return ApplyReport(version=version, dry_run=dry_run, changes=changes, kept=kept, notes=notes)
+
+
+def _review(file: MeshFile, catalogue: Catalogue) -> tuple[list[Change], list[str]]:
+    """Where the catalogue differs from the file, and what else an operator should know of it."""
     in_file = merge(MeshFile(), file, Catalogue())
     in_mesh = catalogue.model_copy(update={"peers": list(map(as_written, catalogue.peers))})
     # Leave out what a registration or a card has added, which contradicts nothing in the file.
@@ -36,7 +46,4 @@ async def apply_config(
         and not change.path.endswith((".name", ".health_url", ".pending", "learned"))
     ]
     notes = [note for peer in catalogue.peers for note in notes_on(peer, catalogue)]
-    notes += [warning.message for warning in find_warnings(catalogue)]
-    index = None if dry_run else (await registry.current()).index
-    notes += filter(None, [model_warning(catalogue, index)])
-    return ApplyReport(version=version, dry_run=dry_run, changes=changes, kept=kept, notes=notes)
+    return kept, notes + [warning.message for warning in find_warnings(catalogue)]

@@ -37,6 +37,8 @@ def _source(peer: Peer) -> tuple[object, ...]:
 
 def with_card_results(catalogue: Catalogue, card_results: Mapping[str, CardResult]) -> Catalogue:
     """Apply the results to the catalogue, except for peers whose address changed meanwhile."""
+    if not card_results:
+        return catalogue
 
     def updated(peer: Peer) -> Peer:
         result = card_results.get(peer.id)

@@ -1,5 +1,9 @@
 """The matcher's index: builds and stores it when a catalogue changes, and loads it for requests.
 
+A small change to a large catalogue is a delta. Its writer only names the whole index that it
+builds on, and stores the vectors of any new texts. An instance that matches text indexes the
+changed skills itself, and joins them to the whole index, which it already has in memory.
+
 numpy is imported only when an index is built or loaded, so requests by `intent` never pay for it.
 """
 
@@ -8,26 +12,30 @@ import math
 import os
 from contextlib import suppress
 from functools import lru_cache, partial
-from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
+from intentmesh.components.registry.index_names import NO_MODEL, IndexName
+from intentmesh.components.registry.index_store import IndexStore
+from intentmesh.components.registry.outline import SMALL_TEXTS, Outline
 from intentmesh.encoders.base import EncoderFailure
 from intentmesh.encoders.model import PAUSE_S, Model
 from intentmesh.net.client import HttpClient
 from intentmesh.ports.runtime import Clock, Secrets, Telemetry
-from intentmesh.ports.storage import Blobs, StoreUnavailable, new_token
+from intentmesh.ports.storage import Blobs, new_token
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.matching_settings import EncoderSettings
-from intentmesh_core.matching.corpus import SkillTexts, fingerprint, skill_texts
+from intentmesh_core.matching.corpus import Corpus, SkillTexts, is_early_fingerprint
 from intentmesh_core.matching.rules import Rules
 
 if TYPE_CHECKING:
     from intentmesh_core.matching.learned.arrays import Array
-    from intentmesh_core.matching.learned.embeddings import Calibration, EmbeddingIndex
+    from intentmesh_core.matching.learned.embeddings import Calibration, Vectors
     from intentmesh_core.matching.learned.index import Index
     from intentmesh_core.matching.learned.matcher import LearnedMatcher
+    from intentmesh_core.matching.learned.view import IndexView
 
-NO_MODEL = "none"
+    Embedded = tuple[Calibration, Array]
+
 _NOT_EMBEDDED = "The catalogue is not yet encoded with this model. That is tried once a minute."
 
 # Use one BLAS thread, because the matrices are small and idle threads spin. This must be set before
@@ -35,30 +43,12 @@ _NOT_EMBEDDED = "The catalogue is not yet encoded with this model. That is tried
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-class IndexName(NamedTuple):
-    """An index's blob name: the fingerprint of its texts, its model's tag and a nonce.
-
-    The nonce makes each name unique, so that a new index never takes the name of a swept blob.
-    """
-
-    texts: str
-    model: str
-    nonce: str
-
-    @classmethod
-    def parse(cls, name: str | None) -> "IndexName":
-        parts = (name or "").removeprefix("index/").split("-")
-        return cls(*parts) if len(parts) == 3 else cls("", NO_MODEL, "")
-
-    def __str__(self) -> str:
-        return f"index/{'-'.join(self)}"
-
-
 class Loaded(NamedTuple):
     """Everything that matching needs for one catalogue, in memory."""
 
     catalogue: Catalogue
     name: str
+    fingerprint: str  # of its skills' texts
     rules: Rules
     position: dict[str, int]
     learned: "LearnedMatcher | None"  # None when there is no skill to match
@@ -69,7 +59,7 @@ class Indexes:
     def __init__(
         self, blobs: Blobs, http: HttpClient, secrets: Secrets, telemetry: Telemetry, clock: Clock
     ) -> None:
-        self._blobs, self._telemetry, self._clock = blobs, telemetry, clock
+        self._store, self._clock = IndexStore(blobs, telemetry), clock
         # Two, since requests go on with the old model while `apply` encodes with the new one.
         self._model = lru_cache(2)(
             partial(
@@ -83,34 +73,81 @@ class Indexes:
         )
         self._loaded: Loaded | None = None
         self._loading = asyncio.Lock()
-        self._unreadable: str | None = None  # an index that is missing from the store, or damaged
-        self._cached: tuple[IndexName, Index] | None = None  # the last one built or read
-        # The last embeddings, by model tag. They are kept for reuse even if a later index has none.
-        self._vectors: dict[str, EmbeddingIndex] = {}
+        self._last_corpus: Corpus | None = None
+        # The last vectors, by model tag. They are kept for reuse even if a later index has none.
+        self._vectors: dict[str, list[Vectors]] = {}
 
-    async def prepare(self, catalogue: Catalogue, previous: str | None) -> str:
-        """Build and store the index, unless `previous` will do. Returns its blob name."""
-        skills, texts = await asyncio.to_thread(_corpus, catalogue)
-        before = IndexName.parse(None if previous == self._unreadable else previous)
-        tag, embedded = NO_MODEL, None
-        if catalogue.matching.uses_model and skills:
+    async def prepare(
+        self, catalogue: Catalogue, previous: str | None, *, whole: bool = False
+    ) -> str:
+        """Store the index, unless `previous` will do, and return its name.
+
+        It is a delta on `previous` if the change is small, unless it must be `whole`.
+        """
+        corpus, before = await self._corpus(catalogue), IndexName.parse(previous)
+        is_usable = not self._store.is_lost(before) and not (whole and before.base)
+        is_same = is_usable and corpus.has_fingerprint(before.texts)
+        tag, model = NO_MODEL, None
+        if catalogue.matching.uses_model and corpus.skills:
             model = self._model(catalogue.matching.encoder)
             try:
                 tag = await model.tag(download=True)
-                if (before.texts, before.model) != (texts, tag):
-                    embedded = await self._embed(model, tag, skills, before)
             except EncoderFailure:
-                tag = before.model if before.texts == texts else NO_MODEL
-        if (before.texts, before.model) == (texts, tag):
+                tag, model = before.model, None
+        if is_same and before.model == tag:
             return str(before)
-        name, data = IndexName(texts, tag, new_token(6)), b""
-        if skills:
-            self._cached = None  # free it first: an index can be most of a process's memory
-            index = await asyncio.to_thread(_build, skills, embedded)
-            data = await asyncio.to_thread(index.dump)
-            self._cache(name, index)
-        await self._blobs.put(str(name), data)
-        return str(name)
+        if is_usable and before.model == tag and not whole:
+            name = await self._store_delta(corpus, before, model)
+            if name:
+                return str(name)
+        embedded = None
+        if model:
+            with suppress(EncoderFailure):
+                embedded = await self._embed(model, tag, corpus.skills, before)
+        if tag != NO_MODEL and not embedded:
+            # Keep the vectors that there are, if the texts have not changed.
+            if is_same or (whole and before.model != NO_MODEL):
+                return str(before)
+            tag = NO_MODEL
+        return str(await self._store_whole(corpus, tag, embedded))
+
+    async def _corpus(self, catalogue: Catalogue) -> Corpus:
+        corpus = self._last_corpus
+        if not corpus or corpus.catalogue is not catalogue:
+            corpus = self._last_corpus = await asyncio.to_thread(Corpus, catalogue, corpus)
+        return corpus
+
+    async def _store_whole(
+        self, corpus: Corpus, tag: str, embedded: "Embedded | None"
+    ) -> IndexName:
+        name, index = IndexName(corpus.fingerprint, tag, new_token(6)), None
+        self._store.forget_whole()
+        if corpus.skills:
+            index = await asyncio.to_thread(_build, corpus.skills, embedded)
+        await self._store.put("whole", name, index)
+        if index and index.embeddings:
+            self._vectors = {tag: [index.embeddings.by_text]}
+        if index and index.rows >= SMALL_TEXTS:
+            await self._store.put("outline", name, _outline(index))
+        return name
+
+    async def _store_delta(
+        self, corpus: Corpus, before: IndexName, model: Model | None
+    ) -> IndexName | None:
+        """Store a delta on the whole index of `before`, if one will do."""
+        texts = sum(len(skill.texts) for skill in corpus.skills)
+        if texts < SMALL_TEXTS or is_early_fingerprint(before.texts):
+            return None
+        outline = await self._store.outline(before)
+        if not outline or (added := outline.added(corpus.skills)) is None:
+            return None
+        name = IndexName(corpus.fingerprint, before.model, new_token(6), before.whole)
+        if name.vectors:
+            earlier = await self._store.vectors(before)
+            await self._store.put(
+                "vectors", name, await _new_vectors(outline, added, earlier, model)
+            )
+        return name
 
     async def warm(self, catalogue: Catalogue, index: str) -> None:
         """Load the index and the model ahead of the first request."""
@@ -120,7 +157,7 @@ class Indexes:
                 await self._model(catalogue.matching.encoder).tag()
 
     async def model_of(
-        self, settings: EncoderSettings, name: str, index: "Index"
+        self, settings: EncoderSettings, name: str, index: "IndexView"
     ) -> tuple[Model, int]:
         """The model that made the index's vectors, and their length."""
         model = self._model(settings)
@@ -129,34 +166,18 @@ class Indexes:
         return model, len(index.embeddings.centre)
 
     async def _embed(
-        self, model: Model, tag: str, skills: list[SkillTexts], before: IndexName
-    ) -> "tuple[Calibration, Array]":
-        if before.model == tag:
-            await self._fetch(before)
-        texts = [text for skill in skills for text in skill.texts]
-        return await model.embed(texts, self._vectors.get(tag))
+        self, model: Model, tag: str, skills: list[SkillTexts], stored: IndexName
+    ) -> "Embedded":
+        """The vectors of the skills' texts. Only those that `stored` lacks are encoded."""
+        if stored.model == tag and (whole := await self._store.whole(stored)) and whole.embeddings:
+            added = await self._store.vectors(stored)
+            self._vectors = {tag: [whole.embeddings.by_text, *filter(None, [added])]}
+        return await model.embed(_texts(skills), self._vectors.get(tag, ()))
 
-    def _cache(self, name: IndexName, index: "Index") -> None:
-        self._cached = name, index
-        if index.embeddings:
-            self._vectors = {name.model: index.embeddings}
-
-    async def _fetch(self, name: IndexName) -> "Index | None":
-        """The index from the cache or the store, or None if it cannot be read."""
-        if self._cached and self._cached[0] == name:
-            return self._cached[1]
-        self._cached = None
-        stored = await asyncio.to_thread(import_module, "intentmesh_core.matching.learned.index")
-        try:
-            data = await self._blobs.get(str(name))
-            index: Index = await asyncio.to_thread(stored.Index.load, data or b"")
-        except (StoreUnavailable, *stored.DAMAGED) as error:
-            self._telemetry.log("index_unread", level="warning", cause=type(error).__name__)
-            if not isinstance(error, StoreUnavailable):
-                self._unreadable = str(name)
-            return None
-        self._cache(name, index)
-        return index
+    async def follow(self, catalogue: Catalogue, name: str) -> None:
+        """Load a changed index ahead of the next request, if this instance has matched text."""
+        if self._loaded:
+            await self.load(catalogue, name)
 
     async def load(self, catalogue: Catalogue, name: str) -> Loaded:
         if loaded := self._current(catalogue, name):
@@ -164,34 +185,49 @@ class Indexes:
         async with self._loading:
             if loaded := self._current(catalogue, name):
                 return loaded
-            skills, texts = await asyncio.to_thread(_corpus, catalogue)
-            stored, index, expires_at = IndexName.parse(name), None, math.inf
+            corpus, stored = await self._corpus(catalogue), IndexName.parse(name)
+            earlier = self._loaded.rules if self._loaded else None
+            view = self._unchanged_view(corpus, name)
             self._loaded = None  # free it first, so that two indexes are not in memory at once
-            if skills:
-                if stored.texts == texts:
-                    index = await self._fetch(stored)
-                elif stored.model != NO_MODEL and catalogue.matching.uses_model:
-                    index = await self._upgrade(catalogue.matching.encoder, skills, stored)
-                if not index and stored.model != NO_MODEL:  # only the store has the vectors
-                    expires_at = self._clock.now() + PAUSE_S
+            if corpus.skills and not view:
+                view = await self._open(corpus, stored)
+            # Without the vectors that the store should have had, try again soon.
+            is_complete = stored.model == NO_MODEL or not view or view.embeddings
+            expires_at = math.inf if is_complete else self._clock.now() + PAUSE_S
             self._loaded = await asyncio.to_thread(
-                _assemble, catalogue, name, skills, index, expires_at
+                _assemble, corpus, name, view, earlier, expires_at
             )
             return self._loaded
 
-    async def _upgrade(
-        self, settings: EncoderSettings, skills: list[SkillTexts], stored: IndexName
-    ) -> "Index | None":
-        """Build in memory from an earlier release's index, encoding only the texts that it lacks.
+    async def _open(self, corpus: Corpus, stored: IndexName) -> "IndexView":
+        """The stored index, with the skills that it lacks.
 
-        This keeps the model in use until the next `prepare` stores an index of this release.
+        If it cannot be read, or is of an earlier release and has other texts, a whole one is built
+        in memory. That keeps routing working while the store is down.
         """
-        model = self._model(settings)
-        try:
-            embedded = await self._embed(model, await model.tag(), skills, stored)
-        except EncoderFailure:
+        skills, settings = corpus.skills, corpus.catalogue.matching
+        base = await self._store.whole(stored) if stored.texts else None
+        has_vectors = bool(base and base.embeddings and settings.uses_model)
+        if base and is_early_fingerprint(stored.texts) and corpus.has_fingerprint(stored.texts):
+            base = await asyncio.to_thread(base.with_skills, skills)
+        added = Outline.of(base.rows, base.digests.tobytes()).added(skills) if base else None
+        wanted, embedded = skills if added is None else added, None
+        if has_vectors and wanted:
+            model = self._model(settings.encoder)
+            with suppress(EncoderFailure):
+                if await model.tag() == stored.model:
+                    embedded = await self._embed(model, stored.model, wanted, stored)
+        return await asyncio.to_thread(
+            _view, skills, None if added is None else base, wanted, embedded
+        )
+
+    def _unchanged_view(self, corpus: Corpus, name: str) -> "IndexView | None":
+        """The loaded index, after a change such as a drain, which leaves the texts as they were."""
+        loaded = self._loaded
+        if not (loaded and loaded.learned and loaded.expires_at == math.inf):
             return None
-        return await asyncio.to_thread(_build, skills, embedded)
+        is_same = (loaded.name, loaded.fingerprint) == (name, corpus.fingerprint)
+        return loaded.learned.index if is_same else None
 
     def _current(self, catalogue: Catalogue, name: str) -> Loaded | None:
         loaded = self._loaded
@@ -200,35 +236,66 @@ class Indexes:
         return None
 
 
-def _corpus(catalogue: Catalogue) -> tuple[list[SkillTexts], str]:
-    skills = skill_texts(catalogue)
-    return skills, fingerprint(skills)
+def _texts(skills: list[SkillTexts]) -> list[str]:
+    return [text for skill in skills for text in skill.texts]
 
 
-def _build(
-    skills: list[SkillTexts], embedded: "tuple[Calibration, Array] | None" = None
-) -> "Index":
-    from intentmesh_core.matching.learned.index import Index, Rows
+def _build(skills: list[SkillTexts], embedded: "Embedded | None") -> "Index":
+    from intentmesh_core.matching.learned.index import Index
 
-    return Index.build(Rows.of(skills), embedded)
+    return Index.build(skills, embedded)
+
+
+def _outline(index: "Index") -> Outline:
+    outline = Outline.of(index.rows, index.digests.tobytes())
+    if not index.embeddings:
+        return outline
+    vectors = index.embeddings.by_text
+    return outline._replace(encoded=vectors._replace(quantised=vectors.quantised[:0]).dump())
+
+
+async def _new_vectors(
+    outline: Outline, added: list[SkillTexts], earlier: "Vectors | None", model: Model | None
+) -> "Vectors":
+    """The vectors of the added skills' texts that the whole index lacks.
+
+    If the model fails, they are those of the `earlier` delta. Readers then encode the rest.
+    """
+    from intentmesh_core.matching.learned.embeddings import Vectors, digests
+
+    whole, texts = Vectors.load(outline.encoded), _texts(added)
+    texts = [text for text, row in zip(texts, whole.find(texts), strict=True) if row < 0]
+    vectors = earlier or whole._replace(digests=whole.digests[:0])
+    if model:
+        with suppress(EncoderFailure):
+            _, quantised = await model.embed(texts, [vectors])
+            return vectors._replace(digests=digests(texts), quantised=quantised)
+    return vectors
+
+
+def _view(
+    skills: list[SkillTexts],
+    base: "Index | None",
+    lacking: list[SkillTexts],
+    embedded: "Embedded | None",
+) -> "IndexView":
+    """Index the skills that `base` is lacking, which with no `base` are all of them."""
+    from intentmesh_core.matching.learned.index import Index
+    from intentmesh_core.matching.learned.view import IndexView
+
+    if not base:
+        return IndexView.of(skills, Index.build(lacking, embedded))
+    return IndexView.of(skills, base, Index.build(lacking, embedded, base) if lacking else None)
 
 
 def _assemble(
-    catalogue: Catalogue,
-    name: str,
-    skills: list[SkillTexts],
-    index: "Index | None",
-    expires_at: float,
+    corpus: Corpus, name: str, view: "IndexView | None", earlier: Rules | None, expires_at: float
 ) -> Loaded:
-    """Compile the rules and the matcher. With no stored index, build one in memory.
-
-    That keeps routing working while the store is down.
-    """
-    learned = None
-    if skills:
+    catalogue, skills, learned = corpus.catalogue, corpus.skills, None
+    if view:
         from intentmesh_core.matching.learned.matcher import LearnedMatcher
 
-        learned = LearnedMatcher(skills, index or _build(skills))
+        learned = LearnedMatcher(skills, view)
     position = {skill.id: at for at, skill in enumerate(skills)}
-    rules = Rules(skills, catalogue.matching, catalogue.learned)
-    return Loaded(catalogue, name, rules, position, learned, expires_at)
+    rules = Rules(skills, catalogue.matching, catalogue.learned, earlier)
+    return Loaded(catalogue, name, corpus.fingerprint, rules, position, learned, expires_at)

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from intentmesh.components.registry.indexes import NO_MODEL, Indexes, IndexName, Loaded
+from intentmesh.components.registry.index_names import NO_MODEL, IndexName
+from intentmesh.components.registry.indexes import Indexes, Loaded
 from intentmesh.encoders.base import EncoderFailure
 from intentmesh.encoders.model import missing_part
 from intentmesh.net.client import HttpClient
@@ -49,9 +50,11 @@ class Matcher:
         self._telemetry = telemetry
         self.indexes = Indexes(blobs, http, secrets, telemetry, clock or Clock())
 
-    async def prepare(self, catalogue: Catalogue, previous: str | None) -> str:
-        """Build and store the index, unless `previous` will do. Returns its blob name."""
-        return await self.indexes.prepare(catalogue, previous)
+    async def prepare(
+        self, catalogue: Catalogue, previous: str | None, *, whole: bool = False
+    ) -> str:
+        """Build and store the index, unless `previous` will do. Returns its name."""
+        return await self.indexes.prepare(catalogue, previous, whole=whole)
 
     async def warm(self, catalogue: Catalogue, index: str) -> None:
         """Load the index and the model ahead of the first request."""

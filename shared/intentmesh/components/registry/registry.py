@@ -12,7 +12,9 @@ from intentmesh.components.registry.card_reader import (
     Discover,
     with_card_results,
 )
-from intentmesh.components.registry.versions import GRACE_S, POINTER, Version, Versions, file_json
+from intentmesh.components.registry.index_names import IndexName
+from intentmesh.components.registry.pieces import Pieces
+from intentmesh.components.registry.versions import GRACE_S, POINTER, Version, Versions
 from intentmesh.components.registry.versions import Snapshot as Snapshot
 from intentmesh.ports.runtime import Clock, Telemetry
 from intentmesh.ports.storage import Item, Store, StoreUnavailable
@@ -31,11 +33,14 @@ _OLD_S, _OLD_STALE_AFTER_S = 60.0, 5.0
 _APPLY_READ_S = 3.0
 _REFRESH_READ_S = 15.0
 _SWEEP_S = 60
+COMPACT_AFTER_S = 600  # how long changes are stored as a delta, so that one rebuild covers many
 _AUDITED_CHANGES = 50
 
 
 class Indexer(Protocol):
-    async def prepare(self, catalogue: Catalogue, previous: str | None) -> str: ...
+    async def prepare(
+        self, catalogue: Catalogue, previous: str | None, *, whole: bool = False
+    ) -> str: ...
 
 
 class Applied(NamedTuple):
@@ -80,34 +85,39 @@ class Registry:
 
     async def is_applied(self, file: MeshFile) -> bool:
         """Whether this is the file that was applied last."""
-        return (await self._read()).file_json == file_json(file)
+        return (await self._read()).content.file.same_json(Pieces.of_file(file))
 
     async def apply(
         self, file: MeshFile, *, actor: str, dry_run: bool = False, if_version: int | None = None
     ) -> Applied:
         """Merge `file` into the catalogue. With `if_version`, only if it is at that version."""
-        encoded = file_json(file)
+        encoded = Pieces.of_file(file)
         start = await self._read()
         card_results = {}
-        if start.file_json != encoded:
-            draft = merge(start.file, file, start.snapshot.catalogue)
+        base, draft = file, start.snapshot.catalogue
+        if not start.content.file.same_json(encoded):
+            # An entry that has not changed is then one object in both files, which `merge` skips.
+            entries = dict(zip(encoded.peers, file.peers, strict=True))
+            base = start.content.file.parse(MeshFile, entries)
+            draft = merge(base, file, start.snapshot.catalogue)
             unread = [peer for peer in draft.peers if peer.unread and peer.trust != "denied"]
             card_results = await self._cards.read(unread, draft, within_s=_APPLY_READ_S)
 
         def edit(stored: Version) -> Catalogue:
-            if stored.file_json == encoded:
+            if stored.content.file.same_json(encoded):
                 return stored.snapshot.catalogue
             version = stored.snapshot.version
             # Refuse if another file was applied meanwhile: merging would remove what it added.
-            if stored.file_json != start.file_json or if_version not in (None, version):
+            is_same_file = stored.content.file.same_json(start.content.file)
+            if not is_same_file or if_version not in (None, version):
                 raise wrong_state(
                     "catalogue_changed",
                     f"The catalogue changed meanwhile, and is at version {version}. "
                     "Nothing was applied. Look at the new diff, then apply again.",
                 )
-            return with_card_results(
-                merge(stored.file, file, stored.snapshot.catalogue), card_results
-            )
+            current = stored.snapshot.catalogue
+            merged = draft if current is start.snapshot.catalogue else merge(base, file, current)
+            return with_card_results(merged, card_results)
 
         if dry_run:
             before = start.snapshot.catalogue
@@ -145,11 +155,37 @@ class Registry:
         if self._clock.now() - self._swept_at >= _SWEEP_S:
             self._swept_at = self._clock.now()
             await self._versions.sweep()
+            await self._compact()
             # An empty change rebuilds an index that was built while the encoder was down.
             if catalogue.matching.semantic:
                 await self.change(
                     lambda stored: stored, actor="mesh", action="reindex", target="index"
                 )
+
+    async def _compact(self) -> None:
+        """Store the catalogue and its index whole, once they have been a delta for a while.
+
+        It takes no lock, so no change waits for it. If one comes first, the next round tries again.
+        """
+        old = self._cached
+        if not (old and old.pointer and old.delta_since):
+            return
+        if self._clock.now() - old.delta_since < COMPACT_AFTER_S:
+            return
+        _, catalogue, before = old.snapshot
+        index = await self._matcher.prepare(catalogue, before, whole=True)
+        await self._track(index, before)
+        new = await self._versions.stage_whole(old, index)
+        assert new.pointer
+        written = await self._table.put(new.pointer, if_version=old.pointer.version)
+        if written.applied and self._cached is old:
+            self._cache(new)
+
+    async def _track(self, index: str, *earlier: str | None) -> None:
+        """Track the blobs of `index` that are not also those of an earlier one."""
+        tracked = {blob for name in earlier for blob in IndexName.parse(name).blobs().values()}
+        for blob in {*IndexName.parse(index).blobs().values()} - tracked:
+            await self._versions.track(blob)
 
     async def refresh_peer(self, peer_id: str) -> None:
         """Read one peer's card now, as when it has said that its tools changed."""
@@ -209,7 +245,7 @@ class Registry:
     async def _commit(
         self,
         edit: Callable[[Version], Catalogue],
-        applied: bytes | None,
+        applied: Pieces | None,
         actor: str,
         action: str,
         target: str,
@@ -233,7 +269,7 @@ class Registry:
         return after, changes
 
     async def _swap(
-        self, edit: Callable[[Version], Catalogue], applied: bytes | None
+        self, edit: Callable[[Version], Catalogue], applied: Pieces | None
     ) -> tuple[Snapshot, Snapshot]:
         """Store the edited catalogue by compare-and-swap. Returns it as it was and as it is."""
         before = after = await self._read()
@@ -251,10 +287,10 @@ class Registry:
             reusable = built if not same and self._clock.now() - built_at < GRACE_S / 2 else None
             index = await self._matcher.prepare(catalogue, reusable or old.index or None)
             if index not in (old.index, built):
+                await self._track(index, old.index, built)
                 built, built_at = index, self._clock.now()
-                await self._versions.track(index)
-            file = applied or before.file_json
-            if same and (index, file) == (old.index, before.file_json):
+            file = applied or before.content.file
+            if same and index == old.index and file.same_json(before.content.file):
                 return None
             after = await self._versions.stage(before, catalogue, file, index)
             return after.pointer

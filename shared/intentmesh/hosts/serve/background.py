@@ -26,6 +26,7 @@ class BackgroundWorker:
         mesh, store = self._mesh, self._mesh.store
         schedule: list[tuple[float, str, Work]] = [  # the interval in seconds, a name, the work
             (0.25, "reload", partial(self._config.reload, mesh)),
+            (0.25, "follow_index", self._follow_index),
             (0.5, "tool_lists", self._tool_lists.poll),
             (1, "catch_up", self._catch_up),
             (1, "refresh", mesh.registry.refresh),
@@ -60,6 +61,10 @@ class BackgroundWorker:
         while True:
             succeeded = await self._attempt(name, action)
             await asyncio.sleep(seconds if succeeded else max(seconds, 2))
+
+    async def _follow_index(self) -> None:
+        _, catalogue, index = await self._mesh.registry.current()
+        await self._mesh.matcher.indexes.follow(catalogue, index)
 
     async def _catch_up(self) -> None:
         """Retry the writes that failed while the store was unavailable."""

@@ -3,12 +3,16 @@
 As in a CSR sparse matrix, a second array, `starts`, gives the offset of each run.
 """
 
+import io
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
+
+_SHORT_RUN = 150  # shorter runs are quicker to copy by element than one by one
 
 
 def starts_of(counts: ArrayLike) -> Array:
@@ -30,10 +34,17 @@ def spans(starts: Array, runs: Array) -> tuple[Array, Array]:
     return positions, counts
 
 
-def joined(values: Array, runs: list[slice]) -> Array:
-    """Concatenate a few runs into a read-only array, about twice as fast as `np.concatenate`."""
-    view = values.data
-    return np.frombuffer(b"".join([view[run] for run in runs]), values.dtype)
+def gathered(starts: Array, runs: Array, *arrays: Array) -> list[Array]:
+    """The length of each of a few `runs`, and then their elements in each of `arrays`."""
+    first, last = starts[runs], starts[1:][runs]
+    counts = last - first
+    if counts.sum() < _SHORT_RUN * len(runs):
+        positions, _ = spans(starts, runs)
+        return [counts, *(values.take(positions) for values in arrays)]
+    # Joining bytes is about twice as fast as `np.concatenate`.
+    slices = list(map(slice, first.tolist(), last.tolist()))
+    joined = (b"".join(map(values.data.__getitem__, slices)) for values in arrays)
+    return [counts, *map(np.frombuffer, joined, (values.dtype for values in arrays))]
 
 
 def changes(values: Array) -> Array:
@@ -41,3 +52,14 @@ def changes(values: Array) -> Array:
     found = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=found[1:])
     return found
+
+
+def dump_arrays(arrays: Mapping[str, Array]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def load_arrays(data: bytes) -> dict[str, Array]:
+    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+        return dict(arrays)

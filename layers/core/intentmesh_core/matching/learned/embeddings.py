@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from intentmesh_core.matching.learned.arrays import Array
+from intentmesh_core.matching.learned.arrays import Array, dump_arrays, load_arrays
 from intentmesh_core.text.filler import BY_LANGUAGE, looks_english
 
 # Part of the mean vector of these unrelated texts is subtracted from every vector, until their
@@ -96,6 +96,46 @@ class Calibration(NamedTuple):
         return quantised
 
 
+class Vectors(NamedTuple):
+    """Quantised vectors, to be found by their text."""
+
+    centre: Array
+    probes: Array
+    digests: Array  # of each one's text
+    quantised: Array
+
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration(self.centre, self.probes)
+
+    def find(self, texts: Sequence[str]) -> Array:
+        """The row of each text, or -1."""
+        if not len(self.digests):
+            return np.full(len(texts), -1)
+        wanted, order = digests(texts), self.digests.argsort()
+        found = order[self.digests[order].searchsorted(wanted) % len(order)]
+        return np.where(self.digests[found] == wanted, found, -1)
+
+    def dump(self) -> bytes:
+        return dump_arrays(self._asdict())
+
+    @classmethod
+    def load(cls, data: bytes) -> Self:
+        arrays = load_arrays(data)
+        return cls(*(arrays[name] for name in cls._fields))
+
+
+def reuse(known: Sequence[Vectors], texts: list[str]) -> tuple[Array, list[int]]:
+    """Quantised vectors for `texts`, and the rows among them that still have to be encoded."""
+    quantised = np.empty((len(texts), len(known[0].centre)), np.int8)
+    missing = np.arange(len(texts))
+    for vectors in known:
+        rows = vectors.find([texts[at] for at in missing.tolist()])
+        quantised[missing[rows >= 0]] = vectors.quantised[rows[rows >= 0]]
+        missing = missing[rows < 0]
+    return quantised, missing.tolist()
+
+
 @dataclass(frozen=True)
 class EmbeddingIndex:
     """The quantised embedding of every row, with sums for each skill."""
@@ -107,7 +147,7 @@ class EmbeddingIndex:
     scales: Array  # give each quantised row length 1
     sums: Array  # of each skill's rows
     squared_norms: Array  # the squared length of each sum
-    unsupported: Array  # for each skill, whether the model does not support its language
+    unsupported: Array  # for each skill, whether its texts seem to be gibberish to the model
 
     @classmethod
     def build(
@@ -129,9 +169,6 @@ class EmbeddingIndex:
             unsupported.append(
                 probe_cosine > _UNSUPPORTED_COSINE and not looks_english(" ".join(own))
             )
-        # If most skills are unsupported, all are: the rest are most likely too short to tell.
-        if 2 * sum(unsupported) > len(unsupported):
-            unsupported = [True] * len(unsupported)
         squared_norms = np.square(sums).sum(axis=1)
         return cls(
             *calibration,
@@ -147,11 +184,17 @@ class EmbeddingIndex:
     def calibration(self) -> Calibration:
         return Calibration(self.centre, self.probes)
 
-    def reuse(self, texts: list[str]) -> tuple[Array, list[int]]:
-        """Quantised vectors for `texts`, and the rows among them that still have to be encoded."""
-        wanted, order = digests(texts), self.digests.argsort()
-        found = order[self.digests[order].searchsorted(wanted) % len(order)]
-        return self.quantised[found], np.flatnonzero(self.digests[found] != wanted).tolist()
+    @property
+    def by_text(self) -> Vectors:
+        return Vectors(self.centre, self.probes, self.digests, self.quantised)
+
+    def unsupported_skills(self) -> Array:
+        """For each skill, whether the model does not support its language.
+
+        If most skills are unsupported, all are: the rest are most likely too short to tell.
+        """
+        unsupported: Array = self.unsupported | (self.unsupported.mean() > 0.5)
+        return unsupported
 
     def compare(self, rows: Array, vector: Array) -> Array:
         """The cosine of a normalised vector with each of `rows`."""

@@ -1,15 +1,14 @@
 """The compiled index of a catalogue's texts. Its size is linear in theirs."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import NamedTuple, Self
-from zipfile import BadZipFile
 
 import numpy as np
 
 from intentmesh_core.matching.corpus import SkillTexts
-from intentmesh_core.matching.learned.arrays import Array, starts_of
+from intentmesh_core.matching.learned.arrays import Array, dump_arrays, load_arrays, starts_of
+from intentmesh_core.matching.learned.bm25 import Postings
 from intentmesh_core.matching.learned.embeddings import Calibration, EmbeddingIndex
 from intentmesh_core.matching.learned.lexicon import Lexicon
 
@@ -19,7 +18,7 @@ BLENDS = (0.7, 0.2, 0.0)
 _TRIALS = 192
 _DEVIATIONS = 1.5
 _BLOCK = 8192
-DAMAGED = (BadZipFile, EOFError, KeyError, ValueError)
+_PREFIXES = {Lexicon: "lexicon", EmbeddingIndex: "meaning", Postings: "bm25"}
 # The fields whose arrays have another name in a stored index.
 _STORED_AS = {
     "idf": "rarity",
@@ -50,42 +49,64 @@ class Index(NamedTuple):
     lexicon: Lexicon
     embeddings: EmbeddingIndex | None
     blend: float  # the embeddings' largest share that does no harm on this catalogue's examples
+    # These two are empty in an index of an earlier release, until `with_skills` fills them.
+    digests: Array  # of its skills
+    postings: Postings
 
     @classmethod
-    def build(cls, rows: Rows, embedded: tuple[Calibration, Array] | None = None) -> Self:
-        lexicon = Lexicon.build(rows.texts, rows.skill_starts)
-        if not embedded:
-            return cls(rows.skill_starts, lexicon, None, 0.0)
-        calibration, quantised = embedded
-        embeddings = EmbeddingIndex.build(calibration, rows.texts, quantised, rows.skill_starts)
-        return cls(rows.skill_starts, lexicon, embeddings, _choose_blend(rows, lexicon, embeddings))
+    def build(
+        cls,
+        skills: Sequence[SkillTexts],
+        embedded: tuple[Calibration, Array] | None = None,
+        base: "Index | None" = None,
+    ) -> Self:
+        """Index a whole catalogue, or the skills that are added to `base`."""
+        rows, embeddings, blend = Rows.of(skills), None, 0.0
+        lexicon = Lexicon.build(rows.texts, rows.skill_starts, base.rows if base else 0)
+        if embedded:
+            calibration, quantised = embedded
+            embeddings = EmbeddingIndex.build(calibration, rows.texts, quantised, rows.skill_starts)
+            blend = base.blend if base else _choose_blend(rows, lexicon, embeddings)
+        named = digests_of(skills), Postings.build(skills)
+        return cls(rows.skill_starts, lexicon, embeddings, blend, *named)
+
+    @property
+    def rows(self) -> int:
+        return int(self.skill_starts[-1])
+
+    def with_skills(self, skills: Sequence[SkillTexts]) -> Self:
+        """Complete an earlier release's index, given the skills whose texts it has."""
+        return self._replace(digests=digests_of(skills), postings=Postings.build(skills))
 
     def dump(self) -> bytes:
         arrays = {"skill_starts": self.skill_starts, "blend": np.array(self.blend)}
-        for part in (self.lexicon, self.embeddings):
+        arrays["digests"] = self.digests
+        for part in (self.lexicon, self.embeddings, self.postings):
             if part:
                 names = _stored_names(type(part))
                 arrays |= {stored: getattr(part, field) for field, stored in names.items()}
-        buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **arrays)
-        return buffer.getvalue()
+        return dump_arrays(arrays)
 
     @classmethod
     def load(cls, data: bytes) -> Self:
-        """Raises one of `DAMAGED` for anything that `dump` did not write."""
-        with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-            lexicon = Lexicon(*(arrays[name] for name in _stored_names(Lexicon).values()))
-            embeddings = None
-            names = _stored_names(EmbeddingIndex)
-            if names["quantised"] in arrays:
-                embeddings = EmbeddingIndex(*(arrays[name] for name in names.values()))
-            return cls(arrays["skill_starts"], lexicon, embeddings, float(arrays["blend"]))
+        arrays, nothing = load_arrays(data), np.empty(0, np.uint64)
+        lexicon = Lexicon(*(arrays[name] for name in _stored_names(Lexicon).values()))
+        embeddings = None
+        names = _stored_names(EmbeddingIndex)
+        if names["quantised"] in arrays:
+            embeddings = EmbeddingIndex(*(arrays[name] for name in names.values()))
+        postings = Postings(*(arrays.get(one, nothing) for one in _stored_names(Postings).values()))
+        named = arrays.get("digests", nothing), postings
+        return cls(arrays["skill_starts"], lexicon, embeddings, float(arrays["blend"]), *named)
 
 
-def _stored_names(part: type[Lexicon | EmbeddingIndex]) -> dict[str, str]:
+def digests_of(skills: Sequence[SkillTexts]) -> Array:
+    return np.frombuffer(b"".join([skill.digest for skill in skills]), np.uint64)
+
+
+def _stored_names(part: type[Lexicon | EmbeddingIndex | Postings]) -> dict[str, str]:
     """Map each field of `part` to the name of its array in a stored index."""
-    prefix = "lexicon" if part is Lexicon else "meaning"
-    return {f.name: f"{prefix}.{_STORED_AS.get(f.name, f.name)}" for f in fields(part)}
+    return {f.name: f"{_PREFIXES[part]}.{_STORED_AS.get(f.name, f.name)}" for f in fields(part)}
 
 
 def _choose_blend(rows: Rows, lexicon: Lexicon, embeddings: EmbeddingIndex) -> float:

@@ -4,8 +4,10 @@ It is stored both by row and by feature, so that either can be looked up quickly
 """
 
 import array
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -13,7 +15,7 @@ import numpy as np
 from intentmesh_core.matching.learned.arrays import (
     Array,
     changes,
-    joined,
+    gathered,
     run_numbers,
     spans,
     starts_of,
@@ -21,11 +23,11 @@ from intentmesh_core.matching.learned.arrays import (
 from intentmesh_core.matching.learned.features import PART_SHARES, features, filler_weight
 from intentmesh_core.text.words import terms
 
-_SHARES = np.array(PART_SHARES)
+_SHARES = np.array(PART_SHARES)[:, None]
 _UNKNOWN = 2**32  # a feature that no text has
 # A feature in this share of the rows, and this many, is quicker to add as a whole column.
 _COMMON_SHARE, _COMMON_ROWS = 1 / 6, 2048
-_BLOCK = 1024  # rows weighted at a time, which bounds the memory that it takes
+_BLOCK = 65_536  # weights that are worked on at a time, so that they stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -44,63 +46,97 @@ class Lexicon:
     squared_norms: Array
 
     @classmethod
-    def build(cls, texts: list[str], skill_starts: Array) -> Self:
-        row_starts, row_features, row_weights = _extract_features(texts)
+    def build(cls, texts: list[str], skill_starts: Array, among: int = 0) -> Self:
+        """`among` is the number of texts in the catalogue, if these are only some of them."""
+        row_starts, row_features, row_weights = _extract_features(texts, among or len(texts))
         order = _argsort(row_features)
         keys, feature_starts = _distinct(row_features[order])
         row_features[order] = run_numbers(feature_starts)  # each hash becomes its place in `keys`
         row_features = _narrow(row_features, len(keys))
         feature_rows = _narrow(run_numbers(row_starts), len(texts))[order]
 
-        # A group is one skill's rows that have one feature.
-        group_starts, group_skills = _groups(
-            run_numbers(skill_starts)[feature_rows], feature_starts
-        )
-        skills, skills_with = len(skill_starts) - 1, group_starts.searchsorted(feature_starts)
         # Count skills, not rows, so that a word which only one skill repeats keeps a high weight.
-        idf = (1 + np.log((1 + skills) / (1 + np.diff(skills_with)))).astype(np.float32)
-        for at in range(0, len(texts), _BLOCK):
-            starts = row_starts[at : at + _BLOCK + 1]
-            block = slice(starts[0], starts[-1])
-            numbers, weights = row_features[block], row_weights[block]
-            weights *= idf[numbers]
-            _scale(weights, 2 * run_numbers(starts) + (keys[numbers] & 1), len(starts) - 1)
-        feature_weights = row_weights[order]
-        del order
-        sums = np.add.reduceat(feature_weights, group_starts)
-        squared_norms = np.zeros(skills)
-        np.add.at(squared_norms, group_skills, np.square(sums, dtype=float))
-        by_row = row_starts, row_features, row_weights
-        return cls(keys, idf, *by_row, feature_starts, feature_rows, feature_weights, squared_norms)
+        groups = _group_starts(run_numbers(skill_starts)[feature_rows], feature_starts)
+        idf = idf_of(np.diff(groups.searchsorted(feature_starts)), len(skill_starts) - 1)
+        del groups
+        by_row, unset = (row_starts, row_features, row_weights), np.empty(0)
+        lexicon = cls(keys, idf, *by_row, feature_starts, feature_rows, unset, unset)
+        scales = lexicon.row_scales(idf)
+        for rows, block, starts in _blocks(row_starts):
+            numbers = row_features[block].astype(np.intp)
+            own_scales = scales[:, rows][keys.take(numbers) & 1, run_numbers(starts)]
+            row_weights[block] *= idf.take(numbers) * own_scales
+        lexicon = replace(lexicon, feature_weights=row_weights[order])
+        norms = lexicon.skill_norms(skill_starts, np.ones_like(idf), np.ones_like(scales))
+        return replace(lexicon, squared_norms=norms)
+
+    def skills_with(self) -> Array:
+        """For each feature, how many skills have it. This undoes `idf_of`."""
+        counts: Array = (1 + len(self.squared_norms)) / np.exp(self.idf - 1, dtype=float) - 1
+        return counts.round().astype(int)
+
+    def row_scales(self, factors: Array) -> Array:
+        """What gives each row length 1 once each feature is multiplied by its factor.
+
+        The result has a line for each of the two parts, and a column for each row.
+        """
+        # One sum of complex numbers gives the squared lengths of both parts.
+        squares = np.square(factors) * np.where(self.keys & 1, np.complex64(1j), np.complex64(1))
+        lengths = np.zeros(len(self.row_starts) - 1, np.complex64)
+        for rows, block, starts in _blocks(self.row_starts):
+            terms = squares.take(self.row_features[block])
+            terms *= np.square(self.row_weights[block])
+            filled = np.flatnonzero(np.diff(starts))
+            lengths[rows][filled] = np.add.reduceat(terms, starts[filled])
+        return _scales(np.array([lengths.real, lengths.imag]))
+
+    def skill_norms(self, skill_starts: Array, factors: Array, scales: Array) -> Array:
+        """Each skill's `squared_norms`, with the features' factors and the rows' scales applied."""
+        skill_of, norms = run_numbers(skill_starts), np.zeros(len(skill_starts) - 1)
+        parts = (self.keys & 1) * len(skill_of)
+        for numbers, block, starts in _blocks(self.feature_starts):
+            rows, counts = self.feature_rows[block].astype(np.intp), np.diff(starts)
+            skills = skill_of.take(rows)
+            rows += parts[numbers].repeat(counts)
+            weights = scales.take(rows)
+            weights *= factors[numbers].repeat(counts)
+            weights *= self.feature_weights[block]
+            groups = _group_starts(skills, starts)
+            sums = np.diff(weights.cumsum(dtype=float).take(groups[1:] - 1), prepend=0)
+            np.add.at(norms, skills.take(groups[:-1]), sums * sums)
+        return norms
+
+    def find(self, hashes: Array) -> Array:
+        """The number of each feature. One that no row has gets that of `_UNKNOWN`."""
+        numbers: Array = self.keys.searchsorted(hashes)
+        numbers[self.keys[numbers] != hashes] = len(self.keys) - 1
+        return numbers
 
     def compare(self, words: list[str]) -> Array:
         """The cosine of a request with every row. Words that no row has lower it."""
-        found = features(words, filler_weight(len(self.row_starts) - 1))
-        hashes = np.fromiter(found, np.int64, len(found))
-        numbers = self.keys.searchsorted(hashes)
-        numbers[self.keys[numbers] != hashes] = len(self.keys) - 1
-        weights = np.fromiter(found.values(), float, len(found))
-        weights *= self.idf[numbers]
-        _scale(weights, hashes & 1, 1)
-        return self._dot(numbers, weights.astype(np.float32))
+        hashes, weights = request_features(words, len(self.row_starts) - 1)
+        numbers = self.find(hashes)
+        return self.dot(numbers, weigh_request(hashes, weights, self.idf[numbers]))
 
     def compare_row(self, row: int) -> Array:
         own = slice(self.row_starts[row], self.row_starts[row + 1])
-        return self._dot(self.row_features[own], self.row_weights[own])
+        return self.dot(self.row_features[own], self.row_weights[own])
 
-    def _dot(self, numbers: Array, weights: Array) -> Array:
-        """The dot product of a sparse vector with every row."""
-        cosines = np.zeros(len(self.row_starts) - 1, np.float32)
+    def dot(self, numbers: Array, weights: Array, onto: Array | None = None) -> Array:
+        """The dot product of a sparse vector with every row. It can be added `onto` an array."""
+        cosines = np.zeros(len(self.row_starts) - 1, np.float32) if onto is None else onto
         if columns := self._common_columns:
             common = np.array([number in columns for number in numbers.tolist()], bool)
-            for number, weight in zip(numbers[common], weights[common], strict=True):
-                cosines += weight * columns[number]
+            term = np.empty_like(cosines)
+            for number, weight in zip(numbers[common].tolist(), weights[common], strict=True):
+                cosines += np.multiply(columns[number], weight, out=term)
             numbers, weights = numbers[~common], weights[~common]
-        first, last = self.feature_starts[numbers], self.feature_starts[1:][numbers]
-        runs = list(map(slice, first.tolist(), last.tolist()))
-        products = weights.repeat(last - first)
-        products *= joined(self.feature_weights, runs)
-        np.add.at(cosines, joined(self.feature_rows, runs), products)
+        counts, rows, stored = gathered(
+            self.feature_starts, numbers, self.feature_rows, self.feature_weights
+        )
+        products = weights.repeat(counts)
+        products *= stored
+        np.add.at(cosines, rows, products)
         return cosines
 
     @cached_property
@@ -117,26 +153,51 @@ class Lexicon:
     def pairwise(self, rows: Array) -> Array:
         """The cosines between a few rows."""
         at, counts = spans(self.row_starts, rows)
-        numbers, order = self.row_features.take(at).astype(np.intp), np.arange(len(at))
-        # Give each feature that occurs a column. Every occurrence writes its position, and the one
-        # whose write remains stands for the feature. This avoids the sort in `np.unique`.
-        column = np.empty(len(self.keys), np.intp)
-        column[numbers] = order
-        distinct = numbers[column.take(numbers) == order]
-        width = len(distinct)
-        column[distinct] = order[:width]
-        cells = (np.arange(len(rows)) * width).repeat(counts)
-        cells += column.take(numbers)
-        dense = np.zeros((len(rows), width), np.float32)
-        dense.ravel()[cells] = self.row_weights.take(at)
-        cosines: Array = dense @ dense.T
-        return cosines
+        numbers, weights = self.row_features.take(at).astype(np.intp), self.row_weights.take(at)
+        return pairwise_cosines(np.arange(len(rows)), numbers, weights, counts, len(self.keys))
 
 
-def _extract_features(texts: list[str]) -> tuple[Array, Array, Array]:
+def idf_of(skills_with: Array, skills: int) -> Array:
+    idf: Array = (1 + np.log((1 + skills) / (1 + skills_with))).astype(np.float32)
+    return idf
+
+
+def request_features(words: list[str], rows: int) -> tuple[Array, Array]:
+    """The hashes and weights of a request's features, for a catalogue of `rows` texts."""
+    found = features(words, filler_weight(rows))
+    return np.fromiter(found, np.int64, len(found)), np.fromiter(found.values(), float, len(found))
+
+
+def weigh_request(hashes: Array, weights: Array, idf: Array) -> Array:
+    """Apply the IDF to a request's weights, and give it length 1."""
+    weights, parts = weights * idf, hashes & 1
+    scales = _scales(np.bincount(parts, weights * weights, 2)[:, None])
+    return weights.astype(np.float32) * scales.take(parts)
+
+
+def pairwise_cosines(
+    places: Array, numbers: Array, weights: Array, counts: Array, features: int
+) -> Array:
+    """The cosines between sparse rows, given end to end with each one's place in the result."""
+    # Give each feature that occurs a column. Every occurrence writes its position, and the one
+    # whose write remains stands for the feature. This avoids the sort in `np.unique`.
+    column, order = np.empty(features, np.intp), np.arange(len(numbers))
+    column[numbers] = order
+    distinct = numbers[column.take(numbers) == order]
+    width = len(distinct)
+    column[distinct] = order[:width]
+    cells = (places * width).repeat(counts)
+    cells += column.take(numbers)
+    dense = np.zeros((len(places), width), np.float32)
+    dense.ravel()[cells] = weights
+    cosines: Array = dense @ dense.T
+    return cosines
+
+
+def _extract_features(texts: list[str], among: int) -> tuple[Array, Array, Array]:
     """Extract the features of all texts, as the start of each row, the hashes and the weights."""
     hashes, weights, counts = array.array("I"), array.array("f"), []
-    filler = filler_weight(len(texts))
+    filler = filler_weight(among)
     for text in texts:
         found = features(terms(text), filler)
         hashes.fromlist(list(found))
@@ -166,14 +227,23 @@ def _narrow(numbers: Array, most: int) -> Array:
     return numbers.astype(np.min_scalar_type(most), copy=False)
 
 
-def _groups(skills: Array, feature_starts: Array) -> tuple[Array, Array]:
-    """Where the skill or the feature changes, and the skill there."""
-    is_new = changes(skills)
-    is_new[feature_starts[:-2]] = True
-    return np.flatnonzero(is_new), skills[is_new]
+def _blocks(starts: Array) -> Iterator[tuple[slice, slice, Array]]:
+    """Cut a ragged array between runs. Yields a block's runs, its positions and its own starts."""
+    cuts = starts.searchsorted(np.arange(0, starts[-1], _BLOCK)).tolist()
+    for first, last in pairwise([*cuts, len(starts) - 1]):
+        if starts[first] < starts[last]:
+            own = starts[first : last + 1]
+            yield slice(first, last), slice(own[0], own[-1]), own - own[0]
 
 
-def _scale(weights: Array, parts: Array, texts: int) -> None:
-    """Give each text length 1. `parts` is twice the text's number, plus the feature's part."""
-    lengths = np.bincount(parts, weights * weights, 2 * texts).reshape(-1, 2)
-    weights *= np.sqrt(_SHARES / (lengths + 1e-12)).take(parts)
+def _group_starts(skills: Array, feature_starts: Array) -> Array:
+    """The starts of the groups. A group is one skill's rows that have one feature."""
+    is_new = np.append(changes(skills), True)
+    is_new[feature_starts] = True
+    return np.flatnonzero(is_new)
+
+
+def _scales(squared_lengths: Array) -> Array:
+    """What gives each part its share of length 1. The parts are the two lines of the array."""
+    scales: Array = np.sqrt(_SHARES / (squared_lengths + 1e-12)).astype(np.float32)
+    return scales

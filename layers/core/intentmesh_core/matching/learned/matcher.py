@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -11,10 +11,9 @@ import numpy as np
 from intentmesh_core.matching.corpus import SkillTexts
 from intentmesh_core.matching.grounding import SkillWords, content_words, word_weight
 from intentmesh_core.matching.learned.arrays import Array
-from intentmesh_core.matching.learned.bm25 import Bm25
 from intentmesh_core.matching.learned.confidence import Evidence, Weights, confidences, softmax
-from intentmesh_core.matching.learned.index import Index
 from intentmesh_core.matching.learned.ranking import CANDIDATES, EXACT, Closest, Cosines, Ranker
+from intentmesh_core.matching.learned.view import IndexView
 from intentmesh_core.matching.learned.weights import LEXICAL, SEMANTIC
 from intentmesh_core.matching.verdict import CONFIDENT, KEYWORD_CEILING, MATCHES_SHOWN, Guess
 from intentmesh_core.text.verbs import Action
@@ -62,17 +61,17 @@ class LearnedMatcher:
     def __init__(
         self,
         skills: Sequence[SkillTexts],
-        index: Index,
+        index: IndexView,
         weights: tuple[Weights, Weights] = (LEXICAL, SEMANTIC),
     ) -> None:
         self.index, self.weights = index, weights
         self._skills = skills
         self._number = {skill.id: at for at, skill in enumerate(skills)}
         self._skill_words = lru_cache(1024)(lambda skill: SkillWords(skills[skill]))
-        self._actions = [Action.of_skill(one.id, "".join(one.descriptions[:1])) for one in skills]
-        self._wordings = [{*one.texts[: one.examples], *one.descriptions} for one in skills]
-        self._taught = np.array([min(1, one.examples / _FULLY_TAUGHT) for one in skills])
-        self._ranker, self._bm25 = Ranker(index, self._taught), Bm25(skills)
+        self._action = cache(lambda skill: _action_of(skills[skill]))
+        self._wording = cache(lambda skill: _wording_of(skills[skill]))
+        self._taught = np.minimum(1, np.array([one.examples for one in skills]) / _FULLY_TAUGHT)
+        self._ranker = Ranker(index, self._taught)
 
     def query(self, text: str, allowed: Collection[str] | None) -> Query:
         """Compare `text` with the catalogue by its words. `allowed` of None allows every skill."""
@@ -82,7 +81,7 @@ class LearnedMatcher:
             excluded[[self._number[name] for name in allowed if name in self._number]] = False
         words = terms(text)
         lexical = self._ranker.compare(words, excluded)
-        bm25 = self._bm25.scores(text)
+        bm25 = self.index.bm25.scores(text)
         return Query(content_words(words), Action.of_request(words), lexical, bm25, excluded)
 
     def guess(self, queries: Sequence[Query], vectors: Array | None, count: int = 0) -> list[Guess]:
@@ -116,7 +115,7 @@ class LearnedMatcher:
         skills = closest.skills
         if not len(skills):
             return None
-        bm25, actions = query.bm25[skills], [self._actions[skill] for skill in skills.tolist()]
+        bm25, actions = query.bm25[skills], list(map(self._action, skills.tolist()))
         signals = np.array(
             [
                 closest.separated,
@@ -212,7 +211,7 @@ class LearnedMatcher:
             overlap=math.log1p(overlap[0]),
             coverage=overlap[0] / (sum(map(word_weight, query.words)) or 1),
             grounded=overlap[0] > 0 or self._grounded(found, skills[0]),
-            other_action=query.action.plainly_conflicts(self._actions[skills[0]]),
+            other_action=query.action.plainly_conflicts(self._action(skills[0])),
             runner_up_centroid=runner_up,
             runner_up_nearest=nearest[1],
             runner_up_overlap=math.log1p(overlap[1]),
@@ -228,13 +227,13 @@ class LearnedMatcher:
 
     def _are_twins(self, found: Candidates, one: int, other: int) -> bool:
         """Whether two skills differ only in names, such as their ids, that the request omits."""
-        if not self._wordings[one] or self._wordings[one] != self._wordings[other]:
+        if not self._wording(one) or self._wording(one) != self._wording(other):
             return False
         words = found.query.words
         same_words = self._skill_words(one).overlap(words) == self._skill_words(other).overlap(
             words
         )
-        return same_words and self._actions[one] == self._actions[other]
+        return same_words and self._action(one) == self._action(other)
 
     def _grounded(self, found: Candidates, skill: int) -> bool:
         """With the model, any content word will do. Without, the skill must have one of them."""
@@ -263,6 +262,14 @@ class LearnedMatcher:
         own = self._skills[skill]
         nearest = own.texts[self._rows(skill, lexical).argmax()].casefold()
         return any(nearest == keyword.casefold() for keyword in own.keywords)
+
+
+def _action_of(skill: SkillTexts) -> Action:
+    return Action.of_skill(skill.id, "".join(skill.descriptions[:1]))
+
+
+def _wording_of(skill: SkillTexts) -> set[str]:
+    return {*skill.texts[: skill.examples], *skill.descriptions}
 
 
 def _has_better_sibling(asked: Action, actions: list[Action], bm25: list[float]) -> list[bool]:

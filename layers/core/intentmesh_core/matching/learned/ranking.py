@@ -14,7 +14,8 @@ import numpy as np
 
 from intentmesh_core.matching.learned.arrays import Array, spans
 from intentmesh_core.matching.learned.embeddings import EmbeddingIndex
-from intentmesh_core.matching.learned.index import BLENDS, Index
+from intentmesh_core.matching.learned.index import BLENDS
+from intentmesh_core.matching.learned.view import IndexView
 
 CANDIDATES = 12
 _MAX_CLOSE = 6
@@ -61,7 +62,7 @@ class _Norms(NamedTuple):
 
 
 class Ranker:
-    def __init__(self, index: Index, taught: Array) -> None:
+    def __init__(self, index: IndexView, taught: Array) -> None:
         """`taught` is above 0 for each skill that has examples."""
         self._taught = taught
         self._index, self._lexicon, self._starts = index, index.lexicon, index.skill_starts
@@ -73,6 +74,9 @@ class Ranker:
             for blend in (*BLENDS, 1.0)
             if (embeddings := index.embeddings)
         }
+        self._unsupported: list[bool] = (
+            index.embeddings.unsupported_skills().tolist() if index.embeddings else []
+        )
         # Cache the regressions, because the same few skills are often close to each other.
         self._ridge = lru_cache(512)(partial(_ridge, index))
 
@@ -94,7 +98,7 @@ class Ranker:
             vector = embeddings.calibration.normalise(vector)
             dot_products = embeddings.sums @ vector
             embedded = dot_products / self._norms[1].length
-            blend = min(self._index.blend, BLENDS[embeddings.unsupported.item(embedded.argmax())])
+            blend = min(self._index.blend, BLENDS[self._unsupported[embedded.argmax()]])
             if blend:
                 found = self._blended(
                     lexical, embeddings, blend, vector, dot_products, excluded, count
@@ -163,7 +167,9 @@ class Ranker:
         return tuple((start + (-cosines[start:end]).argsort()[:_RIDGE_ROWS]).tolist())
 
 
-def _ridge(index: Index, groups: tuple[Sequence[int], ...], blend: float) -> tuple[Array, Array]:
+def _ridge(
+    index: IndexView, groups: tuple[Sequence[int], ...], blend: float
+) -> tuple[Array, Array]:
     """The groups' rows, and the ridge regression over them as a matrix.
 
     The matrix times a request's cosines with the rows gives each group's share when the request is
