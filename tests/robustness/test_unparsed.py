@@ -25,7 +25,7 @@ NUMBERS = st.one_of(
     st.sampled_from(["0.00001", "10.00001", "-0.000012", "1e16", "1.5e-7", "12345678901234567.0"]),
 )
 WORDS = st.sampled_from(
-    ["", "a", "b", "1e5,", "0.00001", '"', "\\", "[{", "]", ":", "é", "😀", "\x7f"]
+    ["", "a", "b", "1e5,", "0.00001", '"', "\\", "[{", "]", ":", "é", "東", "x", "😀", "\x7f"]
 )
 STRINGS = st.builds(
     json.dumps, st.lists(WORDS, max_size=3).map("".join), ensure_ascii=st.booleans()

@@ -22,10 +22,12 @@ from intentmesh_core.model.decimals import (
 from intentmesh_core.model.digests import digest_of_pieces
 from intentmesh_core.model.payloads.slicing import Text, is_container, members
 
-PIECE_BYTES = 16 * 1024
+PIECE_BYTES = 32 * 1024
 
 _SORTED = msgspec.json.Encoder(order="sorted")
 _EXPONENT = re.compile(rb"e[-+0-9]+[,\]}]")
+_ESCAPED_COLON = re.compile(rb"\\u003[aA]")
+_FOUR_BYTE_LEADS = range(0xF0, 0xF5)  # in UTF-8. JSON escapes such a character as a pair.
 _SMALL = b"0.0000"
 # Numbers that the two libraries spell differently: 1e16 and 1e+16, or 0.00001 and 1e-05.
 _RESPELT = re.compile(rb"(?<![0-9.])(?:0\.0000[0-9]+|[0-9](?:\.[0-9]+)?e[-+]?[0-9]+)")
@@ -63,14 +65,18 @@ def in_steps(raw: RawJson) -> Generator[None, None, RawJson | Any]:
 
 def _colons_in(text: bytes) -> int:
     """Each member has a colon, so the canonical form has fewer if it has dropped one."""
-    escaped = text.count(b"\\u003a") + text.count(b"\\u003A") if b"\\" in text else 0
-    return text.count(b":") + escaped
+    return text.count(b":") + (len(_ESCAPED_COLON.findall(text)) if b"\\" in text else 0)
 
 
 def _written(value: Any) -> bytes:
+    """msgspec's text, with its escapes and numbers respelt. Rare cases take the slow way."""
     text = _SORTED.encode(value)
-    if not isinstance(value, dict | list) or not text.isascii() or b"\x7f" in text:
+    if not isinstance(value, dict | list) or b"\x7f" in text:
         return CANONICAL.encode(value).encode()
+    if not text.isascii():
+        if text.rfind(b"\\x") >= 0 or any(lead in text for lead in _FOUR_BYTE_LEADS):
+            return CANONICAL.encode(value).encode()
+        text = text.decode().encode("ascii", "backslashreplace").replace(b"\\x", b"\\u00")
     if text.rfind(_SMALL) < 0 and not _EXPONENT.search(text):  # from the end is the quicker way
         return text
     if b'\\"' in text:

@@ -19,6 +19,7 @@ Text = bytes | msgspec.Raw
 
 _ANY = msgspec.json.Decoder(msgspec.Raw)
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw])
+_ESCAPED = re.compile(rb'\\[\\"]')
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _AS_CLASSES = bytes.maketrans(b"123456789E]} \t\r\n", b"000000000e,,,,,,")
@@ -40,7 +41,7 @@ def members(text: Text) -> dict[str, msgspec.Raw] | list[msgspec.Raw]:
 def brackets(text: bytes) -> bytes:
     """The brackets and braces that are outside strings, all as brackets."""
     if b"\\" in text:
-        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+        text = _ESCAPED.sub(b"", text)
     marks = text.translate(_AS_SQUARE, _NOT_STRUCTURE)
     if 2 * marks.count(b'""') == marks.count(b'"'):  # no string holds one
         return marks.translate(None, b'"')
