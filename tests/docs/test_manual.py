@@ -31,7 +31,7 @@ def test_every_make_target_and_benchmark_exists(page):
     for targets in re.findall(r"(?:^|`)make ([a-z -]+?)(?=`|$| +[A-Z#])", text, re.MULTILINE):
         assert all(f"\n{target}:" in rules for target in targets.split()), targets
     for name in re.findall(r"\bbenchmarks[./]([a-z_]+)", text):
-        assert (ROOT / "benchmarks" / f"{name}.py").exists()
+        assert any((ROOT / "benchmarks" / each).exists() for each in (name, f"{name}.py"))
 
 
 def test_the_api_page_names_every_field_of_the_envelope():
