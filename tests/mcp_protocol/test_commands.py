@@ -201,7 +201,7 @@ async def test_a_large_reply_and_a_loud_stderr_harm_no_other_call(serve):
 @pytest.mark.parametrize(
     ("fields", "said"),
     [
-        ({"command": ["no-such-program", "--key=hidden"]}, "`no-such-program` was not found"),
+        ({"command": ["no-such-program", "--name=hidden"]}, "`no-such-program` was not found"),
         ({"command": ["./mesh.db"]}, "is not executable"),
         ({"command": SERVER, "cwd": "nowhere"}, "is not a folder"),
         ({"command": SERVER, "env_from": ["NOT_SET_HERE"]}, "needs NOT_SET_HERE"),

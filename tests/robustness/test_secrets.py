@@ -283,7 +283,7 @@ async def operate(scene):
     for entry in scene.peers:
         if entry["protocol"] in ("a2a", "mcp", "hercules"):
             await scene.ask("PUT", "/v1/peers/new", entry | {"id": "new", "skills": []})
-    await scene.ask("GET", "/v1/diagnosis")
+    assert (await scene.ask("POST", "/v1/diagnosis")).status_code == 200
     scene.fail_discovery = False
     moved = [entry | {"url": entry["url"].replace("?", "?v=2&")} for entry in scene.peers]
     await scene.ask("PUT", "/v1/config?dry_run=true", scene.config | {"peers": moved})

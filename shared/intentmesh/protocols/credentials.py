@@ -21,6 +21,25 @@ if TYPE_CHECKING:
     from intentmesh.protocols.oauth import OAuthTokens
 
 _SIGV4_SECRETS = ("authorization", "x-amz-security-token")
+_SENT_KEPT = 32
+
+
+class SentCredentials:
+    """The secrets that the requests of one task or session have carried.
+
+    A peer may quote one in its reply to a later request, which has a new token or signature. The
+    first are kept, as those requests began the work, and so are the latest.
+    """
+
+    def __init__(self, secrets: tuple[str, ...] = ()) -> None:
+        self.all = secrets
+
+    def add(self, secrets: tuple[str, ...]) -> tuple[str, ...]:
+        if new := tuple(secret for secret in secrets if secret not in self.all):
+            first, later = self.all[:_SENT_KEPT], self.all[_SENT_KEPT:]
+            self.all = (*first, *(old for old in later[:-_SENT_KEPT] if old in secrets))
+            self.all += later[-_SENT_KEPT:] + new
+        return self.all
 
 
 class PeerCredentials:
@@ -36,12 +55,14 @@ class PeerCredentials:
         return OAuthTokens(self._http, self._secrets, self._clock)
 
     async def static_secrets(self, peer: Peer) -> tuple[str, ...]:
-        """Return the secrets that every call carries, to redact from a result posted later."""
+        """Return the secrets that recent calls carried, to redact from a result posted later."""
         found = list(keys_in(peer.url))
         in_auth = [peer.auth] if peer.auth.type in ("bearer", "apikey") else []
         for ref in (*in_auth, *peer.headers_from.values()):
             with suppress(SecretMissing):
                 found.append((await self._secrets.read(ref)).strip())
+        if peer.auth.type == "oauth2":
+            found += self._oauth.recent(peer)
         return tuple(found)
 
     async def address(self, peer: Peer) -> str:

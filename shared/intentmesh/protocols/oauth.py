@@ -3,7 +3,7 @@
 import asyncio
 import re
 from base64 import b64encode
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import NamedTuple
 from urllib.parse import quote_plus
 
@@ -20,6 +20,7 @@ TIMEOUT_S = 10.0
 LONGEST_USE_S = 3600.0  # also for a token that states no lifetime
 RENEW_EARLY = 0.1  # the share of its lifetime that is left when a token is replaced
 PAUSE_S = 1.0  # after a failure, so that a burst of calls asks the endpoint once
+TOKENS_KEPT = 32
 
 
 class _Cached(NamedTuple):
@@ -32,6 +33,13 @@ class OAuthTokens:
         self._http, self._secrets, self._clock = http, secrets, clock
         self._cached: dict[PeerAuth, _Cached] = {}
         self._fetching: defaultdict[PeerAuth, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._recent: defaultdict[PeerAuth, deque[str]] = defaultdict(
+            lambda: deque(maxlen=TOKENS_KEPT)
+        )
+
+    def recent(self, peer: Peer) -> list[str]:
+        """The latest tokens that this instance got for the peer, to redact from what it says."""
+        return list(self._recent.get(peer.auth, ()))
 
     async def get(self, peer: Peer, refused: tuple[str, ...] = ()) -> str:
         """A current token that is not one of `refused`. Raises `HttpFailure` or `SecretMissing`."""
@@ -41,6 +49,7 @@ class OAuthTokens:
                 try:
                     token, lifetime_s = await self._fetch(peer)
                     cached = _Cached(token, asked_at + lifetime_s * (1 - RENEW_EARLY))
+                    self._recent[peer.auth].append(token)
                 except HttpFailure as failure:
                     message = f"The endpoint in `auth.token_url` gave no token. {failure.message}"
                     cached = _Cached(
@@ -75,7 +84,8 @@ class OAuthTokens:
             code = response.scrub(_error_code(granted)) or "none"
             raise HttpFailure("unsendable", f"HTTP {response.status}, with the error code {code}.")
         token, lifetime = granted.get("access_token"), str(granted.get("expires_in"))
-        if not (isinstance(token, str) and token and token.isascii() and token.isprintable()):
+        token = token.strip() if isinstance(token, str) else ""
+        if not (token and token.isascii() and token.isprintable()):
             raise HttpFailure("unsendable", "Its reply has no `access_token`.")
         seconds = lifetime.partition(".")[0]
         return token, min(float(seconds), LONGEST_USE_S) if seconds.isdecimal() else LONGEST_USE_S

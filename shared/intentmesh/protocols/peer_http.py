@@ -10,7 +10,7 @@ from intentmesh.net.client import HttpClient, HttpFailure
 from intentmesh.net.private_ca import private_ca
 from intentmesh.ports.runtime import Clock, Secrets
 from intentmesh.ports.transport import Call, Observer, Reply
-from intentmesh.protocols.credentials import PeerCredentials
+from intentmesh.protocols.credentials import PeerCredentials, SentCredentials
 from intentmesh.protocols.peer_response import PeerResponse, scrub
 from intentmesh.protocols.peer_stream import PeerStream
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
@@ -113,10 +113,12 @@ class PeerHttp:
         body: bytes | None = None,
         timeout_s: float = DISCOVERY_TIMEOUT_S,
         envelope: Envelope | None = None,
+        sent: SentCredentials | None = None,
     ) -> AsyncIterator[PeerStream]:
         """Send one request, and read its reply in the block. Raises `HttpFailure`.
 
-        The block is ended after `timeout_s`. Leaving it early closes the connection.
+        The block is ended after `timeout_s`. Leaving it early closes the connection. `sent` gets
+        the request's secrets before it goes out, and all that it holds is redacted from the reply.
         """
         allowed = catalogue.policy.allow_origins
         same_origin = url == peer.url or is_listed(url, [peer.url])
@@ -143,6 +145,8 @@ class PeerHttp:
                     peer, catalogue, envelope, request, left_s, refused=tokens
                 )
                 secrets += tokens
+            if sent:
+                secrets = sent.add(secrets)
             async with self._http.open(
                 method,
                 url,
@@ -168,7 +172,7 @@ class PeerChannel:
     deadline: float
     headers: Mapping[str, str] = field(default_factory=dict)
     envelope: Envelope | None = None
-    _credentials: tuple[str, ...] = field(default=(), init=False, repr=False)
+    _sent: SentCredentials = field(default_factory=SentCredentials, init=False, repr=False)
 
     async def post(
         self, body: bytes, headers: Mapping[str, str], timeout_s: float | None = None
@@ -191,12 +195,12 @@ class PeerChannel:
             body=body,
             timeout_s=self.deadline - self.http.clock.now() if timeout_s is None else timeout_s,
             envelope=self.envelope,
+            sent=self._sent,
         ) as stream:
-            self._credentials = stream.credentials
             yield stream
 
     def scrubbed(self, reply: Reply) -> Reply:
-        """Return the reply with the last request's credentials redacted from its message."""
+        """Return the reply with its requests' credentials redacted from its message."""
         if not reply.message:
             return reply
-        return replace(reply, message=scrub(reply.message, self._credentials))
+        return replace(reply, message=scrub(reply.message, self._sent.all))

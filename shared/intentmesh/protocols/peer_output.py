@@ -5,9 +5,8 @@ from typing import Any
 
 from intentmesh.net.exchange import reply_too_large
 from intentmesh.ports.transport import Observer
-from intentmesh.protocols.peer_response import REDACTED, spellings
+from intentmesh.protocols.peer_response import REDACTED, redact_json, spellings
 from intentmesh_core.model import limits
-from intentmesh_core.model.decimals import parsed
 
 # A shorter credential is left in the output, since it could be an ordinary word of the answer.
 SECRET_CHARS = 8
@@ -19,10 +18,18 @@ class PeerOutput:
 
     def __init__(self, observer: Observer, credentials: Iterable[str]) -> None:
         self._observer = observer
-        self._secrets = spellings(each for each in credentials if len(each) >= SECRET_CHARS)
+        self._credentials: Iterable[str] = ()
+        self._secrets: list[str] = []
+        self.watch_for(credentials)
         self._bytes = 0
         self._held_back = ""  # the end of the output, while it may be the start of a credential
         self._progress_end = ""  # the same for the progress messages, which are not held back
+
+    def watch_for(self, credentials: Iterable[str]) -> None:
+        """Redact these from now on. Each further request of an attempt may bring a new token."""
+        if credentials is not self._credentials:
+            self._credentials = credentials
+            self._secrets = spellings(each for each in credentials if len(each) >= SECRET_CHARS)
 
     @property
     def has_secrets(self) -> bool:
@@ -64,14 +71,7 @@ class PeerOutput:
 
     def redact_json(self, value: Any) -> Any:
         """Redact the strings in a result, which repeats what was streamed."""
-        if not self._secrets:
-            return value
-        value = parsed(value)
-        if isinstance(value, dict):
-            return {key: self.redact_json(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return [self.redact_json(each) for each in value]
-        return self.redact(value) if isinstance(value, str) else value
+        return redact_json(value, self.redact) if self._secrets else value
 
     def unfinished_secret(self, text: str) -> str:
         """The longest end of `text` that a credential starts with."""

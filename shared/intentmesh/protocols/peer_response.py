@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote
@@ -11,6 +11,7 @@ from intentmesh.net.exchange import HttpFailure, retry_after
 from intentmesh.ports.transport import Reply
 from intentmesh.protocols.aws_peers import aws_outcome
 from intentmesh_core.catalogue.config import AuthType
+from intentmesh_core.model.decimals import parsed
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.jsontext import read_json
 from intentmesh_core.model.outcomes import Outcome
@@ -30,15 +31,31 @@ def spellings(credentials: Iterable[str]) -> list[str]:
     return sorted(found, key=len, reverse=True)
 
 
-def redact(text: str, credentials: Iterable[str]) -> str:
-    for spelling in spellings(credentials):
-        text = text.replace(spelling, REDACTED)
-    return text
+def redactor(credentials: Iterable[str]) -> Callable[[str], str]:
+    """A function that redacts these credentials from a text."""
+    secrets = spellings(credentials)
+
+    def redact(text: str) -> str:
+        for secret in secrets:
+            text = text.replace(secret, REDACTED)
+        return text
+
+    return redact
+
+
+def redact_json(value: Any, redact_text: Callable[[str], str]) -> Any:
+    """Redact every string in a JSON value, the names of its fields too."""
+    value = parsed(value)
+    if isinstance(value, dict):
+        return {redact_text(name): redact_json(part, redact_text) for name, part in value.items()}
+    if isinstance(value, list):
+        return [redact_json(part, redact_text) for part in value]
+    return redact_text(value) if isinstance(value, str) else value
 
 
 def scrub(text: str, credentials: Iterable[str] = ()) -> str:
     """Return a peer's text as one short printable line, with credentials redacted."""
-    text = redact(text, credentials)
+    text = redactor(credentials)(text)
     # Redact any other bearer token. For a result that is posted later, the token is not known.
     start = _BEARER.sub(REDACTED, text[:MESSAGE_CHARS])
     shown = "".join(char if char.isprintable() else " " for char in start)

@@ -1,6 +1,9 @@
 """Telling a secret from a plain setting, by its name or by its looks."""
 
 import re
+from collections.abc import Sequence
+from itertools import pairwise
+from urllib.parse import unquote
 
 from intentmesh_core.model.addresses import keys_in
 from intentmesh_core.model.config_values import looks_pasted
@@ -20,6 +23,11 @@ _PAIR = re.compile(
 _ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]{1,64})=([^\s;&]+)")
 _URL = re.compile(r"""https?://[^\s"']+""")
 _PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:[^\s@]+@|https?://[^/\s@]+@|\w:[^\s@/]+@tcp\(")
+_PASSWORD = re.compile(r"://[^/\s:@]*:([^\s/]+)@")
+_PIECE = re.compile(r"""[^\s"',;:=@&?(){}\[\]]+""")
+_AFTER_SCHEME = re.compile(r"""\b(?:Bearer|Basic) ([^\s"']+)""")
+_SETTING = re.compile(r"(-{0,2}[\w.-]{1,64})=(.*)", re.DOTALL)
+_TAKES_A_SECRET = re.compile(r"--(?!no-)[\w-]*(token|secret|password|api-?key)", re.IGNORECASE)
 _TOKEN = re.compile(
     r"\b(sk|pk|rk|pat|gh[pousr]|glpat|github_pat|xox[a-z]|xapp|hf|ntn|tvly|lin_api)[-_][\w-]{8}"
     r"|\b(Bearer|Basic) \S|\beyJ[\w-]{8}|\bA[KS]IA[A-Z0-9]{12}|-----BEGIN"
@@ -77,3 +85,33 @@ def surely_holds_secret(value: str, name: str = "") -> bool:
         or any(_is_named_secret(*pair) for pair in _ASSIGNMENT.findall(value))
         or (_TOKEN.search(value) and looks_pasted(value))
     )
+
+
+def secrets_in(value: str) -> list[str]:
+    """The parts of a value that seem secret. A program may print one without the rest."""
+    passwords = _PASSWORD.findall(value)
+    named = [text for name, text in _PAIR.findall(value) if _is_named_secret(name, text)]
+    return [
+        *(*passwords, *map(unquote, passwords), *_AFTER_SCHEME.findall(value)),
+        *(text for text in named if text != "Bearer"),
+        *(key for url in _URL.findall(value) for key in keys_in(url)),
+        *filter(holds_secret, _PIECE.findall(value)),
+    ]
+
+
+def is_pasted_secret(value: str, name: str = "") -> bool:
+    """Whether a command's variable or argument is surely a secret, and not ${NAME} for one."""
+    if "${" in value:
+        return False
+    is_token = _TOKEN.match(value) and looks_pasted(value)
+    return bool(_is_named_secret(name, value) or _PASSWORD.search(value) or is_token)
+
+
+def has_pasted_secret(words: Sequence[str]) -> bool:
+    """Whether a command line surely has a secret, as in `--token abc` or `API_KEY=abc`."""
+    for before, word in pairwise(("", *words)):
+        name = before if _TAKES_A_SECRET.fullmatch(before) and not word.startswith("-") else ""
+        setting = None if name else _SETTING.fullmatch(word)
+        if is_pasted_secret(setting[2], setting[1]) if setting else is_pasted_secret(word, name):
+            return True
+    return False

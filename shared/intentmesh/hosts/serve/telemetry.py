@@ -11,7 +11,9 @@ from typing import Any
 from pydantic_core import to_json
 
 from intentmesh.hosts.serve.log_writer import LogWriter
+from intentmesh.hosts.serve.tracing import collector_secrets
 from intentmesh.ports.runtime import Telemetry
+from intentmesh.protocols.peer_response import redactor
 
 LEVELS = ("info", "warning", "error")
 _BUCKETS_MS = (1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1e3, 2.5e3, 5e3, 1e4, 3e4, 6e4, 6e5, 3.6e6)
@@ -89,8 +91,9 @@ class LibraryLogs(logging.Handler):
 
     def __init__(self, telemetry: Telemetry) -> None:
         super().__init__(logging.WARNING)
-        self._telemetry = telemetry
+        self._telemetry, self._redact = telemetry, redactor(collector_secrets())
 
     def emit(self, record: logging.LogRecord) -> None:
         level = "error" if record.levelno >= logging.ERROR else "warning"
-        self._telemetry.log("library", level=level, name=record.name, message=self.format(record))
+        message = self._redact(self.format(record))
+        self._telemetry.log("library", level=level, name=record.name, message=message)

@@ -2,11 +2,21 @@
 
 import os
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from intentmesh.ports.runtime import Telemetry
+from intentmesh.protocols.peer_output import SECRET_CHARS
 
 if TYPE_CHECKING:
     from intentmesh.hosts.serve.otel import OtelTracer
+
+
+def collector_secrets() -> list[str]:
+    """The values of the headers for the collector, which it may quote in an error."""
+    pairs = ",".join(os.getenv(f"OTEL_EXPORTER_OTLP_{kind}HEADERS", "") for kind in ("", "TRACES_"))
+    values = filter(None, (unquote(pair.partition("=")[2]).strip() for pair in pairs.split(",")))
+    parts = (part for value in values for part in (value, value.split()[-1]))
+    return [part for part in parts if len(part) >= SECRET_CHARS]
 
 
 def open_tracer(telemetry: Telemetry) -> "OtelTracer | None":

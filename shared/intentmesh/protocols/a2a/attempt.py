@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 
 from intentmesh.ports.transport import STOP_S, Call, Reply
 from intentmesh.protocols import jsonrpc
@@ -45,6 +44,8 @@ class A2aAttempt:
         self._is_reported = False  # whether the peer has shown that it has this request's work
         self._has_snapshot = False
         self._is_quiet = False  # whether the stream has had no event since it was last checked
+        self._output = PeerOutput(call.observer, ())
+        self._draft = TaskDraft(self._output)
         self.streams = streams
         self.cannot_be_polled = False
 
@@ -60,11 +61,6 @@ class A2aAttempt:
         with suppress(RequestFailed):
             return await self._take_snapshot(await self._get(self._deadline))
         return None
-
-    @cached_property
-    def _draft(self) -> TaskDraft:
-        """It is made on first use, when a request has shown which credentials to redact."""
-        return TaskDraft(PeerOutput(self._call.observer, self._client.credentials))
 
     async def _stoppable(self, work: Awaitable[Reply]) -> Reply:
         """Cancel the peer's task too, if the mesh cancels this attempt in order to stop it."""
@@ -170,6 +166,7 @@ class A2aAttempt:
     def _take(self, update: Update, *, is_old: bool = False) -> None:
         if update.task and self._task not in (None, update.task) and self._is_reported:
             raise Malformed("result: must be about the task that the stream began with.")
+        self._output.watch_for(self._client.credentials)
         self._task, self._context = update.task or self._task, update.context or self._context
         if not (self._is_reported or is_old):
             self._is_reported = True

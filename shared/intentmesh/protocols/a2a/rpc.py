@@ -59,7 +59,7 @@ class RpcClient:
     def __init__(self, channel: PeerChannel, card: Mapping[str, str]) -> None:
         self.channel = channel
         self.version = cast(Version, card["version"])
-        self.credentials: tuple[str, ...] = ()  # those of the last request
+        self.credentials: tuple[str, ...] = ()  # those of its requests so far
         self.activated: set[str] = set()  # the extensions that the peer's replies have named
         self._tenant = card.get("tenant")
 

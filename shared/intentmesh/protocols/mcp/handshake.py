@@ -1,11 +1,13 @@
 """Opening a session: finding the transport and the revision that a server speaks."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from intentmesh.net.client import HttpFailure
+from intentmesh.protocols.credentials import SentCredentials
 from intentmesh.protocols.jsonrpc import RpcError
 from intentmesh.protocols.mcp import wire
 from intentmesh.protocols.mcp.http_link import HttpLink, ServerAddress
@@ -21,12 +23,17 @@ PROBE_S = 1.0  # how long `server/discover` may go unanswered before `initialize
 START_S = 60.0  # for a command to answer. `npx` and `uvx` may first have to download it
 SSE_ENDPOINT_S = 3.0
 
+_PART_OF_A_URL = re.compile(r"[^/?&=#]{8,}")
+
 
 async def open_by_url(
     http: PeerHttp, context: RequestScope, *, handshake_first: bool = False
 ) -> Session:
     """Open a session over streamable HTTP, or else over HTTP+SSE. Raises one of `FAILURES`."""
-    endpoint = ServerAddress(http, await http.credentials.address(context.peer))
+    url = await http.credentials.address(context.peer)
+    # Whatever `url_from` adds to the peer's `url` is secret, also if it does not look like a key.
+    hidden = tuple(part for part in _PART_OF_A_URL.findall(url) if part not in context.peer.url)
+    endpoint = ServerAddress(http, url, SentCredentials(hidden))
     try:
         async with _session_on(HttpLink(context, endpoint)) as session:
             agree = _handshake_or_agree if handshake_first else _agree

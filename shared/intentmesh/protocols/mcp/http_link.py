@@ -10,6 +10,7 @@ from urllib.parse import urljoin
 
 from intentmesh.net.client import HttpFailure
 from intentmesh.net.sse import EVENT_STREAM, ServerEvent, read_events
+from intentmesh.protocols.credentials import SentCredentials
 from intentmesh.protocols.mcp import wire
 from intentmesh.protocols.mcp.link import (
     FAILURES,
@@ -46,8 +47,8 @@ _SESSION_ERROR = re.compile(rb"session|protocol.version|not initialized", re.IGN
 class ServerAddress:
     """A server's address, which a redirect within its origin can move."""
 
-    def __init__(self, http: PeerHttp, url: str) -> None:
-        self.http, self.url = http, url
+    def __init__(self, http: PeerHttp, url: str, sent: SentCredentials) -> None:
+        self.http, self.url, self.sent = http, url, sent
 
     @asynccontextmanager
     async def open(
@@ -70,6 +71,7 @@ class ServerAddress:
                 body=body,
                 timeout_s=timeout_s,
                 envelope=envelope,
+                sent=self.sent,
             ) as stream:
                 moved = stream.http.status in (307, 308) and self.target(stream.http.headers)
                 if not (left and moved and is_listed(moved, [peer.url])):
@@ -140,7 +142,7 @@ class HttpLink(Link):
     is_streamable_http = True
 
     def __init__(self, context: RequestScope, endpoint: ServerAddress) -> None:
-        super().__init__(context)
+        super().__init__(context, endpoint.sent)
         self._endpoint = endpoint
         self._session: dict[str, str] = {}  # the header with its id, if the server gave one
 
@@ -184,7 +186,6 @@ class HttpLink(Link):
         headers, body = {**POST_HEADERS, **self._session, **headers}, write_json(message)
         try:
             async with self._endpoint.open(context, "POST", headers, body, timeout_s) as stream:
-                self.secrets = stream.credentials
                 if message["method"] == "initialize" and stream.http.status < 300:
                     session_id = stream.http.headers.get("Mcp-Session-Id")
                     self._session = {"Mcp-Session-Id": session_id} if session_id else {}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from intentmesh.net.client import HttpFailure
 from intentmesh.ports.transport import Reply
+from intentmesh.protocols.credentials import SentCredentials
 from intentmesh.protocols.jsonrpc import RpcError
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.model.envelope import Envelope
@@ -45,12 +46,17 @@ class Link(ABC):
     # Whether each request is an HTTP request of its own, which closing its connection can end.
     is_streamable_http = False
 
-    def __init__(self, context: RequestScope) -> None:
+    def __init__(self, context: RequestScope, sent: SentCredentials) -> None:
         self.context = context  # the latest, for messages that are part of no call
         self.receiver: Receiver = lambda _: None  # for messages that are part of no call
-        self.secrets: tuple[str, ...] = ()  # to redact from what the server says
+        self._sent = sent
         self.ended: HttpFailure | None = None  # why no more can be sent
         self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """What to redact from all that the server says."""
+        return self._sent.all
 
     @abstractmethod
     def request(
@@ -96,8 +102,8 @@ class Link(ABC):
 class DuplexLink(Link):
     """A link whose responses all come on one stream, and are matched to requests by id."""
 
-    def __init__(self, context: RequestScope) -> None:
-        super().__init__(context)
+    def __init__(self, context: RequestScope, sent: SentCredentials) -> None:
+        super().__init__(context, sent)
         # Ids are compared as text, since some servers answer the id 1 with "1".
         self._pending: dict[str, asyncio.Future[Any]] = {}
 

@@ -1,7 +1,9 @@
 """An MCP server as a peer. A tool is called again only if the server proves that it never ran."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from intentmesh.net.client import HttpFailure
 from intentmesh.ports import send_deadline
@@ -15,7 +17,7 @@ from intentmesh.protocols.mcp.servers import EVERYONE, MESH, Server, ServerSlot
 from intentmesh.protocols.mcp.session import Session
 from intentmesh.protocols.mcp.tools import Tool, skills_of
 from intentmesh.protocols.peer_http import DISCOVERY_TIMEOUT_S, PeerHttp
-from intentmesh.protocols.peer_response import scrub
+from intentmesh.protocols.peer_response import redact_json, redactor, scrub
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.commands import (
     NO_ANSWER,
@@ -36,6 +38,7 @@ UNLISTED_S = 60.0
 
 # How the official SDK fails a tool that asks a question as the earlier revisions do.
 _CANNOT_ASK = "'elicitation/create': this transport context has no back-channel"
+_PROSE = ("description", "title", "default", "examples")
 _ERROR_OUTCOMES: dict[int, Outcome] = {
     INVALID_PARAMS: "declined",
     INTERNAL_ERROR: "failed",
@@ -179,7 +182,9 @@ class McpTransport(SessionTransport):
             cause = _as_reply(error, session).message
             message = f"The tools of {peer.id!r} could not be read. {cause}"
             raise invalid("discovery_failed", message) from None
-        return Discovery(scrub(session.server_name), skills_of(slot.listing), {})
+        secrets = session.link.secrets
+        tools = _without_secrets(slot.listing, redactor(secrets)) if secrets else slot.listing
+        return Discovery(scrub(session.server_name, secrets), skills_of(tools), {})
 
     def _key(self, peer: Peer) -> tuple[object, ...]:
         """Everything that a session depends on. A change to any of it needs new sessions."""
@@ -233,6 +238,20 @@ def _without_work(context: RequestScope) -> RequestScope:
     """The context as a session keeps it: with what its credentials need, and no payload."""
     envelope = context.envelope and Envelope.model_construct(auth=context.envelope.auth)
     return context._replace(envelope=envelope)
+
+
+def _without_secrets(value: Any, redact: Callable[[str], str]) -> Any:
+    """Redact the prose of a list of tools, which callers get to read. Names and rules stay."""
+    if isinstance(value, list):
+        return [_without_secrets(part, redact) for part in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: redact_json(part, redact)
+        if name in _PROSE and not isinstance(part, dict)
+        else _without_secrets(part, redact)
+        for name, part in value.items()
+    }
 
 
 def _silence(slot: ServerSlot, seconds: float) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from intentmesh.net.client import HttpFailure
 from intentmesh.ports.transport import Reply
 from intentmesh.protocols.mcp.tools import Tool, as_list, as_object, as_text
-from intentmesh.protocols.peer_response import error_text, redact, scrub
+from intentmesh.protocols.peer_response import error_text, redact_json, redactor, scrub
 from intentmesh_core.model.conversation import ReplyDetails
 from intentmesh_core.model.decimals import parsed
 from intentmesh_core.model.envelope import ResponseSchema, decode_embedded
@@ -29,7 +29,7 @@ def reply_to(
             or error_text(parsed(structured))
             or "The tool failed, and gave no reason."
         )
-        details = ReplyDetails(mcp_result=_redacted(result, secrets))
+        details = ReplyDetails(mcp_result=redact_json(result, redactor(secrets)))
         return Reply("error", message=scrub(message, secrets), details=details)
     # Prefer the structured result, unless it is the `{}` that some servers send for none.
     if structured is not None and not (structured == {} and content and schema is None):
@@ -41,15 +41,6 @@ def reply_to(
     else:
         raise HttpFailure("malformed", "The tool's result has no list of `content` blocks.")
     return Reply("ok", value, details=ReplyDetails(mcp_result=result))
-
-
-def _redacted(value: Any, secrets: tuple[str, ...]) -> Any:
-    value = parsed(value)
-    if isinstance(value, dict):
-        return {name: _redacted(part, secrets) for name, part in value.items()}
-    if isinstance(value, list):
-        return [_redacted(part, secrets) for part in value]
-    return redact(value, secrets) if isinstance(value, str) else value
 
 
 def _unwrapped(structured: Any, content: list[Any]) -> Any:

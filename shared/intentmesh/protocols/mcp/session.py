@@ -13,8 +13,9 @@ from intentmesh.protocols import jsonrpc
 from intentmesh.protocols.jsonrpc import NotAResponse, RpcError, read_response
 from intentmesh.protocols.mcp import wire
 from intentmesh.protocols.mcp.link import FAILURES, Link, Message, RequestScope
-from intentmesh.protocols.mcp.tools import as_object
+from intentmesh.protocols.mcp.tools import as_object, as_text
 from intentmesh.protocols.peer_http import DISCOVERY_TIMEOUT_S
+from intentmesh.protocols.peer_output import PeerOutput
 from intentmesh.protocols.peer_response import scrub
 from intentmesh_core.catalogue.cards import OWN_SKILLS
 from intentmesh_core.catalogue.commands import NO_ANSWER
@@ -49,6 +50,19 @@ class Request:
         self.observer = observer  # only a tool's call has one
         self.questions: dict[str, Message] = {}  # by id, as text
         self.changed = asyncio.Event()  # it has ended, or has a new question
+        self._output: tuple[Observer, PeerOutput] | None = None
+
+    def report(self, text: str, fraction: float | None, secrets: tuple[str, ...]) -> None:
+        """Pass on a report of progress. A credential may be split across several."""
+        if not (observer := self.observer):
+            return
+        if not text:
+            observer.progress(None, fraction)
+            return
+        if not self._output or self._output[0] is not observer:  # each attempt has its own
+            self._output = observer, PeerOutput(observer, secrets)
+        self._output[1].watch_for(secrets)
+        self._output[1].progress(scrub(text, secrets), fraction)
 
     def result(self) -> Any:
         """The result, once the response has come. Raises one of `FAILURES`."""
@@ -200,15 +214,14 @@ class Session:
         if message.get("id") is not None:
             self._take_request(message, during)
         elif method == "notifications/progress":
-            call = self.calls.get(str(params.get("progressToken")))
-            if call and call.observer:
-                _report_progress(call.observer, params, self.link.secrets)
+            if call := self.calls.get(str(params.get("progressToken"))):
+                call.report(as_text(params.get("message")), _fraction(params), self.link.secrets)
         elif method == "notifications/message":
             call = during or (next(iter(self.calls.values())) if len(self.calls) == 1 else None)
-            if call and call.observer and params.get("level") != "debug":
+            if call and params.get("level") != "debug":
                 data = params.get("data")
                 text = data if isinstance(data, str) else write_json(data).decode()
-                call.observer.progress(scrub(text, self.link.secrets))
+                call.report(text, None, self.link.secrets)
         elif method == "notifications/tools/list_changed":
             self.on_tools_changed()
         elif method == "notifications/cancelled":  # the server has withdrawn a question
@@ -257,9 +270,8 @@ class Session:
         await self.link.close(self.headers)
 
 
-def _report_progress(observer: Observer, params: Message, secrets: tuple[str, ...]) -> None:
-    text, done, total = params.get("message"), params.get("progress"), params.get("total")
-    fraction = None
+def _fraction(params: Message) -> float | None:
+    done, total = params.get("progress"), params.get("total")
     if isinstance(done, int | float) and isinstance(total, int | float) and total > 0:
-        fraction = min(max(done, 0), total) / total
-    observer.progress(scrub(text, secrets) if isinstance(text, str) else None, fraction)
+        return min(max(done, 0), total) / total
+    return None

@@ -23,7 +23,7 @@ from intentmesh_core.model.decimals import write_json
 
 class SseLink(DuplexLink):
     def __init__(self, context: RequestScope, events: ServerAddress) -> None:
-        super().__init__(context)
+        super().__init__(context, events.sent)
         self._events = events
         self._messages: ServerAddress | None = None
         self._settled = asyncio.Event()
@@ -40,7 +40,6 @@ class SseLink(DuplexLink):
             async with self._events.open(
                 self.context, "GET", GET_HEADERS, None, limits.TIMEOUT_S
             ) as stream:
-                self.secrets = stream.credentials
                 if not stream.has_events:
                     return
                 async for event in stream.events():
@@ -59,7 +58,7 @@ class SseLink(DuplexLink):
         url = self._events.target({"Location": address.strip()})
         if not (url and is_listed(url, [self._events.url])):
             return False
-        self._messages = ServerAddress(self._events.http, url)
+        self._messages = ServerAddress(self._events.http, url, self._sent)
         self._settled.set()
         return True
 

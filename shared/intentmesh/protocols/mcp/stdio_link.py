@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from intentmesh.net.client import HttpFailure
+from intentmesh.protocols.credentials import SentCredentials
 from intentmesh.protocols.mcp.link import (
     DuplexLink,
     Message,
@@ -21,8 +22,9 @@ from intentmesh.protocols.mcp.link import (
     messages_in,
 )
 from intentmesh.protocols.mcp.wire import RESULT_DATA
-from intentmesh.protocols.peer_response import read_reply_json, redact, scrub
+from intentmesh.protocols.peer_response import read_reply_json, redactor, scrub
 from intentmesh_core.catalogue.commands import Command
+from intentmesh_core.catalogue.secret_signs import secrets_in
 from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import write_json
 
@@ -60,6 +62,14 @@ def _passed_on(command: Command) -> dict[str, str]:
             "environment of `intentmesh serve`.",
         )
     return {name: os.environ[name] for name in command.env_from}
+
+
+def _secrets_of(command: Command, passed_on: Mapping[str, str]) -> tuple[str, ...]:
+    """The values of `env_from`, and whatever in those or in the command itself looks secret."""
+    written = (*command.words[1:], *(value for _, value in command.env))
+    found = [*passed_on.values()]
+    found += [part for value in (*found, *written) for part in secrets_in(value)]
+    return tuple(secret for secret in found if len(secret) >= _SHORTEST_SECRET)
 
 
 def _resolve(
@@ -117,7 +127,7 @@ class StdioLink(DuplexLink, asyncio.SubprocessProtocol):
     def __init__(
         self, context: RequestScope, command: Command, warn: Callable[[str], None]
     ) -> None:
-        super().__init__(context)
+        super().__init__(context, SentCredentials())
         self._command, self._warn = command, warn
         self._name = f"The command `{command.program}`"
         self._process: asyncio.SubprocessTransport | None = None
@@ -131,7 +141,7 @@ class StdioLink(DuplexLink, asyncio.SubprocessProtocol):
     async def start(self) -> None:
         """Raises `HttpFailure` if the command cannot be run."""
         passed_on = _passed_on(self._command)
-        self.secrets = tuple(one for one in passed_on.values() if len(one) >= _SHORTEST_SECRET)
+        self._sent.add(_secrets_of(self._command, passed_on))
         words, env, folder = _resolve(self._command, passed_on)
         try:
             # A session of its own keeps Ctrl-C from the child while the mesh finishes its calls,
@@ -284,7 +294,7 @@ class StdioLink(DuplexLink, asyncio.SubprocessProtocol):
 
     def _shown(self, output: bytes) -> str:
         text = _COLOUR.sub("", output.decode(errors="replace"))
-        return redact(text, self.secrets).strip()
+        return redactor(self.secrets)(text).strip()
 
     def explained(self, cause: str) -> str:
         """Add the child's output. It is never added to a call's error, as it may hold a payload."""

@@ -14,7 +14,11 @@ from pydantic import (
 from intentmesh_core.catalogue.config.credentials import PeerAuth, SecretHeader, SecretRef
 from intentmesh_core.catalogue.config.section import Section
 from intentmesh_core.catalogue.protocols import PROTOCOLS, ProtocolName, ProtocolSpec
-from intentmesh_core.catalogue.secret_signs import surely_holds_secret
+from intentmesh_core.catalogue.secret_signs import (
+    has_pasted_secret,
+    is_pasted_secret,
+    surely_holds_secret,
+)
 from intentmesh_core.model.config_values import (
     AgentId,
     Argument,
@@ -275,6 +279,18 @@ class PeerSpec(Section):
             if surely_holds_secret(value, name):
                 advice = "Move the header to `headers_from`, as in {token_env: NAME}, or use `auth`"
                 raise fault(f"seems to hold a secret. {advice}", "headers", name)
+        return self
+
+    @model_validator(mode="after")
+    def _command_holds_no_secret(self, info: ValidationInfo) -> Self:
+        """The store has a copy of each command, so a secret in one would be in every backup."""
+        if info.context is USER_INPUT and self.command:
+            problem = "seems to hold a secret. List a variable in `env_from`, and write ${NAME}"
+            if has_pasted_secret(self.command):
+                raise fault(problem, "command")
+            for name, value in self.env.items():
+                if is_pasted_secret(value, name):
+                    raise fault(problem, "env", name)
         return self
 
     @model_validator(mode="after")
