@@ -109,9 +109,12 @@ def configure(mesh, issuer, worker):
 
 
 @MODES
-@pytest.mark.parametrize("named_by", ["public_url", "audience"])
+@pytest.mark.parametrize(
+    ("named_by", "gets_challenge"),
+    [("public_url", True), ("audience", True), ("public_url", False)],
+)
 async def test_the_official_client_signs_in_and_calls_a_tool(
-    mesh, configure, worker, cleanup, mode, named_by
+    mesh, configure, worker, cleanup, mode, named_by, gets_challenge
 ):
     await configure({"id": "users", "oidc_claims": {"scope": "mesh"}}, **{named_by: mesh.url})
 
@@ -123,9 +126,13 @@ async def test_the_official_client_signs_in_and_calls_a_tool(
     async def open_url(url):
         mesh.mesh.background.spawn(browser.get(url))
 
+    async def drop_challenge(response):  # as API Gateway does, by renaming it
+        response.headers.pop("WWW-Authenticate", None)
+
+    hooks = {"response": [] if gets_challenge else [drop_challenge]}
     auth = BrowserAuth("test", open_url=open_url, http_client_factory=new_http)
     async with (
-        new_http(auth=auth) as http,
+        new_http(auth=auth, event_hooks=hooks) as http,
         Client(
             streamable_http_client(f"{mesh.url}/mcp/tools", http_client=http), mode=mode
         ) as client,
