@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from intentmesh.components.auth.token_replay import ReplayGuard
 from intentmesh.components.backlog.dispatcher import Dispatcher
 from intentmesh.components.budgets.budgets import Budgets
+from intentmesh.components.budgets.reported_costs import ReportedCosts
 from intentmesh.components.health.health import HealthTracker
 from intentmesh.components.ledger.ledger import Ledger
 from intentmesh.components.ledger.runs import Runs
@@ -63,6 +64,7 @@ class Mesh:
         self.runs = Runs(store.table, self.clock)
         self.replay_guard = ReplayGuard(store.table)
         self.budgets = Budgets(store.table, self.clock, self.rng)
+        self.reported_costs = ReportedCosts(store.table, self.clock, self.background)
         self.registry.watchers += [self._set_retention, self.transports.retain]
 
     def _set_retention(self, catalogue: Catalogue) -> None:

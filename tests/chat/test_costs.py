@@ -5,7 +5,7 @@ import asyncio
 import openai
 import pytest
 
-from tests.support.chat import USAGE, completion, model_peer, reply_to, says, user
+from tests.support.chat import USAGE, chunk, completion, events, model_peer, reply_to, says, user
 from tests.support.meshes import caller, eventually, token_of
 from tests.support.peers import status
 
@@ -53,6 +53,13 @@ async def test_cost_follows_the_reported_usage(start, usage, fields, cost):
 async def test_a_call_with_no_usable_usage_is_not_free(start, usage):
     mesh, _ = await start(says("word " * 400, usage=usage))
     assert 0.05 < (await mesh.delegate()).json()["cost_usd"] < 0.11
+
+
+async def test_a_stream_that_breaks_off_costs_all_that_the_model_may_have_written(start):
+    mesh, _ = await start(lambda _: events(chunk(content="Half")))
+    answer = (await mesh.delegate()).json()
+    assert answer["status"] == "unknown"
+    assert 0.4096 < answer["cost_usd"] < 0.42  # `max_output_tokens`, and the input
 
 
 async def test_an_error_bills_no_tokens(start):

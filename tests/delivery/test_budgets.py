@@ -227,3 +227,24 @@ async def test_no_partition_takes_as_much_as_one_write_for_each_call(
         assert (await mesh.delegate("a", idempotency_key=str(n))).status_code == 200
     busiest = max(table.writes.values()) / 300
     assert 0.4 < busiest < 0.7, table.writes.most_common(5)
+
+
+async def never_answers(_):
+    await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize("silence", [RESET, never_answers], ids=["lost", "timeout"])
+@pytest.mark.parametrize(("trust", "cost"), [("trusted", 0.4), ("provisionally-trusted", 0.1)])
+async def test_a_call_whose_report_never_comes_costs_what_the_last_one_did(
+    paid, start_mesh, silence, trust, cost
+):
+    one, worker = await paid(
+        lambda _: {"status": "ok", "cost_usd": 0.4}, trust=trust, budget_usd_per_day=2.5 * cost
+    )
+    assert await codes(one, 1) == [200]
+    await one.mesh.background.flush()
+    worker.behaviour, two = silence, await start_mesh()
+    answer = (await two.delegate("a", timeout_ms=1000, retry_safe=True)).json()
+    assert answer["cost_usd"] == cost
+    await two.mesh.background.flush()
+    assert await two.mesh.budgets.spent_today("a") == round(2 * cost * 1e9)

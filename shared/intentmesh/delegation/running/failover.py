@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from intentmesh.components.backlog.direct_calls import draw_between_jobs
 from intentmesh.components.budgets.budgets import Reservation
-from intentmesh.components.budgets.charges import may_cost_more
+from intentmesh.components.budgets.charges import may_cost_more, sets_own_cost
 from intentmesh.components.health.health import Pick
 from intentmesh.delegation.running.lease import Lease
 from intentmesh.delegation.running.tally import Tally
@@ -167,6 +167,8 @@ class Failover:
         try:
             if quote := work.quote(offer):
                 nanos = quote.price_within(await self._budget_left())
+            elif work.has_budget and sets_own_cost(offer.peer):
+                await self._mesh.reported_costs.load((offer.peer.id, offer.skill.id))
             if nanos and work.envelope.max_cost_usd and lease.can_be_taken_over:
                 # Store the cost first, so that a new owner counts it against `max_cost_usd`.
                 cost = {"cost_usd": to_usd(self._tally.spent + nanos)}

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from intentmesh.components.budgets.charges import charge_for
+from intentmesh.components.budgets.charges import charge_for, with_likely_cost
 from intentmesh.components.ledger.ledger import StoredDelegation, result_body
 from intentmesh.delegation.queueing import schedule
 from intentmesh.delegation.steps.record import after_late_result, log_outcome, settle_again
@@ -11,7 +11,7 @@ from intentmesh.delegation.steps.send import check_result
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import StoreUnavailable
 from intentmesh.ports.transport import Reply
-from intentmesh_core.catalogue.catalogue import Peer
+from intentmesh_core.catalogue.catalogue import Offer, Peer
 from intentmesh_core.delivery.failures import Failure
 from intentmesh_core.delivery.record import Record
 from intentmesh_core.model.answer import Answer
@@ -29,6 +29,9 @@ async def store_result(
     )
     # Once a peer has had the work, a rejection no longer proves that nothing ran.
     reply = replace(reply, outcome="error") if reply.outcome == "rejected" else reply
+    for skill in peer.skills if peer else ():
+        if peer and skill.id == record.answer.intent:
+            reply = with_likely_cost(mesh.reported_costs, Offer(peer, skill), reply)
     refund = 0  # after a crash the charge is not known, and the reservation stands
     if record.charge:
         refund = record.charge[0] - charge_for(mesh.telemetry, peer, reply, record.charge[0])

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from intentmesh.components.budgets.budgets import Reservation
-from intentmesh.components.budgets.charges import charge_for
+from intentmesh.components.budgets.charges import charge_for, with_likely_cost
 from intentmesh.delegation.running.attempt import RunningAttempt
 from intentmesh.delegation.running.lease import Lease
 from intentmesh.delegation.steps.work import Execution, Work
@@ -73,6 +73,7 @@ class Tally:
                 mesh.background.spawn_later(finish)
             else:
                 self.writes.append(mesh.background.spawn(finish()))
+        reply = with_likely_cost(mesh.reported_costs, attempt.offer, reply)
         charge = charge_for(mesh.telemetry, attempt.offer.peer, reply, reservation.nanos)
         self.spent += charge - reservation.nanos
         if reservation.day or charge != reservation.nanos:
@@ -83,6 +84,7 @@ class Tally:
         """Replace an attempt's `timeout` by its late reply. Returns the refund that is now due."""
         before = self.attempts[attempt]
         charged = before.nanos if before else 0
+        reply = with_likely_cost(self._mesh.reported_costs, attempt.offer, reply)
         charge = charge_for(self._mesh.telemetry, attempt.offer.peer, reply, charged)
         self.spent += charge - charged
         self._note(attempt, _Ended(reply, attempt.seconds, charge))

@@ -43,7 +43,9 @@ async def _read_stream(call: Call, request: Json, stream: PeerStream, observer: 
     try:
         await reader.read()
     except HttpFailure as failure:
-        cost_usd = _cost_usd(call, request, reader.completion)
+        # The model may have gone on writing. With no cost here, the reservation is charged.
+        has_usage = TokenUsage.read(reader.completion.get("usage")) is not None
+        cost_usd = _cost_usd(call, request, reader.completion) if has_usage else None
         return Reply(failure.outcome, message=failure.message, cost_usd=cost_usd)
     return _reply(call, request, reader.completion, stream.credentials)
 
