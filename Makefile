@@ -5,7 +5,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # Tests start many processes, which would each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-frameworks test-install test-servers lint lock bench bench-matching clean
+.PHONY: demo docs frameworks test test-frameworks test-install test-servers lint lock bench bench-matching clean
 
 demo: $(VENV)/.runtime ## Start a mesh with example agents, and show what it does
 	$(VENV)/bin/intentmesh demo
@@ -26,8 +26,14 @@ test-servers: $(VENV)/.dev .tools/mcp-servers/.installed ## Import six published
 	cd $(@D) && npm ci --loglevel error --ignore-scripts
 	@touch $@
 
-test-frameworks: $(VENV)/.dev .tools/frameworks/.done ## Stream and converse with real ADK, Strands and LangChain
-	OTEL_SDK_DISABLED=true LANGSMITH_TRACING=false NO_PROXY=127.0.0.1 .tools/frameworks/bin/python tests/frameworks/check.py $(VENV)/bin/intentmesh
+frameworks: .tools/frameworks/.done ## Install what examples/frameworks needs
+
+test-frameworks: export OTEL_SDK_DISABLED := true
+test-frameworks: export LANGSMITH_TRACING := false
+test-frameworks: export NO_PROXY := 127.0.0.1
+test-frameworks: $(VENV)/.dev frameworks .tools/mcp-servers/.installed ## Run the guides and their examples with real ADK, Strands and LangChain
+	$(VENV)/bin/pytest -q tests/frameworks/check_guides.py
+	PYTHONPATH=examples/frameworks .tools/frameworks/bin/python tests/frameworks/check.py $(VENV)/bin/intentmesh
 
 .tools/frameworks/.done: requirements/frameworks.txt | $(UV)
 	$(UV) venv --quiet --clear --python $(VENV) .tools/frameworks

@@ -16,6 +16,7 @@ read and applied. In a heading, `[]` stands for each entry of a list, and `NAME`
 """
 # The page that explains each section.
 EXPLAINED_IN = {
+    "peers[]": "[Adding your agents and tools](adding-peers.md)",
     "peers[].auth": "[Credentials for peers](credentials.md)",
     "peers[].token_prices": "[Chat](chat.md#cost)",
     "peers[].skills[]": "[Matching](matching.md) and [Effects](effects.md)",

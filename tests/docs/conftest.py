@@ -14,7 +14,7 @@ from tests.support.peers import RESET
 
 @pytest.fixture
 async def reader(tmp_path, cleanup, start_peer, monkeypatch):
-    """One who has run the README's start and `intentmesh init`, beside the manual's hosts."""
+    """One who has done the tutorial's first step and `init`, beside the manual's hosts."""
     for name in ("TRANSLATOR_TOKEN", "TOOLS_TOKEN", "EMBED_TOKEN", "HERCULES_SECRET"):
         monkeypatch.setenv(name, SECRET)
     booking = await cleanup.enter_async_context(sdk_peer(ask_then_book, skill="book"))
@@ -37,5 +37,5 @@ async def reader(tmp_path, cleanup, start_peer, monkeypatch):
         {"id": "billing", "effect": "read"}
     )  # see matching.md
     shutil.copy(ROOT / "shared/intentmesh/cli/starter.yaml", tmp_path / "mesh.yaml")
-    await reader.do(next(b for b in blocks(ROOT / "README.md") if "intentmesh serve" in b.text))
+    await reader.do(blocks(ROOT / "docs/tutorial.md")[0])
     return reader

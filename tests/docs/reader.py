@@ -6,6 +6,7 @@
 | `python` | It is run as a program. |
 | `yaml` | It is applied to the mesh, over the page's starting config, and must cause no warning. |
 | `text`, `json` | It is all that the block before it printed. `…` stands for anything. |
+| `nginx` | It is served by nginx. |
 | `csv` | It is saved as cases.csv before the page starts. |
 
 Any other block is an error.
@@ -16,6 +17,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import socket
 import sys
@@ -30,12 +32,13 @@ from tests.support.meshes import eventually
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NGINX = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
 
 # The starts of the commands and blocks that are not run from their pages, and why.
 NOT_RUN = {
     "make test": "It is what runs these tests, as is `make test-stack`.",
     "make demo": "It installs. commands.md runs its `intentmesh demo`.",
-    ".venv/bin/intentmesh import": "It reads your own file. mcp-servers.md runs it on a sample.",
+    "make frameworks": "It installs. `make test-frameworks` runs it before the guides.",
     "make invoke": "It builds and deploys a stack of its own. tests/aws runs each of its events.",
     "sam build": "`make test-stack` runs it before the tests.",
     "sam deploy": "It needs AWS. Before the page, it is run on the emulator, without the model.",
@@ -101,9 +104,11 @@ class Reader:
 
     async def start(self):
         (self.folder / ".venv").symlink_to(sys.prefix)
-        (self.folder / "examples").mkdir()
-        for path in (ROOT / "examples").glob("*.*"):
-            (self.folder / "examples" / path.name).write_text(self._on_free_ports(path.read_text()))
+        for path in (ROOT / "examples").rglob("*.*"):
+            if path.suffix in (".py", ".yaml", ".json"):
+                copy = self.folder / path.relative_to(ROOT)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_text(self._on_free_ports(path.read_text()))
         self.save(".curlrc", "fail-with-body\n")
         env = {name: value for name, value in os.environ.items() if "INTENTMESH" not in name}
         env |= {"PATH": f"{sys.prefix}/bin:{env['PATH']}", "CURL_HOME": str(self.folder)}
@@ -126,7 +131,7 @@ class Reader:
                 self._ports[match[0]] = str(held.getsockname()[1])
             return self._ports[match[0]]
 
-        return re.sub(r"(?:(?<=127\.0\.0\.1:)|(?<=--port ))\d{4}\b", free, text)
+        return re.sub(r"(?:(?<=127\.0\.0\.1:)|(?<=--port )|(?<= port=))\d{4}\b", free, text)
 
     def localised(self, text):
         for shown, local in self.swaps.items():
@@ -138,8 +143,11 @@ class Reader:
     def save(self, name, text):
         (self.folder / name).write_text(self.localised(text))
 
-    async def run(self, command):
-        """Run one command, and return its stdout and stderr together."""
+    async def run(self, command, port=None):
+        """Run one command, and return its stdout and stderr together.
+
+        A server must listen on `port`, or else on the one that its `--port` names.
+        """
         command, log = self.localised(command), self.folder / f".printed-{next(self._numbers)}"
         self._shell.stdin.write(f"{{ {command}\n}} >{log} 2>&1 </dev/null; echo $?\n".encode())
         code = (await self._shell.stdout.readline()).decode().strip()
@@ -147,7 +155,7 @@ class Reader:
         assert code == (expected[1] if expected else "0"), f"{command}\n{log.read_text()}"
         if not command.endswith("&"):
             return log.read_text()
-        port = int(re.search(r"--port (\d+)", command)[1])
+        port = port or int(re.search(r"--port (\d+)", command)[1])
 
         async def listens():
             await self.run(f"kill -0 $! || {{ cat {log}; false; }}")
@@ -164,17 +172,31 @@ class Reader:
             self.save("example.py", block.text)
             printed = await self.run("python -W always::ResourceWarning example.py")
         elif block.language == "yaml":
-            rest = {k: v for k, v in self.config.items() if k not in yaml.safe_load(block.text)}
-            self.save("shown.yaml", block.text + (yaml.safe_dump(rest) if rest else ""))
-            printed = await self.run("intentmesh apply shown.yaml --json")
-            notes = json.loads(printed[printed.index("{") :])["notes"]
-            # An excerpt need not list an operator.
-            assert all("`role: operator`" in note for note in notes), f"{block.text}caused {notes}"
+            printed = await self.apply(block.text)
+        elif block.language == "nginx":
+            printed = await self.start_nginx(block.text)
         else:
             raise AssertionError(f"Nothing runs this block, and it is no one's output: {block}")
         if block.shown is not None:
             assert fits(printed, self.localised(block.shown)), f"{block.text}printed\n{printed}"
         return printed
+
+    async def apply(self, shown):
+        rest = {k: v for k, v in self.config.items() if k not in yaml.safe_load(shown)}
+        self.save("shown.yaml", shown + (yaml.safe_dump(rest) if rest else ""))
+        printed = await self.run("intentmesh apply shown.yaml --json")
+        notes = json.loads(printed[printed.index("{") :])["notes"]
+        # An excerpt need not list an operator.
+        assert all("`role: operator`" in note for note in notes), f"{shown}caused {notes}"
+        return printed
+
+    async def start_nginx(self, server):
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        folders = "".join(f"{kind}_temp_path {kind};\n" for kind in kinds)
+        main = "daemon off; master_process off; pid nginx.pid; events {}\n"
+        self.save("nginx.conf", f"{main}http {{ access_log off;\n{folders}{server}}}\n")
+        port = int(re.search(r"listen 127\.0\.0\.1:(\d+)", self.localised(server))[1])
+        return await self.run(f'{NGINX} -e stderr -p "$PWD" -c nginx.conf &', port)
 
     async def follow(self, page, after=None):
         """`after` maps words of a block to a check that must come true once that block has run."""

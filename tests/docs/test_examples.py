@@ -1,5 +1,6 @@
 """Every page is followed from top to bottom, against real processes."""
 
+import json
 import re
 from pathlib import Path
 
@@ -8,10 +9,17 @@ import pytest
 from docs.generate.commands import all_commands
 from tests.docs.reader import NOT_RUN, PAGES, ROOT, Reader, blocks, commands, is_run
 from tests.hercules.agents import call, signed
+from tests.support.a2a import ask_then_book, sdk_peer
+from tests.support.mcp import McpPeer
 from tests.support.meshes import Client
 
 NAMED = Path(__file__).with_name("commands.md")
-ON_THEIR_OWN = ("README.md", "hercules.md", "deploying.md")  # the last in test_on_a_stack.py
+ON_THEIR_OWN = (
+    *("README.md", "tutorial.md", "hercules.md"),  # below
+    "production.md",  # in test_production.py
+    "deploying.md",  # in test_on_a_stack.py
+    *("adding-peers.md", "calling.md"),  # by `make test-frameworks`
+)
 
 
 def steps(pages):
@@ -31,11 +39,22 @@ async def test_a_page_runs_as_shown(reader, page):
     await reader.follow(page)
 
 
-async def test_the_readme_runs_as_shown_and_its_call_replays(tmp_path, cleanup):
+async def test_the_readme_puts_a_server_and_an_agent_behind_a_mesh(tmp_path, cleanup):
+    agent = await cleanup.enter_async_context(sdk_peer(ask_then_book, skill="book"))
+    tools = await McpPeer().start()
+    cleanup.push_async_callback(tools.stop)
     reader = await Reader(tmp_path, cleanup).start()
+    reader.swaps = {"~/.cursor/mcp.json": "mcp.json", "http://127.0.0.1:9000": agent.url}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"tools": {"url": tools.url}}}))
     await reader.follow(ROOT / "README.md")
-    assert "replayed" in await reader.run(blocks(ROOT / "README.md")[-1].text.strip())
+    skills = json.loads(await reader.run("intentmesh skills --json"))["skills"]
+    assert {skill["id"] for skill in skills} == {"book", "work"}
     assert "<title>" in await reader.run("curl -s http://127.0.0.1:8420/mesh")
+
+
+async def test_the_tutorial_runs_as_shown(tmp_path, cleanup):
+    reader = await Reader(tmp_path, cleanup).start()
+    await reader.follow(ROOT / "docs/tutorial.md")
 
 
 async def test_the_hercules_page_joins_its_caller_to_its_peer(reader):

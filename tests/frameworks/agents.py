@@ -1,27 +1,21 @@
-"""Real ADK and Strands agents and clients. Only the model is scripted."""
+"""The examples' agents in each of their ways to stream, and clients that note what they see."""
 
 import asyncio
+from functools import partial
 from typing import NamedTuple
 
+import adk_agent
 import httpx
-from a2a.client import ClientConfig, ClientFactory
-from google.adk.a2a.converters.request_converter import convert_a2a_request_to_agent_run_request
-from google.adk.a2a.executor.a2a_agent_executor import A2aAgentExecutor
-from google.adk.a2a.executor.config import A2aAgentExecutorConfig
+import scripted_model
+import strands_agent
+from adk_client import remote_agent
 from google.adk.a2a.utils.agent_to_a2a import to_a2a
-from google.adk.agents import LlmAgent
-from google.adk.agents.remote_a2a_agent import RemoteA2aAgent
-from google.adk.agents.run_config import StreamingMode
-from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
 from google.genai import types
-from strands import Agent
 from strands.agent.a2a_agent import A2AAgent
-from strands.models import Model
 from strands.multiagent.a2a import A2AServer
 
-TOKENS = ["Once", " upon", " a", " time."]
-WHOLE = "".join(TOKENS)
+WHOLE = "".join(scripted_model.WORDS)
 GIVE_UP_S = 20
 
 
@@ -32,20 +26,28 @@ class Script:
     was_live = False
 
     @classmethod
-    async def tokens(cls):
+    async def words(cls):
+        first, *others = scripted_model.WORDS
         cls.first_seen.clear()
-        yield TOKENS[0]
+        yield first
         done, _ = await asyncio.wait(
             [asyncio.create_task(cls.first_seen.wait())], timeout=GIVE_UP_S
         )
         cls.was_live = bool(done)
-        for token in TOKENS[1:]:
-            yield token
+        for word in others:
+            yield word
 
     @classmethod
     def saw(cls, text):
-        if TOKENS[0] in text:
+        if scripted_model.WORDS[0] in text:
             cls.first_seen.set()
+
+
+def model_app(port):
+    """The examples' model, paced by `Script`. Their agents are pointed at it."""
+    scripted_model.words = Script.words
+    adk_agent.MODEL_URL = strands_agent.MODEL_URL = f"http://127.0.0.1:{port}/v1"
+    return scripted_model.app
 
 
 class Seen(NamedTuple):
@@ -57,38 +59,17 @@ def adk_content(text, role="model"):
     return types.Content(role=role, parts=[types.Part(text=text)])
 
 
-class AdkModel(BaseLlm):
-    async def generate_content_async(self, llm_request, stream=False):
-        async for token in Script.tokens():
-            yield LlmResponse(content=adk_content(token), partial=True)
-        yield LlmResponse(content=adk_content(WHOLE))
-
-
 def adk_app(port, *, chunks, model=None):
-    """With `chunks` the tokens are an artifact's. By default ADK sends them as status messages."""
-
-    def streaming_request(*args):
-        request = convert_a2a_request_to_agent_run_request(*args)
-        request.run_config.streaming_mode = StreamingMode.SSE
-        return request
-
-    def executor(runner):
-        config = A2aAgentExecutorConfig(request_converter=streaming_request)
-        return A2aAgentExecutor(runner=runner, config=config, force_new_version=chunks)
-
-    model = model or AdkModel(model="scripted")
-    agent = LlmAgent(name="teller", description="Tells a story", model=model)
+    """With `chunks` the tokens are an artifact's. Otherwise they are status messages."""
+    agent = adk_agent.make_agent()
+    agent.model = model or agent.model
+    executor = partial(adk_agent.streaming_executor, as_artifact=chunks)
     return to_a2a(agent, host="127.0.0.1", port=port, agent_executor_factory=executor)
 
 
 async def adk_client(url):
     async with httpx.AsyncClient(timeout=60, trust_env=False) as http:
-        remote = RemoteA2aAgent(
-            name="remote",
-            agent_card=f"{url}/.well-known/agent-card.json",
-            a2a_client_factory=ClientFactory(ClientConfig(httpx_client=http, streaming=True)),
-        )
-        runner = InMemoryRunner(remote)
+        runner = InMemoryRunner(remote_agent(url, http))
         ids = {"app_name": runner.app_name, "user_id": "user"}
         session = await runner.session_service.create_session(**ids)
         pieces, asked = [], adk_content("Tell a story", "user")
@@ -107,34 +88,10 @@ def adk_text(event):
     return "".join(part.text or "" for part in event.content.parts) if event.content else ""
 
 
-class StrandsModel(Model):
-    def update_config(self, **config):
-        raise NotImplementedError
-
-    def get_config(self):
-        return {}
-
-    def structured_output(self, *args, **kwargs):
-        raise NotImplementedError
-
-    async def stream(self, *args, **kwargs):
-        yield {"messageStart": {"role": "assistant"}}
-        yield {"contentBlockStart": {"start": {}}}
-        async for token in Script.tokens():
-            yield {"contentBlockDelta": {"delta": {"text": token}}}
-        yield {"contentBlockStop": {}}
-        yield {"messageStop": {"stopReason": "end_turn"}}
-
-
 def strands_app(port, *, chunks):
     """With `chunks` the tokens are an artifact's. By default they are status messages."""
-
-    def agent(context_id):
-        return Agent(
-            StrandsModel(), name="teller", description="Tells a story", callback_handler=None
-        )
-
-    server = A2AServer(agent_factory=agent, port=port, enable_a2a_compliant_streaming=chunks)
+    factory = strands_agent.make_agent
+    server = A2AServer(agent_factory=factory, port=port, enable_a2a_compliant_streaming=chunks)
     return server.to_starlette_app()
 
 

@@ -1,6 +1,7 @@
 """Streams and conversations between real frameworks' agents and clients, through a mesh.
 
-`make test-frameworks` runs it in an environment of its own, with the path of `intentmesh`.
+`make test-frameworks` runs it in an environment of its own, with the path of `intentmesh`. The
+agents and clients are those of examples/frameworks.
 """
 
 import asyncio
@@ -74,7 +75,10 @@ async def check(command, name, chunks):
 
 
 async def main(command):
-    passed = [await check(command, name, chunks) for name in FRAMEWORKS for chunks in (False, True)]
+    async with serving(agents.model_app):
+        passed = [
+            await check(command, name, chunks) for name in FRAMEWORKS for chunks in (False, True)
+        ]
     for name, converse in CONVERSATIONS.items():
         faults = await converse(command)
         print(f"{name}: {'; '.join(faults) or 'ok'}", flush=True)

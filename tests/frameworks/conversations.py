@@ -5,11 +5,10 @@ import itertools
 from functools import partial
 
 import httpx
-from a2a.client import ClientConfig, ClientFactory
+from adk_client import remote_agent
 from agents import adk_app, adk_content, adk_text
 from google.adk.a2a.utils.agent_to_a2a import to_a2a
 from google.adk.agents import LlmAgent
-from google.adk.agents.remote_a2a_agent import RemoteA2aAgent
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import FunctionTool
@@ -84,12 +83,7 @@ async def changes_subject(command):
         meshes(command, [_entry("travel", travel), _entry("billing", billing)], 2) as urls,
         httpx.AsyncClient(transport=(balancer := Alternating(urls)), timeout=60) as http,
     ):
-        remote = RemoteA2aAgent(
-            name="remote",
-            agent_card=f"{urls[0]}/a2a/.well-known/agent-card.json",
-            a2a_client_factory=ClientFactory(ClientConfig(httpx_client=http, streaming=True)),
-        )
-        runner = InMemoryRunner(remote)
+        runner = InMemoryRunner(remote_agent(f"{urls[0]}/a2a", http))
         session = await runner.session_service.create_session(app_name=runner.app_name, user_id="u")
         faults, heard = [], {name: [] for name in SKILLS}
         for name, text in TURNS:

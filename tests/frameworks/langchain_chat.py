@@ -4,9 +4,9 @@ import itertools
 import json
 
 from conversations import SKILLS, TURNS, recalling_app
+from langchain_client import mesh_model
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.tools import tool
-from langchain_openai import ChatOpenAI
 from processes import meshes, serving
 from starlette.applications import Starlette
 from starlette.responses import StreamingResponse
@@ -59,10 +59,7 @@ async def changes_subject(command):
             for name, entry in entries.items()
         ]
         async with meshes(command, peers, 2) as urls:
-            chats = itertools.cycle(
-                ChatOpenAI(model="auto", base_url=f"{url}/v1", api_key="unused").bind_tools([price])
-                for url in urls
-            )
+            chats = itertools.cycle(mesh_model(url).bind_tools([price]) for url in urls)
             messages, faults, heard = (
                 [SystemMessage("Be brief.")],
                 [],

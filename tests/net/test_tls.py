@@ -1,13 +1,9 @@
 import ssl
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.net.wire import WireServer, reply
+from tests.support.certificates import self_signed
 from tests.support.meshes import peer
 
 
@@ -16,15 +12,7 @@ def start_tls_server(cleanup, tmp_path):
     """Gives a server whose certificate names `address`, and that certificate."""
 
     async def start(address):
-        key, pem = ec.generate_private_key(ec.SECP256R1()), serialization.Encoding.PEM
-        name, now = x509.Name.from_rfc4514_string(f"CN={address}"), datetime.now(UTC)
-        valid = now - timedelta(days=1), now + timedelta(days=1)
-        names = x509.SubjectAlternativeName([x509.IPAddress(ip_address(address))])
-        builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *valid)
-        public = builder.add_extension(names, False).sign(key, hashes.SHA256()).public_bytes(pem)
-        private = key.private_bytes(
-            pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        )
+        public, private = self_signed(address)
         (tmp_path / address).write_bytes(public + private)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(tmp_path / address)
