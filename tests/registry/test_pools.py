@@ -5,11 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from intentmesh.components.registry.card_reader import REFRESH_S
+from intentmesh.hosts.serve.server import bound
 from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile, Peer
 from intentmesh_core.catalogue.config import Skill
 from intentmesh_core.catalogue.merge import merge
 from intentmesh_core.catalogue.pools import notes_on_ids, with_ids
 from intentmesh_core.catalogue.registration import patched, without_peer
+from tests.support.mcp import McpPeer
 from tests.support.meshes import peer as written
 
 URL = "http://127.0.0.1:1/"
@@ -87,6 +89,32 @@ async def test_an_unread_peer_holds_up_no_other_program(mesh, cards, address):
     assert await mesh.apply(server("prod", **address), server("staging")) == {"query": ["staging"]}
     cards.publish("prod", SQL)
     assert await mesh.refresh() == APART
+
+
+@pytest.mark.parametrize("protocol", ["mcp", "a2a"])
+async def test_an_unread_address_keeps_its_ids_from_later_ones_of_its_protocol(
+    mesh, cards, protocol
+):
+    del cards.of["prod"]
+    prod, staging = (server(id, url=URL, protocol=protocol) for id in ("prod", "staging"))
+    assert await mesh.apply(prod, staging) == WAITING
+    cards.publish("prod", SQL)
+    assert await mesh.refresh() == APART
+
+
+async def test_a_call_for_an_unread_peers_skill_does_not_reach_the_next_peer(start_mesh, cleanup):
+    staging = await McpPeer().start()
+    cleanup.push_async_callback(staging.stop)
+    with bound() as closed:
+        down = f"http://127.0.0.1:{closed.getsockname()[1]}/mcp"
+        peers = [
+            server(id, url=URL) | {"url": at} for id, at in [("prod", down), ("s", staging.url)]
+        ]
+        mesh = await start_mesh(peers=peers)
+    answer = (await mesh.delegate(intent="work")).json()
+    assert (answer["status"], answer["attempts"]) == ("no_route", [])
+    assert "has never been read" in answer["error"]["message"]
+    assert (await mesh.delegate(intent="s.work", payload={})).json()["status"] == "ok"
 
 
 async def test_a_peer_added_below_an_unread_one_waits_too(mesh, cards):

@@ -3,7 +3,7 @@
 Peers share an id only where an operator says so: by writing it for both, or by giving both one
 `pool`. Otherwise the first to offer an id keeps it, and the next one's skill is `PEER.SKILL`.
 In one file the first listed is first, even if it is read later. Until it has been read, a later
-peer that runs the same program has only `PEER.SKILL` ids, as the two will offer the same ones.
+peer that may run the same program has only `PEER.SKILL` ids, as the two would offer the same ones.
 
 Callers rely on what an id means, so a skill keeps the id that it was given. A skill that its peer
 has withdrawn keeps its id too, as it may return. Version 0.2.0 pooled peers whose descriptions were
@@ -208,18 +208,22 @@ def _may_offer_any_id(peer: Peer) -> bool:
     return is_unknown and not peer.self_registered and peer.trust != "denied"
 
 
-def _run_one_program(one: Peer, other: Peer) -> bool:
-    """Whether two commands begin alike and are as long, as with one server on two databases."""
+def _may_run_one_program(one: Peer, other: Peer) -> bool:
+    """Whether two peers may be one server on two databases.
+
+    Two commands are, if they begin alike and are as long. An address does not show its program, so
+    any two of one protocol may be.
+    """
     first, second = ([word for word in peer.command if word != "-y"] for peer in (one, other))
-    return bool(first) and (first[:2], len(first)) == (second[:2], len(second))
+    return (one.protocol, first[:2], len(first)) == (other.protocol, second[:2], len(second))
 
 
 def _behind_unread(peers: list[Peer]) -> set[str]:
-    """The peers that come after an unread one with the same program, and are not in its pool."""
+    """The peers that come after an unread one that may be their twin, outside its pool."""
     unread: list[Peer] = []
     behind = set()
     for peer in peers:
-        twins = (u for u in unread if _run_one_program(u, peer) and u.batch <= peer.batch)
+        twins = (u for u in unread if _may_run_one_program(u, peer) and u.batch <= peer.batch)
         if any(not (twin.pool and twin.pool == peer.pool) for twin in twins):
             behind.add(peer.id)
         if _may_offer_any_id(peer):

@@ -81,7 +81,7 @@ class CardReader:
                     return CardResult(peer, await self._discover(peer, catalogue))
             except MeshError as error:
                 # Wait for a new command, because a client may list the tools once only, and
-                # because later peers that run the same program get their plain ids only then.
+                # because later peers that may be its twins get their plain ids only then.
                 if error.code == STILL_STARTING and not peer.problem and loop.time() < wait_until:
                     return await read_one(peer)
                 return CardResult(peer, error)
