@@ -247,6 +247,20 @@ async def test_answers_say_when_they_were_routed_offline(start_mesh, start_peer,
     assert (await mesh.route(text="the weather")).json()["degraded"] == answer["degraded"]
 
 
+@pytest.mark.parametrize("classification", ["confidential", "restricted"])
+async def test_sensitive_text_is_matched_without_a_hosted_model(
+    start_mesh, start_peer, endpoint, classification
+):
+    agent = peer("agent", await start_peer(), "weather", clearance="restricted")
+    mesh = await start_mesh(peers=[agent, offering(SKILLS[1:])], matching=endpoint.settings())
+    endpoint.texts.clear()
+    asked = {"text": "the weather, and then the weather", "classification": classification}
+    answer = (await mesh.delegate(**asked)).json()
+    assert (answer["status"], "hosted encoder" in answer["degraded"]) == ("ok", True)
+    await mesh.route(**asked)
+    assert endpoint.texts == []
+
+
 async def test_apply_and_check_say_when_the_model_cannot_be_used(start_mesh, endpoint, tmp_path):
     mesh, config = await start_mesh(), {"peers": [offering(SKILLS)]}
 

@@ -21,6 +21,7 @@ from intentmesh_core.model.answer import Match, Matched
 SuccessRates = Callable[[Sequence[str]], Awaitable[Mapping[str, float]]]
 
 _LONG_TEXT = 5_000
+_KEPT_FROM_MODEL = "Text that is confidential or restricted is not sent to a hosted encoder."
 _ONLY_OVERRIDES = (
     "matching.fallback_mode is `never` and there is no model, so text is matched only by "
     "overrides. Set matching.semantic to true, or change the mode."
@@ -69,14 +70,16 @@ class Matcher:
         allowed: Collection[str] | None,
         success_rates: SuccessRates,
         among: Collection[str] | None = None,
+        is_sensitive: bool = False,
     ) -> Matched:
         """Find the skill for `text`. `success_rates` is called only for a tie.
 
         `allowed` is what policy lets the caller use: a text that is for another skill is refused.
         `among` is what the caller asks to choose from: other skills might as well not exist.
+        A text that `is_sensitive` is never sent to a hosted model.
         """
         (verdict,), degraded = await self.verdicts(
-            catalogue, index, text, allowed, [catalogue.matching.threshold], among
+            catalogue, index, text, allowed, [catalogue.matching.threshold], among, is_sensitive
         )
         tied = len(verdict.winners) > 1
         matched = verdict.break_tie(await success_rates(verdict.winners) if tied else {})
@@ -124,6 +127,7 @@ class Matcher:
         allowed: Collection[str] | None,
         thresholds: Sequence[float],
         among: Collection[str] | None = None,
+        is_sensitive: bool = False,
     ) -> tuple[list[Verdict], str | None]:
         """The verdict at each threshold, and why the model could not be used, if so."""
         loaded, usable = await self.indexes.load(catalogue, index), among
@@ -131,7 +135,12 @@ class Matcher:
             usable = {*allowed} if among is None else {*allowed} & {*among}
         findings = await _apply_rules(loaded, text, usable, among)
         guessed = await self._guess(
-            loaded, text, among, max(thresholds), allowed=usable if allowed is not None else None
+            loaded,
+            text,
+            among,
+            max(thresholds),
+            allowed=usable if allowed is not None else None,
+            is_sensitive=is_sensitive,
         )
         verdicts = [
             decide(
@@ -154,6 +163,7 @@ class Matcher:
         threshold: float,
         count: int = 0,
         allowed: Collection[str] | None = None,
+        is_sensitive: bool = False,
     ) -> _Guessed:
         """Run the learned matcher over `among`.
 
@@ -166,7 +176,9 @@ class Matcher:
         queries, vectors = [learned.query(one, among) for one in texts], None
         lexical: list[Guess] = []
         degraded, may_fall_back = None, settings.fallback_mode != "never"
-        if settings.uses_model:
+        if settings.uses_model and is_sensitive and settings.encoder.type != "onnx":
+            degraded = _KEPT_FROM_MODEL
+        elif settings.uses_model:
             try:
                 model, width = await self.indexes.model_of(
                     settings.encoder, loaded.name, learned.index

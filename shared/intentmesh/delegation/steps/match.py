@@ -22,6 +22,12 @@ def match_by_name(catalogue: Catalogue, caller: Caller, name: str) -> Matched:
         return Matched(
             intent=intent, matches=[Match(intent=intent, confidence=1, methods=["intent"])]
         )
+    if any(name in peer.awaited_ids for peer in catalogue.peers):  # a near match is another peer's
+        reason = (
+            f"{name!r} is kept for a peer that is listed first and has never been read. An "
+            "operator can start that peer, remove it or list it last: see `intentmesh peers`."
+        )
+        return Matched(intent=None, reason=reason)
     usable = islice(filter(caller.may_use, catalogue.offers), 2000)
     near = get_close_matches(name, list(usable), n=1)
     advice = f"Try {near[0]!r}, or register" if near else "Register"
@@ -54,6 +60,7 @@ async def match_by_text(
         allowed=allowed,
         among=among,
         success_rates=success_rates,
+        is_sensitive=envelope.classification in ("confidential", "restricted"),
     )
 
 
