@@ -40,6 +40,26 @@ async def test_an_event_is_read_before_the_next_chunk_comes_and_before_a_bad_one
     assert seen == ["a", "b"]
 
 
+@pytest.mark.parametrize(
+    "event",
+    [
+        "data: a\n\n",
+        "event: x\ndata:  é \n\n",
+        "data: \n\n",
+        "data: a\rdata: b\n\n",
+        "event: x\n\n",
+    ],
+)
+async def test_an_event_that_comes_alone_is_read_as_one_that_comes_in_pieces(event):
+    raw = f"id: 7\ndata:\n\n{event}".encode()
+
+    async def chunks():
+        yield raw.removesuffix(event.encode())
+        yield event.encode()
+
+    assert [each async for each in read_events(chunks())] == await read(raw, 1)
+
+
 async def test_the_last_event_needs_no_empty_line():
     assert await read(b"data: a\n") == [("message", "a", None)]
 

@@ -71,7 +71,7 @@ async def test_an_envelope_stream_ends_at_its_answer_though_it_stays_open(ask, h
         EnvelopeTransport, *other, progress, delta("a"), delta("b"), answer(cost_usd=1), STALL
     )
     assert (got.outcome, got.result, got.cost_usd) == ("ok", "ab", 1)
-    assert (heard.deltas, heard.reports) == (["a", "b"], [("half", 0.5)])
+    assert ("".join(heard.deltas), heard.reports) == ("ab", [("half", 0.5)])
     assert "text/event-stream" in server.seen[0].headers["accept"]
 
 

@@ -1,7 +1,7 @@
 """Server-sent events as a response, for the endpoints of every protocol."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 
 from starlette.responses import Response
@@ -11,6 +11,9 @@ from intentmesh_core.model.decimals import write_json
 
 KEEP_ALIVE_S = 10.0  # proxies commonly close a connection that is idle for 30 s or more
 UNREAD_S = 300.0  # a reader that takes nothing for this long is cut off, and may reconnect
+# The key under which a server's scope may hold a function that writes part of the body at once.
+# It returns False, and writes nothing, if the connection is backed up or closing.
+WRITE_NOW = "intentmesh.write_now"
 _KEEP_ALIVE = b": keep-alive\n\n"
 
 
@@ -39,13 +42,22 @@ class EventStream(Response):
         self.status_code, self.background, self._frames = 200, None, frames
         self._time = asyncio.get_running_loop().time
         self._sent_at = self._time()
+        self._write_now: Callable[[bytes], bool] | None = None
         # X-Accel-Buffering makes nginx pass each event on at once.
         self.init_headers(
             {"Cache-Control": "no-store", "X-Accel-Buffering": "no", **(headers or {})}
         )
 
+    def send_now(self, body: bytes) -> bool:
+        """Send a frame with no switch of task, if the server can. `frames` must be waiting."""
+        if self._write_now is None or not self._write_now(body):
+            return False
+        self._sent_at = self._time()
+        return True
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        self._write_now = scope.get(WRITE_NOW)
         writing = asyncio.create_task(self._write(send))
         hung_up = asyncio.create_task(_until_disconnect(receive))
         try:
@@ -63,6 +75,7 @@ class EventStream(Response):
         except TimeoutError:
             return  # the server closes a connection whose response is unfinished
         finally:
+            self._write_now = None
             writing.cancel()
             hung_up.cancel()
         if writing.done():

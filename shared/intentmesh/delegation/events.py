@@ -8,7 +8,7 @@ from typing import Any
 
 from intentmesh.components.ledger.event_store import rest_of_result, stored_after
 from intentmesh.components.ledger.ledger import StoredDelegation
-from intentmesh.components.ledger.runs import Run
+from intentmesh.components.ledger.runs import PassOn, Reader, Run
 from intentmesh.delegation.request import RequestContext
 from intentmesh.mesh import Mesh
 from intentmesh.ports.alarm import Alarm
@@ -32,34 +32,36 @@ async def stream(
     start: Callable[[RequestContext], Coroutine[Any, Any, Answer]],
     *,
     deltas: bool = True,
+    pass_on: PassOn | None = None,
 ) -> Events | Answer:
     """Run `start`, which calls `delegate` with the context that it is given, and follow it.
 
     Returns the answer itself if the request is refused or held before any work. An endpoint that
     cannot pass on output turns `deltas` off, which leaves failover possible, and ignores any
-    that come.
+    that come. A delta that comes while the endpoint waits for an event goes to `pass_on` instead,
+    if that takes it.
     """
-    alarm = Alarm(mesh.clock)
+    reader = Reader(mesh.clock)
     run: Run | None = None
 
     def listen(started: Run) -> None:
         nonlocal run
         run = started
-        run.readers.add(alarm)
+        run.readers.add(reader)
         if deltas:
             run.follow()
 
     answering = mesh.background.spawn(start(replace(context, listener=listen)))
-    answering.add_done_callback(alarm.ring)
+    answering.add_done_callback(reader.ring)
     while not (answering.done() or (run and run.log.last_id)):
-        await alarm.wait()
+        await reader.wait()
     if answering.done() and not (run and run.log.last_id):
         answer = answering.result()
         if (answer.error and not answer.replayed) or answer.awaits_approval:
             return answer
-    return _counted_from(
-        first_id(run.earlier_uses) if run else 0, _live(mesh, run, alarm, answering)
-    )
+    first = first_id(run.earlier_uses) if run else 0
+    reader.pass_on = (lambda text, id: pass_on(text, first + id)) if first and pass_on else pass_on
+    return _counted_from(first, _live(mesh, run, reader, answering))
 
 
 def _counted_from(first: int, events: Events) -> Events:
@@ -72,24 +74,23 @@ def _counted_from(first: int, events: Events) -> Events:
 
 
 async def _live(
-    mesh: Mesh, run: Run | None, alarm: Alarm, answering: asyncio.Task[Answer]
+    mesh: Mesh, run: Run | None, reader: Reader, answering: asyncio.Task[Answer]
 ) -> Events:
-    last_id = 0
     while True:
-        if run and (events := run.log.after(last_id)):
+        if run and (events := run.log.after(reader.last_id)):
             for event in events:
                 yield event
-            last_id = events[-1].id
+            reader.last_id = events[-1].id
         elif answering.done():
             break
         else:
-            await alarm.wait()
+            await reader.wait()
     try:
         answer = answering.result()
     except Exception as error:  # the response has begun, so its last event must say so
         mesh.telemetry.fault(error)
         answer = Answer.refusal(own_fault())
-    yield Event(last_id + 1, answer)
+    yield Event(reader.last_id + 1, answer)
 
 
 def follow(
@@ -151,8 +152,8 @@ async def _follow(mesh: Mesh, stored: StoredDelegation, after: int, until: float
 
 async def _local(mesh: Mesh, run: Run, after: int, until: float | None) -> Events:
     """The events of work that runs on this instance, until its outcome is recorded or `until`."""
-    alarm = Alarm(mesh.clock)
-    run.readers.add(alarm)
+    reader = Reader(mesh.clock)
+    run.readers.add(reader)
     run.follow()
     try:
         while (events := run.log.after(after)) or not run.has_ended:
@@ -162,6 +163,6 @@ async def _local(mesh: Mesh, run: Run, after: int, until: float | None) -> Event
             if until and mesh.clock.now() >= until:
                 return
             if not events:
-                await alarm.wait(until)
+                await reader.wait(until)
     finally:
-        run.readers.discard(alarm)
+        run.readers.discard(reader)

@@ -12,7 +12,8 @@ from intentmesh_core.model.errors import MeshError
 if TYPE_CHECKING:
     from ssl import SSLContext
 
-    from intentmesh.net.pool import HttpStream, Pool
+    from intentmesh.net.body import HttpStream
+    from intentmesh.net.pool import Pool
 
 __all__ = ["HttpClient", "HttpFailure", "HttpReply"]
 

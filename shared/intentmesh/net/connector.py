@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import aiohttp
 from aiohttp.connector import Connection
 
+from intentmesh.net.body import WatchedProtocol
 from intentmesh_core.model.addresses import is_public
 
 # Close idle connections before the server does (gunicorn waits 2 s, uvicorn and Node 5 s). A
@@ -31,6 +32,7 @@ class Connector(aiohttp.TCPConnector):
             keepalive_timeout=KEEP_ALIVE_S,
             socket_factory=_public_socket if public_only else _socket,
         )
+        self._factory = partial(WatchedProtocol, loop=self._loop)  # type: ignore[assignment]
         # Idle time is by the wall clock, since the monotonic one stops on a suspended host.
         self._idle_since: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
         self._opened_at: WeakKeyDictionary[Any, float] = WeakKeyDictionary()

@@ -16,14 +16,13 @@ from functools import lru_cache
 
 import aiohttp
 from aiohttp.connector import Connection
-from aiohttp.http_exceptions import ContentEncodingError, HttpProcessingError
 from aiohttp.http_writer import StreamWriter
 from yarl import URL
 
+from intentmesh.net.body import FAILURES, HttpStream, WatchedProtocol, after_sending
 from intentmesh.net.connector import Connector
-from intentmesh.net.exchange import HttpFailure, reply_too_large
+from intentmesh.net.exchange import HttpFailure
 from intentmesh.ports import send_deadline
-from intentmesh_core.model import limits
 
 CONNECT_S = 5.0
 TARGETS_KEPT = 1024
@@ -32,8 +31,6 @@ FAIR_CONNECT_S = 0.5
 
 # A URL that is already encoded is sent as written, since decoding would break a signature on it.
 _ENCODED = re.compile(r"https?://[\w.~:/?#@!$&'()*+,;=%\[\]-]+", re.ASCII)
-# uvloop raises RuntimeError for a socket that was closed under it.
-_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError, ValueError, RuntimeError)
 _OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
 
 
@@ -52,7 +49,7 @@ class Pool:
         body: bytes | None,
         timeout_s: float,
         ca: ssl.SSLContext | None,
-    ) -> AsyncIterator["HttpStream"]:
+    ) -> AsyncIterator[HttpStream]:
         """Send once, and give the reply's head. `timeout_s` also covers the caller's block."""
         if timeout_s <= 0:
             raise HttpFailure("unsendable", "No time was left to send the request.")
@@ -66,7 +63,7 @@ class Pool:
                 connection = await self._connector.connect(target, [], connecting)
                 stream = await _exchange(connection, method, target, headers, body)
                 yield stream
-        except _FAILURES as error:
+        except FAILURES as error:
             if stream is not None and not limit.expired():
                 raise  # the caller's own error, since `HttpStream` raises only `HttpFailure`
             if connection is None:
@@ -74,7 +71,7 @@ class Pool:
             if isinstance(error, TimeoutError):
                 message = f"No whole reply came within {timeout_s:.3g} s."
                 raise HttpFailure("timeout", message) from None
-            raise _after_sending(error) from None
+            raise after_sending(error) from None
         finally:
             if connection:
                 connection.close()  # this does nothing once a whole reply has released it
@@ -123,10 +120,10 @@ async def _exchange(
     target: aiohttp.ClientRequest,
     headers: Mapping[str, str],
     body: bytes | None,
-) -> "HttpStream":
+) -> HttpStream:
     """Write a request, and wait for the head of its reply."""
     protocol, transport = connection.protocol, connection.transport
-    if protocol is None or transport is None:
+    if not isinstance(protocol, WatchedProtocol) or transport is None:
         raise ConnectionResetError
     fields = target.headers.copy()
     fields.update(headers)
@@ -143,43 +140,4 @@ async def _exchange(
     if transport.get_write_buffer_size():
         protocol.force_close()
     content.on_eof(connection.release)
-    return HttpStream(head.code, head.headers, content)
-
-
-def _after_sending(error: Exception) -> HttpFailure:
-    if isinstance(error.__cause__, ContentEncodingError):
-        return HttpFailure("malformed", "The reply's Content-Encoding could not be decoded.")
-    if isinstance(error, HttpProcessingError):
-        return HttpFailure("malformed", "The reply is not valid HTTP.")
-    return HttpFailure("lost", "The connection closed before a whole reply came.")
-
-
-class HttpStream:
-    """A reply whose body is still to be read. Reading it raises only `HttpFailure`."""
-
-    def __init__(
-        self, status: int, headers: Mapping[str, str], content: aiohttp.StreamReader
-    ) -> None:
-        self.status, self.headers, self._content = status, headers, content
-
-    async def chunks(self) -> AsyncIterator[bytes]:
-        """Yield the body as it arrives, with no limit on its size."""
-        try:
-            while chunk := await self._content.readany():
-                yield chunk
-        except _FAILURES as error:
-            raise _after_sending(error) from None
-
-    async def read(self) -> bytes:
-        """Read up to the size limit. That also stops a zip bomb, as aiohttp inflates on demand."""
-        chunks: list[bytes] = []
-        size = 0
-        try:
-            while chunk := await self._content.readany():
-                size += len(chunk)
-                if size > limits.REPLY_BYTES:
-                    raise reply_too_large()
-                chunks.append(chunk)
-        except _FAILURES as error:
-            raise _after_sending(error) from None
-        return b"".join(chunks)
+    return HttpStream(head.code, head.headers, content, protocol)

@@ -16,6 +16,11 @@ class Alarm:
         self._loop: asyncio.AbstractEventLoop | None = None  # kept, as finding it is a system call
         self._waiter: asyncio.Future[None] | None = None
 
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the task is asleep here, with nothing yet to wake it."""
+        return self._waiter is not None and not self._waiter.done()
+
     def ring(self, *_: object) -> None:
         """Wake the task. Arguments are ignored, so that this can be any callback."""
         self._has_rung = True

@@ -38,6 +38,10 @@ class EventLog:
     def has_text(self) -> bool:
         return bool(self._text)
 
+    @property
+    def text(self) -> str:
+        return self._text.decode()
+
     def add_text(self, utf8: bytes | bytearray) -> None:
         if utf8:
             self._text += utf8

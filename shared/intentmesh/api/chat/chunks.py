@@ -16,32 +16,26 @@ class Chunks:
         shared = write_json({**head, "object": "chat.completion.chunk"})
         self._start = b'data: %b,"choices":' % shared[:-1]
         self._text_start = self._start + b'[{"index":0,"finish_reason":null,"delta":{"content":'
-        self._texts: list[str] = []
         self._begun: set[int] = set()
         self._has_fragments = False
-
-    @property
-    def streamed(self) -> str:
-        return "".join(self._texts)
 
     def opening(self) -> bytes:
         return self._choice({"index": 0, "delta": {"content": ""}})
 
     def text(self, text: str) -> bytes:
-        self._texts.append(text)
         return b"%b%b}}]}\n\n" % (self._text_start, to_json(text))
 
     def fragments(self, fragments: list[Json]) -> bytes:
         self._has_fragments = True
         return b"".join(map(self._choice, fragments))
 
-    def rest_of(self, completion: Json, *, with_usage: bool) -> bytes:
+    def rest_of(self, completion: Json, streamed: str, *, with_usage: bool) -> bytes:
         """Whatever has not gone out yet, which for a replay is everything, and then the end."""
         frames, choices = [], completion["choices"]
         if not self._has_fragments:
             fragments = [_as_fragment(index, choice) for index, choice in enumerate(choices)]
             frames.append(self.fragments([one for one in fragments if any(one.values())]))
-        if text := text_of(choices[0]["message"])[len(self.streamed) :]:
+        if text := text_of(choices[0]["message"])[len(streamed) :]:
             frames.append(self.text(text))
         for index, choice in enumerate(choices):
             others = {name: choice[name] for name in choice.keys() - {"message", "logprobs"}}

@@ -19,6 +19,7 @@ from intentmesh.api.chat.request import (
 )
 from intentmesh.api.endpoint import ApiRequest, Endpoint, respond
 from intentmesh.api.sse import KEEP_ALIVE_S, EventStream, frame
+from intentmesh.components.ledger.runs import PassOn
 from intentmesh.delegation.chat.history import ChatHistory
 from intentmesh.delegation.chat.live import LiveOutput
 from intentmesh.delegation.chat.retries import key_for
@@ -56,12 +57,16 @@ class _Exchange:
                 return await self.whole(answer)
         so_far = live.answer_so_far
         chunks = Chunks(head_of(self.chat, so_far, self.mesh.clock.now()))
-        return EventStream(self._frames(live, chunks), answer_headers(so_far) if so_far else None)
+        frames = self._frames(live, chunks, lambda text, _: response.send_now(chunks.text(text)))
+        response: EventStream = EventStream(frames, answer_headers(so_far) if so_far else None)
+        return response
 
-    async def _frames(self, live: LiveOutput, chunks: Chunks) -> AsyncGenerator[bytes, None]:
+    async def _frames(
+        self, live: LiveOutput, chunks: Chunks, pass_on: PassOn
+    ) -> AsyncGenerator[bytes, None]:
         frames = chunks.opening()  # it goes out in one write with the first output
         try:
-            while output := await live.next():
+            while output := await live.next(None if frames else pass_on):
                 fragments, text = output
                 if fragments:
                     frames += chunks.fragments(fragments)
@@ -74,9 +79,10 @@ class _Exchange:
             if so_far := live.answer_so_far:
                 self.mesh.background.spawn(self.history.remember(self.mesh, None, so_far))
             raise
+        streamed = live.text
         try:
             answer = live.answering.result()
-            completion = await self._complete(answer, chunks.streamed)
+            completion = await self._complete(answer, streamed)
         except Exception as error:  # the response has begun, so its last event must say so
             self.mesh.telemetry.fault(error)
             answer, completion = Answer.refusal(own_fault()), None
@@ -84,7 +90,7 @@ class _Exchange:
             yield frames + frame(error_body(answer))
         else:
             with_usage = bool((self.chat.get("stream_options") or {}).get("include_usage"))
-            yield frames + chunks.rest_of(completion, with_usage=with_usage)
+            yield frames + chunks.rest_of(completion, streamed, with_usage=with_usage)
 
     async def _complete(self, answer: Answer, streamed: str = "") -> Json | None:
         """The completion, once the next turn can find its conversation. None for an error."""

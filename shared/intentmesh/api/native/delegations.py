@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
+from pydantic_core import to_json
 from starlette.responses import Response
 
 from intentmesh.api.endpoint import ApiRequest, Endpoint, respond, respond_answer
@@ -57,8 +58,20 @@ async def _delegate(request: ApiRequest) -> Response:
     start = partial(delegate, request.mesh, request.caller, envelope)
     if not wants_events(request.headers):
         return respond_answer(await start(context))
-    events = await stream(request.mesh, context, start)
-    return respond_answer(events) if isinstance(events, Answer) else EventStream(_frames(events))
+
+    def pass_on(text: str, id: int) -> bool:
+        return response.send_now(_delta_frame(text, id))
+
+    events = await stream(request.mesh, context, start, pass_on=pass_on)
+    if isinstance(events, Answer):
+        return respond_answer(events)
+    response = EventStream(_frames(events))
+    return response
+
+
+def _delta_frame(text: str, id: int) -> bytes:
+    """What `frame` makes of a delta, in a fraction of the time."""
+    return b'id: %d\nevent: delta\ndata: {"text":%b}\n\n' % (id, to_json(text))
 
 
 async def _frames(events: Events) -> AsyncGenerator[bytes, None]:

@@ -14,7 +14,7 @@ from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.ports.alarm import Alarm
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.storage import Item, Key, StoreUnavailable, Table, new_token
-from intentmesh_core.delivery.event_log import EventLog
+from intentmesh_core.delivery.event_log import TEXT_BYTES_PER_READ, EventLog
 from intentmesh_core.delivery.record import LEASE_S, Record
 
 SIGNAL_POLL_S = 0.25
@@ -22,6 +22,23 @@ MAX_LISTENING = 1000  # connections kept open for a late result; past this the o
 _NOTICES_PER_ATTEMPT = 10_000
 
 Signal = Literal["cancel", "follow"]
+
+# Takes a piece of text and its event's id. Returns False if it cannot send that just now.
+PassOn = Callable[[str, int], bool]
+
+
+class Reader(Alarm):
+    """Wakes a task that follows a run, unless it can pass new text on in the task's place.
+
+    A task that sleeps here has sent every earlier event, so the order holds.
+    """
+
+    __slots__ = ("last_id", "pass_on")
+
+    def __init__(self, clock: Clock) -> None:
+        super().__init__(clock)
+        self.last_id = 0  # of the last event that it has had
+        self.pass_on: PassOn | None = None
 
 
 class Run:
@@ -39,7 +56,7 @@ class Run:
         self.has_ended = False  # its outcome has been recorded
         self.attempts_alarm = Alarm(clock)
         self.lease_alarm = Alarm(clock)
-        self.readers: set[Alarm] = set()
+        self.readers: set[Reader] = set()
 
     def cancel(self) -> None:
         self.cancel_requested = True
@@ -55,6 +72,16 @@ class Run:
     def end(self) -> None:
         self.has_ended = True
         self.wake_readers()
+
+    def add_text(self, utf8: bytes) -> None:
+        self.log.add_text(utf8)
+        id, is_small = self.log.last_id, len(utf8) <= TEXT_BYTES_PER_READ
+        for reader in self.readers:
+            pass_on = reader.pass_on
+            if pass_on and is_small and reader.is_waiting and pass_on(utf8.decode(), id):
+                reader.last_id = id
+            else:
+                reader.ring()
 
     def wake_readers(self) -> None:
         for reader in self.readers:

@@ -122,8 +122,7 @@ class RunningAttempt(Observer):
             return
         self._last_text_at = self._last_heard_at = self._mesh.clock.now()
         if self.is_streaming:
-            self._run.log.add_text(utf8)
-            self._run.wake_readers()
+            self._run.add_text(utf8)
         else:
             self.held_text += utf8
             if self._run.is_followed:

@@ -5,8 +5,10 @@ from contextlib import suppress
 from typing import cast
 
 import httptools
+from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from intentmesh.api.sse import WRITE_NOW
 from intentmesh_core.model import limits
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.errors import MeshError, invalid
@@ -48,6 +50,14 @@ class _ResponseTransport:
         else:
             self._http.loop.call_soon(self._flush)  # in case nothing follows at once
 
+    def write_chunk(self, body: bytes) -> bool:
+        """Add to a chunked body that is under way, if there is room. See `WRITE_NOW`."""
+        http = self._http
+        if not self._is_streaming or http.flow.write_paused or http.refused or self.is_closing():
+            return False
+        http.transport.write(b"%x\r\n%b\r\n" % (len(body), body))
+        return True
+
     def close(self) -> None:
         self._flush()
         self._http.close_gracefully()
@@ -63,7 +73,8 @@ class BoundedHttp(HttpToolsProtocol):
 
     _buffered = 0  # bytes read since the parser last finished a head or passed on some body
     _receiving = False  # a request has begun and is not whole yet
-    _refused = _declining = False
+    refused = False  # nothing more is read, and nothing more may be written
+    _declining = False
     _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -75,7 +86,7 @@ class BoundedHttp(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._refused:
+        if self.refused:
             return
         self._buffered += len(data)
         self._unset_keepalive_if_required()
@@ -99,7 +110,9 @@ class BoundedHttp(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             super().on_headers_complete()
             self._buffered, self._receiving = 0, True
-            self.cycle.transport = cast(asyncio.Transport, _ResponseTransport(self))
+            response = _ResponseTransport(self)
+            self.cycle.transport = cast(asyncio.Transport, response)
+            cast(Scope, self.scope)[WRITE_NOW] = response.write_chunk
 
     def on_body(self, body: bytes) -> None:
         self._buffered = 0
@@ -172,7 +185,7 @@ class BoundedHttp(HttpToolsProtocol):
         return self.cycle is not None and not self.cycle.response_complete
 
     def _refuse(self, error: MeshError) -> None:
-        if self._refused or self.transport.is_closing():
+        if self.refused or self.transport.is_closing():
             return
         if not (self._receiving and self.cycle.response_started):
             body = Answer.refusal(error).model_dump_json().encode()
@@ -184,7 +197,7 @@ class BoundedHttp(HttpToolsProtocol):
         self._linger()
 
     def _linger(self) -> None:
-        self._refused = True
+        self.refused = True
         self.flow.resume_reading()
         with suppress(OSError):  # the client has gone already
             self.transport.write_eof()

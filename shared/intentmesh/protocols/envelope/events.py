@@ -1,9 +1,11 @@
 """Reads an envelope peer's event stream: `progress` and `delta` events, and then `answer`."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from intentmesh.net.exchange import HttpFailure
+from intentmesh.net.sse import ServerEvent
 from intentmesh.ports.transport import Observer, Reply
 from intentmesh.protocols.envelope_reply import read_envelope_reply
 from intentmesh.protocols.peer_output import PeerOutput
@@ -14,22 +16,38 @@ from intentmesh.protocols.peer_stream import PeerStream
 async def read_stream(stream: PeerStream, observer: Observer) -> Reply:
     """Pass the events on and return the answer, or raise `HttpFailure`. Others are ignored."""
     output, has_output = PeerOutput(observer, stream.credentials), False
-    async for name, data, _ in stream.events():
-        if name == "delta":
-            output.delta(_text(read_reply_json(data, "A `delta` event")))
-            has_output = True
-        elif name == "progress":
-            output.progress(*_progress(read_reply_json(data, "A `progress` event")))
-        elif name == "answer":
-            answer = read_reply_json(data, "The `answer` event", ["result"])
-            reply = _answer(answer, stream.credentials)
-            if reply.outcome == "rejected" and has_output:  # its output shows that it had started
-                return replace(reply, outcome="error")
-            if reply.outcome == "ok" and has_output:
-                output.finish()
-                return replace(reply, result=output.redact_json(reply.result))
-            return reply
-    raise HttpFailure("lost", "The event stream ended before its `answer` event.")
+    answers: list[str] = []
+
+    def take(events: Iterable[ServerEvent]) -> bool:
+        """Returns whether the answer has come. Text that arrives together is passed on as one."""
+        nonlocal has_output
+        texts: list[str] = []
+        try:
+            for name, data, _ in events:
+                if name == "delta":
+                    texts.append(_text(read_reply_json(data, "A `delta` event")))
+                    has_output = True
+                elif name == "progress":
+                    before, texts = texts, []
+                    output.delta("".join(before))
+                    output.progress(*_progress(read_reply_json(data, "A `progress` event")))
+                elif name == "answer":
+                    answers.append(data)
+                    return True
+        finally:
+            output.delta("".join(texts))
+        return False
+
+    if not await stream.feed_events(take):
+        raise HttpFailure("lost", "The event stream ended before its `answer` event.")
+    answer = read_reply_json(answers[0], "The `answer` event", ["result"])
+    reply = _answer(answer, stream.credentials)
+    if reply.outcome == "rejected" and has_output:  # its output shows that it had started
+        return replace(reply, outcome="error")
+    if reply.outcome == "ok" and has_output:
+        output.finish()
+        return replace(reply, result=output.redact_json(reply.result))
+    return reply
 
 
 def _text(data: Any) -> str:

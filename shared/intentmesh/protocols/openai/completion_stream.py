@@ -1,7 +1,7 @@
 """Reads a streamed completion: passes each piece on, and puts the whole together."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -33,6 +33,7 @@ class CompletionStream:
         self._texts: list[str] = []  # the first choice's content
         self._fields: Json = {}
         self._choices: dict[int, Json] = {}  # as `_merge` builds them
+        self._has_begun = False  # a chunk has given the fields that later ones only repeat
         self._fragment_bytes = 0
         # Fragments that wait while their text may end in the start of a credential.
         self._held: list[Json] = []
@@ -40,21 +41,30 @@ class CompletionStream:
 
     async def read(self) -> None:
         """Read to the end. Raises `HttpFailure` if the stream breaks, or reports an error."""
-        events, is_first = self._stream.events(), True
-        async for event in events:
-            if not is_first and (text := _only_text(event.data)):
-                self._add_text(text)
-            elif event.data.startswith("[DONE]"):
-                await _drain(events)
-                break
-            elif event.data.strip() and event.name in ("message", "error"):
-                self._add_chunk(read_reply_json(event.data, "A chunk"), event.name == "error")
-                is_first = not (self._fields.get("id") or self._choices)
-        else:
-            if not (self._choices and all(c.get("finish_reason") for c in self._choices.values())):
-                raise HttpFailure("lost", "The stream ended before the completion did.")
+        if await self._stream.feed_events(self._take):
+            await _drain(self._stream)
+        elif not (self._choices and all(c.get("finish_reason") for c in self._choices.values())):
+            raise HttpFailure("lost", "The stream ended before the completion did.")
         self._release_fragments()
         self._output.finish()
+
+    def _take(self, events: Iterable[ServerEvent]) -> bool:
+        """Returns whether the stream is done. Text that arrives together is passed on as one."""
+        texts: list[str] = []
+        try:
+            for name, data, _ in events:
+                if self._has_begun and (text := _only_text(data)):
+                    texts.append(text)
+                elif data.startswith("[DONE]"):
+                    return True
+                elif data.strip() and name in ("message", "error"):
+                    before, texts = texts, []
+                    self._add_text("".join(before))
+                    self._add_chunk(read_reply_json(data, "A chunk"), name == "error")
+                    self._has_begun = bool(self._fields.get("id") or self._choices)
+        finally:
+            self._add_text("".join(texts))
+        return False
 
     @property
     def completion(self) -> Json:
@@ -70,6 +80,8 @@ class CompletionStream:
         return {**self._fields, "object": "chat.completion", "choices": choices}
 
     def _add_text(self, text: str) -> None:
+        if not text:
+            return
         if self._held:
             self._release_fragments()
         self._texts.append(text)
@@ -106,8 +118,7 @@ class CompletionStream:
             _merge(merged, fragment)
             if self._wants_fragments:
                 self._pass_on(fragment)
-        if text:
-            self._add_text(text)
+        self._add_text(text or "")
 
     def _pass_on(self, fragment: Json) -> None:
         """Pass on a fragment, unless it completes a credential. Joined, those can be redacted."""
@@ -148,11 +159,10 @@ def _only_text(data: str) -> str | None:
     return text
 
 
-async def _drain(events: AsyncIterator[ServerEvent]) -> None:
+async def _drain(stream: PeerStream) -> None:
     with suppress(TimeoutError, HttpFailure):
         async with asyncio.timeout(DRAIN_S):
-            async for _ in events:
-                pass
+            await stream.http.read()
 
 
 class _Pieces(list[str]):
