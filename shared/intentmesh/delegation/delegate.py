@@ -1,20 +1,16 @@
 """The one delegation flow. The endpoints of every protocol translate to and from `delegate`."""
 
-from collections.abc import Callable
 from functools import partial
 
-from intentmesh.components.ledger.runs import Run
 from intentmesh.delegation.conversations.addressing import take_turn
 from intentmesh.delegation.request import Arrival, RequestContext
-from intentmesh.delegation.running.waiting import StartedWork, wait_for_answer, wait_if_asked
+from intentmesh.delegation.running.start import start_work
+from intentmesh.delegation.running.waiting import wait_for_answer, wait_if_asked
 from intentmesh.delegation.spans import trace_delegation
 from intentmesh.delegation.steps.admit import admit
 from intentmesh.delegation.steps.claim import claim
-from intentmesh.delegation.steps.execute import execute
 from intentmesh.delegation.steps.plan import plan
-from intentmesh.delegation.steps.record import record, record_late
 from intentmesh.delegation.steps.retries import with_retry_key
-from intentmesh.delegation.steps.work import Work
 from intentmesh.mesh import Mesh
 from intentmesh.ports import store_deadline
 from intentmesh.ports.storage import StoreUnavailable, new_token
@@ -72,24 +68,10 @@ async def _run_steps(
     if request.context.retry_scope:
         request = await with_retry_key(mesh, request, planned)
     claimed = await claim(mesh, request, planned)
-    if isinstance(claimed, Answer):  # a replay, a refusal or a queued job: nothing to send now
+    if isinstance(claimed, Answer):  # a replay, a refusal or a job: nothing to send now
         if claimed.error and claimed.error.code == "bad_payload":
             # The schema may be large, so it is added here and not stored with the refusal.
             return claimed.model_copy(update={"input_schema": planned.input_schema})
         return await wait_if_asked(mesh, request, claimed)
     started = start_work(mesh, claimed, context.listener)
     return await wait_for_answer(mesh, request, started)
-
-
-def start_work(
-    mesh: Mesh, work: Work, listener: Callable[[Run], None] | None = None
-) -> StartedWork:
-    """Run the last two steps in a task of their own, so that the work outlives any wait for it."""
-
-    async def last_steps(started: StartedWork) -> None:
-        execution = await execute(mesh, work, started.lease)
-        started.answer(await record(mesh, execution), execution.late)
-        if execution.late:
-            await record_late(mesh, work, execution.late)
-
-    return StartedWork(mesh, work, last_steps, listener)

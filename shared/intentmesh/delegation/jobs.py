@@ -15,19 +15,18 @@ from intentmesh.components.backlog.backlog import TURN, Backlog, Place
 from intentmesh.components.backlog.dispatcher import TICK
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.components.registry.registry import Snapshot
-from intentmesh.delegation.callbacks import call_back
-from intentmesh.delegation.delegate import start_work
 from intentmesh.delegation.request import RequestContext
 from intentmesh.delegation.running.resume import take_over_task
+from intentmesh.delegation.running.start import start_work
 from intentmesh.delegation.steps.plan import plan
 from intentmesh.delegation.steps.record import log_outcome
 from intentmesh.delegation.steps.work import Work
 from intentmesh.delegation.waiting import (
+    follow_up,
     has_clear_run,
     join_backlog,
     leave_backlog,
     rejoin_backlog,
-    watch,
     worker_for,
 )
 from intentmesh.mesh import Mesh
@@ -69,10 +68,8 @@ async def work(mesh: Mesh, body: str, *, until: float | None = None) -> None:
             stored = (
                 (await start_work(mesh, taken).outcome).stored if isinstance(taken, Work) else taken
             )
-    if stored.record.final:
-        stored = await call_back(mesh, stored)
     if turn is None or stored.record.state != "queued":  # else its own message is still queued
-        await watch(mesh, stored.record)
+        await follow_up(mesh, stored)
     await mesh.dispatcher.settled()
 
 
@@ -96,8 +93,7 @@ async def _start_or_wait(
     except MeshError as error:
         return await _end_unsent(mesh, stored, error, turn)
     queued = stored.record
-    backlog = Backlog.of(queued, envelope)
-    offers, hold = backlog.screen(snapshot.catalogue)
+    offers, hold = Backlog.of(queued, envelope).screen(snapshot.catalogue)
     if hold == "drained" and job.details.answers_question:  # a drained peer finishes its tasks
         hold = None
     run = partial(_run, mesh, snapshot, stored, job, envelope, turn, until)
@@ -107,7 +103,7 @@ async def _start_or_wait(
         if not offers:  # policy now refuses it, or its peer is drained, so it needs no room
             return await run()
         is_due = job.due_at <= mesh.clock.now()
-        if turn or (is_due and await has_clear_run(mesh, snapshot.catalogue, backlog, offers)):
+        if turn or (is_due and await has_clear_run(mesh, snapshot.catalogue, queued, offers)):
             async with worker_for(mesh, queued, offers) as has_worker:
                 if has_worker:
                     return await run()
@@ -185,17 +181,8 @@ async def _take(
     taken, stored = await _become_owner(mesh, stored, now, repeatable, planned.peer_ids)
     if not taken:
         return stored
-    return Work(
-        catalogue=catalogue,
-        caller=caller,
-        envelope=envelope,
-        plan=replace(planned, matched=queued.decision or planned.matched),
-        stored=stored,
-        origin=job,
-        until=min(queued.deadline, until or queued.deadline),
-        short_deadline=(queued.deadline - now) * 1000 < catalogue.router.default_timeout_ms,
-        host_until=until,
-    )
+    planned = replace(planned, matched=queued.decision or planned.matched)
+    return Work.of_job(catalogue, caller, envelope, planned, stored, now=now, host_until=until)
 
 
 async def _load_envelope(mesh: Mesh, stored: StoredDelegation, job: Job) -> Envelope:

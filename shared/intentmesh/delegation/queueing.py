@@ -5,7 +5,7 @@ from contextlib import suppress
 from intentmesh.components.backlog.backlog import Place
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.mesh import Mesh
-from intentmesh.ports.storage import StoreUnavailable
+from intentmesh.ports.storage import Message, StoreUnavailable
 from intentmesh_core.delivery.record import Record
 from intentmesh_core.model.errors import MeshError
 
@@ -14,6 +14,13 @@ async def schedule(mesh: Mesh, record: Record) -> None:
     """Queue a message for the next moment at which the record may need a worker."""
     if (due_at := record.due_at()) is not None:
         await mesh.store.queue.send(record.id, delay_s=max(0.0, due_at - mesh.clock.now()))
+
+
+async def drop_reminder(mesh: Mesh, reminder: Message | None) -> None:
+    """Take back a message that was queued in case this process died. One that stays is harmless."""
+    if reminder:
+        with suppress(StoreUnavailable):
+            await mesh.store.inbox.acknowledge(reminder)
 
 
 async def end_queued(

@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from intentmesh.components.backlog.backlog import Backlog, Place
+from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.delegation.callbacks import call_back
 from intentmesh.delegation.queueing import schedule
 from intentmesh.mesh import Mesh
 from intentmesh_core.balancing.scoring import Contender
@@ -30,13 +32,13 @@ async def submit(mesh: Mesh, record: Record, envelope: Envelope) -> None:
 
 
 async def has_clear_run(
-    mesh: Mesh, catalogue: Catalogue, backlog: Backlog, offers: Sequence[Offer]
+    mesh: Mesh, catalogue: Catalogue, job: Record, offers: Sequence[Offer]
 ) -> bool:
     """Whether a new job may skip the backlog: a peer has no limit, and no job waits for it."""
     unlimited = [Contender.of(offer) for offer in offers if offer.peer.max_concurrency is None]
-    if not unlimited or await mesh.dispatcher.is_contended(backlog):
+    if not unlimited or await mesh.dispatcher.is_contended(job.peers):
         return False
-    return bool(await mesh.health.room(unlimited, catalogue.router, backlog.caller))
+    return bool(await mesh.health.room(unlimited, catalogue.router, job.caller))
 
 
 @asynccontextmanager
@@ -71,6 +73,13 @@ async def leave_backlog(mesh: Mesh, place: Place | None) -> None:
         return
     await mesh.dispatcher.backlogs.remove(place)
     mesh.dispatcher.wake()
+
+
+async def follow_up(mesh: Mesh, stored: StoredDelegation) -> None:
+    """Post the record's callback if that is due, and queue its next message."""
+    if stored.record.final:
+        stored = await call_back(mesh, stored)
+    await watch(mesh, stored.record)
 
 
 async def watch(mesh: Mesh, record: Record) -> None:

@@ -128,14 +128,18 @@ class Blobs(Protocol):
     async def delete(self, name: str) -> None: ...
 
 
-class Queue(Protocol):
-    async def send(self, body: str, *, delay_s: float = 0) -> None:
-        """Durably queue a message for delivery at least once. A delay is cut to 900 s."""
-
-
 class Message(NamedTuple):
     id: str
     body: str
+
+
+class Queue(Protocol):
+    async def send(self, body: str, *, delay_s: float = 0, sync: bool = True) -> Message | None:
+        """Durably queue a message for delivery at least once. A delay is cut to 900 s.
+
+        Without `sync`, it may become durable only with the store's next write that has `sync`.
+        Returns the message if the queue lets it be acknowledged before it is received.
+        """
 
 
 class Inbox(Queue, Protocol):

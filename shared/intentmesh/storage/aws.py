@@ -77,7 +77,7 @@ class SqsQueue:
     def __init__(self, url: str) -> None:
         self._url = url
 
-    async def send(self, body: str, *, delay_s: float = 0) -> None:
+    async def send(self, body: str, *, delay_s: float = 0, sync: bool = True) -> None:
         delay = math.ceil(rules.queue_delay_s(delay_s))
         await calls.call(
             "sqs",

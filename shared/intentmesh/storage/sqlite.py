@@ -203,12 +203,13 @@ class SqliteInbox:
         self._file = file
         self._clock = clock
 
-    async def send(self, body: str, *, delay_s: float = 0) -> None:
+    async def send(self, body: str, *, delay_s: float = 0, sync: bool = True) -> Message:
         row = (self._clock.now() + rules.queue_delay_s(delay_s), body)
-        await self._file.write(
-            lambda db: db.execute("INSERT INTO messages (due_at, body) VALUES (?, ?)", row)
-        )
-        await self._file.sync()
+        sql = "INSERT INTO messages (due_at, body) VALUES (?, ?)"
+        number = await self._file.write(lambda db: db.execute(sql, row).lastrowid)
+        if sync:
+            await self._file.sync()
+        return Message(str(number), body)
 
     async def receive(self, *, limit: int, hide_s: float) -> list[Message]:
         now = self._clock.now()

@@ -65,7 +65,10 @@ class Backlog(BaseModel, defer_build=True):
         return Screened([], "peer_removed" if is_gone else None)
 
     def competes_with(self, other: "Backlog") -> bool:
-        return not set(self.peers).isdisjoint(other.peers)
+        return self.waits_for(other.peers)
+
+    def waits_for(self, peers: list[str]) -> bool:
+        return not set(self.peers).isdisjoint(peers)
 
 
 class Place(NamedTuple):

@@ -7,9 +7,10 @@ ends, a breaker that permits a probe, or an instance that died.
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
+from typing import Any
 
 from intentmesh.components.backlog.backlog import Backlog, Place
 from intentmesh.components.backlog.round import JOBS_PER_ROUND, BacklogTurn, Round
@@ -39,7 +40,9 @@ class Dispatcher:
         self.backlogs = BacklogStore(store.table, clock)
         self.share = WorkerShare()  # a host with a limited number of workers replaces this
         # How a message reaches a worker. A host that has its own workers replaces this.
-        self.deliver: Callable[[str], Awaitable[None]] = store.queue.send
+        self.deliver: Callable[[str], Awaitable[object]] = store.queue.send
+        # Runs a worker's task. It is set by a host that runs jobs in the process that accepts them.
+        self.spawn_worker: Callable[[Coroutine[Any, Any, None]], None] | None = None
         self._table, self._queue = store.table, store.queue
         self._registry, self._health, self._clock = registry, health, clock
         self._background, self._telemetry = background, telemetry
@@ -69,17 +72,20 @@ class Dispatcher:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._woken.wait(), within_s)
 
-    async def is_contended(self, backlog: Backlog) -> bool:
-        """Whether other jobs already wait for one of this backlog's peers."""
+    async def is_contended(self, peers: list[str]) -> bool:
+        """Whether other jobs already wait for one of these peers."""
         listed = (await self.backlogs.overview()).listed
-        return any(backlog.competes_with(other.backlog) for other in listed)
+        return any(other.backlog.waits_for(peers) for other in listed)
 
     async def must_wait(self, place: Place) -> bool:
         """Count a new job, and say whether it belongs in its backlog from the start.
 
         It does if jobs wait there. Where workers are limited, it also does once more jobs have come
         in a burst than may run at once, since no worker may be free to begin that backlog.
+        A host that runs its own jobs asks only about those that it could not start at once.
         """
+        if self.spawn_worker:
+            return True
         if self.share.workers is not None:
             if (now := self._clock.now()) > self._counted_from + BURST_S:
                 self._submitted, self._counted_from = Counter(), now

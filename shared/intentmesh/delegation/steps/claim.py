@@ -11,6 +11,7 @@ from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation import approvals, confirmations
 from intentmesh.delegation.queueing import end_queued, schedule
 from intentmesh.delegation.request import AdmittedRequest
+from intentmesh.delegation.steps.job_start import start_at_once
 from intentmesh.delegation.steps.plan import REASONS_KEPT, Plan, contenders
 from intentmesh.delegation.steps.record import log_outcome, schema_body, store_outcome
 from intentmesh.delegation.steps.work import Work
@@ -85,11 +86,15 @@ async def _claim_key(
     """Store `new` under its key, or answer the request as a repeat of the one that has the key."""
     await mesh.ledger.save_pending()  # this key's outcome may be among those not yet stored
     try:
-        # A running record is flushed while its peer is chosen. A refusal can safely be lost.
-        action, stored = await mesh.ledger.claim(new, sync=new.record.state == "queued")
+        # A call's record is flushed while its peer is chosen. A refusal can safely be lost.
+        action, stored = await mesh.ledger.claim(new, sync=new.record.job is not None)
     except StoreUnavailable:
         # The write may have applied, and nothing will be sent. Free the key when the store is back.
-        if new.record.state == "running":
+        # A job with a key is queued instead, since a repeat may have been answered 202 by then.
+        if new.record.state == "running" and new.record.job and _has_key(request):
+            queued = new.record.after("wait")
+            mesh.ledger.save_later(replace(new, record=queued, version=new_token()))
+        elif new.record.state == "running":
             unsent = new.record.answer_for(store_down())
             freed = new.record.finish("free", unsent, mesh.clock.now(), callback=None)
             mesh.ledger.save_later(replace(new, record=freed, version=new_token()))
@@ -173,11 +178,14 @@ async def _ask_to_confirm(
 
 
 async def _enqueue(mesh: Mesh, request: AdmittedRequest, planned: Plan, record: Record) -> Answer:
-    """Store the request as a job, and queue a message for a worker."""
+    """Store the request as a job, and start it or leave it for a worker."""
     job = await _as_job(mesh, request, planned, record)
+    claim_key = partial(_claim_key, mesh, request)
+    if answer := await start_at_once(mesh, request, planned, job, claim_key):
+        return answer
     if job.record.is_held:
         await approvals.add_to_list(mesh, job.record)
-    claimed = await _claim_key(mesh, request, job)
+    claimed = await claim_key(job)
     if isinstance(claimed, Answer):
         if job.record.is_held:
             await approvals.remove_from_list(mesh, job.record)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Self
 
 from intentmesh.components.budgets.budgets import Reservation
 from intentmesh.components.ledger.ledger import StoredDelegation
@@ -30,6 +31,31 @@ class Work:
     short_deadline: bool  # the caller allowed less time than the default
     host_until: float | None  # the end of the host's time, if it has a limit
     until_durable: UntilDurable | None = None  # its claim; nothing may be sent before that
+
+    @classmethod
+    def of_job(
+        cls,
+        catalogue: Catalogue,
+        caller: Caller,
+        envelope: Envelope,
+        plan: Plan,
+        taken: StoredDelegation,
+        *,
+        now: float,
+        host_until: float | None = None,
+    ) -> Self:
+        deadline = taken.record.deadline
+        return cls(
+            catalogue=catalogue,
+            caller=caller,
+            envelope=envelope,
+            plan=plan,
+            stored=taken,
+            origin=taken.record.job or RequestOrigin(),
+            until=min(deadline, host_until or deadline),
+            short_deadline=(deadline - now) * 1000 < catalogue.router.default_timeout_ms,
+            host_until=host_until,
+        )
 
     @property
     def listen_until(self) -> float:

@@ -1,10 +1,12 @@
-"""The workers of `serve`: one task for each queue message, and for each job that gets its turn."""
+"""The workers of `serve`: one task for each queue message, and for each job that starts here."""
 
 import asyncio
 from collections.abc import Coroutine
+from contextvars import Context
 from typing import Any
 
 from intentmesh.components.backlog.backlog import Place
+from intentmesh.delegation.queueing import drop_reminder
 from intentmesh.hosts.messages import handle_message
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import Inbox, Message, StoreUnavailable
@@ -25,6 +27,7 @@ class Workers:
         self._mesh, self._inbox = mesh, inbox
         self._tasks: set[asyncio.Task[None]] = set()
         mesh.dispatcher.deliver = self._start_turn
+        mesh.dispatcher.spawn_worker = self._spawn
 
     async def poll(self) -> None:
         """Start on every message that is due."""
@@ -46,8 +49,6 @@ class Workers:
             await self._inbox.send(body)  # for another process, or the next one
         else:
             self._spawn(self._handle_turn(body))
-            # Look at it again when its lease would lapse, in case this process dies.
-            self._spawn(self._inbox.send(Place.in_message(body).record_id, delay_s=LEASE_S))
             await asyncio.sleep(HEAD_START_S)
 
     async def _handle(self, message: Message) -> None:
@@ -56,9 +57,13 @@ class Workers:
 
     async def _handle_turn(self, body: str) -> None:
         """Try again after a failure, as the queue would."""
+        record_id = Place.in_message(body).record_id
         while True:
             try:
-                return await handle_message(self._mesh, body)
+                # This message brings a worker if the process dies. Taking the job flushes it.
+                reminder = await self._inbox.send(record_id, delay_s=LEASE_S, sync=False)
+                await handle_message(self._mesh, body)
+                return await drop_reminder(self._mesh, reminder)
             except StoreUnavailable as error:
                 self._log_failure(error)
             if self._mesh.stopping:
@@ -66,7 +71,8 @@ class Workers:
             await asyncio.sleep(1)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
+        # A new context, so that a job does not inherit the time limit of the call that brought it.
+        task = asyncio.create_task(work, context=Context())
         self._tasks.add(task)
         task.add_done_callback(self._on_done)
 
