@@ -215,3 +215,17 @@ async def test_a_peer_that_takes_no_connection_is_given_up_before_the_deadline(s
             mesh = await start_mesh(peers=[peer("full", f"http://{host}:{port}/")])
             answer = (await mesh.delegate(timeout_ms=2000, **KEYED)).json()
     assert answer["status"] in ("no_route", "timeout")
+
+
+async def test_a_wait_ends_with_the_work_and_not_at_the_next_poll(mesh, agent, monkeypatch):
+    monkeypatch.setattr("intentmesh.delegation.running.waiting.FIRST_POLL_S", 600)
+    await mesh.delegate(wait_ms=0, **KEYED)
+    waiting = asyncio.create_task(mesh.delegate(wait_ms=600_000, **KEYED))
+
+    async def is_waiting():
+        return mesh.mesh.ledger._watchers
+
+    await eventually(is_waiting)
+    agent.finish()
+    assert (await waiting).json()["result"] == "done"
+    assert not await is_waiting()

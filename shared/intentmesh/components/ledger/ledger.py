@@ -1,13 +1,14 @@
 """The ledger in the store: claims, fenced writes, replays and look-ups."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from pydantic_core import from_json, to_json
 
 from intentmesh.components.ledger import corrected_outcomes
+from intentmesh.ports.alarm import Alarm
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.storage import Item, Key, Store, StoreUnavailable, new_token
 from intentmesh.ports.update import WriteContention, update
@@ -16,6 +17,7 @@ from intentmesh_core.delivery.record import Record, RepeatAction, action_on_repe
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import RawJson, load_json, write_json
 from intentmesh_core.model.limits import DAY_S
+from intentmesh_core.model.payloads.unparsed import load_around
 from intentmesh_core.model.values import to_nanos
 
 INLINE_BYTES = 8_000  # above this a blob is cheaper than DynamoDB's write units
@@ -112,7 +114,20 @@ class Ledger:
         self._table, self._blobs, self._clock = store.table, store.blobs, clock
         self._index_lags = store.index_lags
         self._unsaved: deque[StoredDelegation] = deque(maxlen=UNSAVED_KEPT)
+        self._watchers: dict[str, set[Alarm]] = {}  # by the id of the record
         self.retention_s: float = DAY_S
+
+    @contextmanager
+    def watching(self, id: str) -> Iterator[Alarm]:
+        """An alarm that rings when this instance ends the record, but not when another does."""
+        alarm, alarms = Alarm(self._clock), self._watchers.setdefault(id, set())
+        alarms.add(alarm)
+        try:
+            yield alarm
+        finally:
+            alarms.remove(alarm)
+            if not alarms:
+                del self._watchers[id]
 
     async def claim(
         self, new: StoredDelegation, *, sync: bool = True
@@ -298,8 +313,8 @@ class Ledger:
         has_body = record.answer.status == "ok" or (record.answer.status == "error" and details)
         body, *lines = (await self.body(stored) if has_body else b"").split(b"\n")
         if details and lines:
-            kept = zip(_KEPT_WITH_RESULT, map(load_json, lines), strict=False)
-            details = details.model_copy(update=dict(kept))
+            kept = (load_around(line, ["structuredContent"]) for line in lines)
+            details = details.model_copy(update=dict(zip(_KEPT_WITH_RESULT, kept, strict=False)))
         result = RawJson(body) if len(body) > INLINE_BYTES else load_json(body or b"null")
         return record.answer.model_copy(
             update={
@@ -355,6 +370,9 @@ class Ledger:
             )
         except WriteContention:
             raise still_running() from None
+        if self._watchers and latest and latest.record.final and written.applied:
+            for alarm in self._watchers.get(latest.record.id, ()):
+                alarm.ring()
         if is_corrected and written.applied and latest:
             with suppress(StoreUnavailable):  # usage then keeps the `unknown`
                 item = self._to_item(key, latest)

@@ -110,9 +110,10 @@ def _as_accepted(answer: Answer) -> Answer:
 
 async def until_final(mesh: Mesh, stored: StoredDelegation, until: float) -> StoredDelegation:
     """Read a record again until it is final, `until` has come or the host is stopping."""
-    clock, alarm, wait_s = mesh.clock, Alarm(mesh.clock), FIRST_POLL_S
-    while not (stored.record.final or mesh.stopping) and clock.now() < until:
-        await alarm.wait(min(until, clock.now() + wait_s))
-        wait_s = min(2 * wait_s, LONGEST_POLL_S)
-        stored = await mesh.ledger.reload(stored)
+    clock, wait_s = mesh.clock, FIRST_POLL_S
+    with mesh.ledger.watching(stored.record.id) as alarm:
+        while not (stored.record.final or mesh.stopping) and clock.now() < until:
+            await alarm.wait(min(until, clock.now() + wait_s))
+            wait_s = min(2 * wait_s, LONGEST_POLL_S)
+            stored = await mesh.ledger.reload(stored)
     return stored

@@ -150,7 +150,8 @@ class TaskStore:
     async def wait_while_running(self, task_id: str, until: float) -> StoredTask | None:
         clock, wait_s = self._mesh.clock, 0.02
         while (task := await self.find(task_id)) and task.state in RUNNING and clock.now() < until:
-            await clock.sleep(min(wait_s, until - clock.now()))
+            with self._mesh.ledger.watching(task.latest.record.id) as alarm:
+                await alarm.wait(min(until, clock.now() + wait_s))
             wait_s = min(2 * wait_s, 0.5)
         return task
 
