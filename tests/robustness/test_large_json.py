@@ -152,11 +152,11 @@ async def test_rows_pass_through_whole_and_unparsed(start, parsed_whole, caller,
     body = filled(form, json.dumps(TABLE) if caller == "hercules" else TABLE)
     first = await client.post(path, content=body)
     await run_jobs(client.mesh)
-    assert not parsed_whole
     again = await client.post(path, content=body)
     (sent,) = (call.raw for call in peer.calls if len(call.raw) > LARGE_BYTES)
     assert holds_table(exactly(sent)) and holds_table(exactly(again.content))
     assert caller == "job" or holds_table(exactly(first.content))
+    assert not parsed_whole
 
 
 @pytest.mark.parametrize("fields", [{}, {"conversation_id": "c"}, {"respond_async": True}])
@@ -170,6 +170,15 @@ async def test_a_key_matches_however_its_body_was_spelt_and_read(start, monkeypa
     monkeypatch.setattr(jsontext, "_has_many_values", lambda _: False)
     assert (await send(client, rows(SAME_ROW), **fields)).json()["replayed"]
     assert [exactly(call.raw)["payload"] for call in peer.calls] == [exactly(rows())]
+
+
+async def test_a_confirmed_request_keeps_its_payload_unparsed(start, parsed_whole):
+    client, peer = await start(with_result("1"), {"examples": ["do the work"]})
+    asked = (await send(client, TABLE, intent=None, text="do the work")).json()
+    assert asked["status"] == "confirm"
+    await client.post("/v1/delegate", json={"text": "yes", "follows": asked["request_id"]})
+    assert [exactly(call.raw)["payload"] for call in peer.calls] == [exactly(TABLE)]
+    assert not parsed_whole
 
 
 async def test_a_bad_body_is_refused_before_anything_is_sent(start):

@@ -20,8 +20,9 @@ from intentmesh.protocols import jsonrpc
 from intentmesh.protocols.jsonrpc import RpcError
 from intentmesh.protocols.mcp import wire
 from intentmesh_core.model import limits
-from intentmesh_core.model.decimals import load_json, write_json
+from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.payloads.unparsed import load_around
 
 CONNECT_S = 10.0
 SILENCE_S = 60.0  # the mesh keeps a long call alive, so after this its connection is dead
@@ -77,7 +78,7 @@ class Relay:
         async with self._http, asyncio.TaskGroup() as tasks:
             async for line in lines:
                 try:
-                    message = _object(jsonrpc.read_body(line))
+                    message = _object(jsonrpc.read_body(line, ["params.arguments"]))
                 except RpcError as error:
                     await self._write(jsonrpc.error_response(None, error))
                     continue
@@ -160,7 +161,7 @@ class Relay:
             return None
         response: dict[str, Any] = {}
         with suppress(ValueError):
-            response = _object(load_json(raw))
+            response = _object(load_around(raw, ["result"]))
         if response.get("jsonrpc") != "2.0":
             raise _as_error(mesh_failures.not_a_mesh(self._mesh.url, reply.status))
         if session := reply.headers.get("Mcp-Session-Id"):
@@ -172,7 +173,7 @@ class Relay:
         self, reply: aiohttp.ClientResponse, request: dict[str, Any]
     ) -> dict[str, Any] | None:
         async for event in read_events(reply.content.iter_any(), EVENT_BYTES):
-            message = _object(load_json(event.data.encode()))
+            message = _object(load_around(event.data.encode(), ["result"]))
             if "method" not in message:
                 return message
             await self._write(message)

@@ -1,6 +1,7 @@
 """Options that several commands share, and input from a file or stdin."""
 
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,12 +42,12 @@ def read_input(source: str, limit: int = limits.BODY_BYTES) -> bytes:
     return raw
 
 
-def json_input(value: str, what: str) -> Any:
+def json_input(value: str, what: str, unparsed: Collection[str] = ()) -> Any:
     """JSON given as it is, or as @FILE, or as `-` for stdin."""
     from intentmesh_core.model.jsontext import read_json
 
     from_file = value == "-" or value.startswith("@")
-    return read_json(read_input(value.removeprefix("@")) if from_file else value, what)
+    return read_json(read_input(value.removeprefix("@")) if from_file else value, what, unparsed)
 
 
 def given(**fields: Any) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from intentmesh_core.model.conversation import RequestDetails
 from intentmesh_core.model.decimals import load_json, write_json
 from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.envelope import Envelope
+from intentmesh_core.model.payloads.unparsed import load_around
 from intentmesh_core.policy.picks import NoPick, read_pick
 
 ASKED_KEPT_S = 3600  # how long after a `confirm` the same text with `intent` counts as its answer
@@ -67,7 +68,12 @@ async def read_next_turn(
 ) -> NextTurn | None:
     """The request that the turn after a `confirm` stands for. None if the turn declines."""
     fields, _, stored_details = (await mesh.ledger.body(asked)).partition(b"\n")
-    original = Envelope.model_validate(load_json(fields))
+    given = load_around(fields, ["payload"])
+    if "payload" in given:
+        given["payload"] = await mesh.budgets.pacer.with_canonical(
+            asked.record.caller, given["payload"]
+        )
+    original = Envelope.model_validate(given)
     pick, payload = _read_turn(asked, original, turn)
     if pick is NoPick.DECLINED:
         return None
@@ -96,7 +102,7 @@ def _read_turn(
     asked: StoredDelegation, original: Envelope, turn: Envelope
 ) -> tuple[str | NoPick, Any]:
     """What a turn picks, and any payload that it brings for the skill."""
-    text, payload, named = (turn.text or "").strip(), turn.payload, turn.intent
+    text, payload, named = (turn.text or "").strip(), turn.payload_to_write, turn.intent
     choices = asked.record.answer.choices
     if payload == turn.text:  # Hercules sends its text as the payload
         payload = None

@@ -5,8 +5,11 @@ write one, pydantic leaves a marked string whose quotes are then taken off. The 
 hold the place of `RawJson`, a large value that is passed on without being parsed.
 """
 
+import gc
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 from functools import cached_property
 from itertools import chain, compress, repeat
@@ -150,7 +153,22 @@ def write_json(value: Any, **options: Any) -> bytes:
 
 def load_json(raw: bytes) -> Any:
     """Read what `write_json` wrote. JSON from outside goes through `read_json`."""
-    return with_long_decimals(from_json(raw), raw)
+    if len(raw) < LARGE_BYTES:
+        return with_long_decimals(from_json(raw), raw)
+    with collector_paused():
+        return with_long_decimals(from_json(raw), raw)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For parsing a large text. JSON has no cycles, and the search for them would dominate."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def with_long_decimals(value: Any, raw: bytes) -> Any:

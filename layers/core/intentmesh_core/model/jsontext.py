@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from intentmesh_core.model import limits
-from intentmesh_core.model.decimals import LARGE_BYTES, with_long_decimals
+from intentmesh_core.model.decimals import LARGE_BYTES, collector_paused, with_long_decimals
 from intentmesh_core.model.errors import invalid, too_large
 
 _TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING} levels. Flatten it."
@@ -29,14 +29,8 @@ def read_json(raw: bytes | str, what: str = "The body", unparsed: Collection[str
     data = raw.removeprefix(codecs.BOM_UTF8) if isinstance(raw, bytes) else raw.lstrip("\ufeff")
     if len(data) < LARGE_BYTES:
         return _read(data, what)
-    # Pause the garbage collector. JSON has no cycles, and the search for them would dominate.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with collector_paused():
         return _read_large(data, what, unparsed)
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _read_large(data: bytes | str, what: str, unparsed: Collection[str]) -> Any:

@@ -155,7 +155,7 @@ def delegate(
         words,
         file,
         intent=intent,
-        payload=None if payload is None else json_input(payload, "--payload"),
+        payload=None if payload is None else json_input(payload, "--payload", [""]),
         idempotency_key=key,
         recipient=recipient,
         sender=sender,
