@@ -18,7 +18,7 @@ from intentmesh_core.text.stems import english_stem
 from intentmesh_core.text.words import split_camel_case, terms
 
 _FIELD_WEIGHTS = np.array([2.0, 1.0, 1.0, 0.3])  # in the order of `_fields`
-_K1, _B = 1.5, 0.75
+_K1, _B = 1.5, 0.75  # BM25's usual values
 
 
 def _fields(skill: SkillTexts) -> tuple[Sequence[str], ...]:

@@ -15,8 +15,8 @@ from intentmesh_core.matching.learned.lexicon import Lexicon
 # The embedding's share of the kernel: where the model reads the language, where it does not, and
 # where the catalogue's own examples show that it only adds noise.
 BLENDS = (0.7, 0.2, 0.0)
-_TRIALS = 192
-_DEVIATIONS = 1.5
+_TRIALS = 192  # the most examples that are tried to choose a blend, which bounds the time it takes
+_DEVIATIONS = 1.5  # a blend is dropped only if it loses by this much, so that chance seldom does it
 _BLOCK = 8192
 _PREFIXES = {Lexicon: "lexicon", EmbeddingIndex: "meaning", Postings: "bm25"}
 # The fields whose arrays have another name in a stored index.

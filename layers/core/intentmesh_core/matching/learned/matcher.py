@@ -19,12 +19,14 @@ from intentmesh_core.matching.verdict import CONFIDENT, KEYWORD_CEILING, MATCHES
 from intentmesh_core.text.verbs import Action
 from intentmesh_core.text.words import terms
 
+# A text this close to an example needs no content word in common, so that an example made of
+# filler can still be matched.
 _ALMOST_AN_EXAMPLE = 0.8
 _UNGROUNDED = 0.04  # scales the chances when none of the best few skills is grounded
-_FULLY_TAUGHT = 5  # examples
+_FULLY_TAUGHT = 5  # examples. With fewer, the weights for skills without examples are mixed in.
 _LOW_SCORE = 0.05  # keeps scores near zero from being magnified
 _SAME_SUBJECT = 0.75  # the share of a skill's BM25 score that another on its subject reaches
-_CLEAR = 0.7
+_CLEAR = 0.7  # a text's opening instruction wins at this confidence, however well the rest fits
 # The model is skipped at this lexical confidence, if the runner-up is at most this share as close.
 # Words alone are then right as often as words with the default model.
 _SKIP_MODEL_CONFIDENCE, _SKIP_MODEL_RUNNER_UP = 0.95, 0.68

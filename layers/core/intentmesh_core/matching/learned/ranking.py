@@ -17,11 +17,11 @@ from intentmesh_core.matching.learned.embeddings import EmbeddingIndex
 from intentmesh_core.matching.learned.index import BLENDS
 from intentmesh_core.matching.learned.view import IndexView
 
-CANDIDATES = 12
-_MAX_CLOSE = 6
+CANDIDATES = 12  # only this many skills are ranked in full, so that the cost of ranking is fixed
+_MAX_CLOSE = 6  # skills in one ridge regression, whose cost is cubic in their rows
 _NEAREST_WEIGHT = 0.75  # the centroid's weight is 1
 _CLOSE = 0.75  # skills above this share of the best score go to the ridge regression
-_RIDGE = 0.1
+_RIDGE = 0.1  # keeps the regression solvable when two rows are the same
 _RIDGE_ROWS = 24  # of each skill, the closest to the request
 EXACT = 0.999  # the lexical cosine of two texts with the same words
 
