@@ -1,4 +1,4 @@
-"""Every stated limit. The mesh refuses a request that passes one, and names the limit."""
+"""The limits that several parts share. The mesh refuses what passes one, and names the limit."""
 
 MIB = 1024 * 1024
 DAY_S = 86_400
@@ -21,4 +21,8 @@ CONFIG_BYTES = 32 * MIB
 PEERS = 10_000
 SKILLS = 20_000  # distinct ids in one catalogue
 REGISTRATIONS_PER_MINUTE = 60  # by one peer of itself; each rewrites the catalogue
+OPEN_REQUESTS = 10_000  # being answered by one `serve`; an open stream takes about 70 KB
+FOLLOWERS = 100  # of one delegation on one instance; each gets its own copy of the answer
+UNREAD_S = 300.0  # a reader that takes nothing for this long is cut off, and may ask again
+UNREAD_BYTES = 512 * MIB  # waiting for all the readers of one `serve` together
 TIMEOUT_S = 7 * DAY_S

@@ -60,6 +60,7 @@ class TaskDraft:
         self._output = output
         self._message: Json | None = None
         self._metadata: Json = {}
+        self._metadata_size: int | None = None  # counted once an update adds to it
         self._artifacts: list[_Artifact] = []
         self._by_id: dict[str | None, _Artifact] = {}
         self._size = self._parts = 0  # of all the artifacts
@@ -70,7 +71,7 @@ class TaskDraft:
     def take_snapshot(self, snapshot: TaskSnapshot, *, join: bool) -> None:
         """Start again from the whole task. With `join`, its parts are a stream's chunks."""
         is_new = snapshot.message != self._message
-        self._metadata = snapshot.metadata
+        self._metadata, self._metadata_size = dict(snapshot.metadata), None
         self._set_status(snapshot.state, snapshot.message, report=is_new)
         self._artifacts, self._by_id, self._size, self._parts = [], {}, 0, 0
         for artifact in snapshot.artifacts:
@@ -80,9 +81,7 @@ class TaskDraft:
 
     def take_status(self, update: StatusUpdate) -> None:
         if update.metadata:
-            self._metadata = self._metadata | update.metadata
-            if self._size + len(to_json(self._metadata)) > limits.REPLY_BYTES:
-                raise reply_too_large()
+            self._add_metadata(update.metadata)
         self._set_status(update.state, update.message, report=True)
 
     def take_artifact(self, update: ArtifactUpdate) -> None:
@@ -94,9 +93,9 @@ class TaskDraft:
         if not self._is_all_sent:
             return
         text = "".join([part.get("text", "") for part in parts])
-        if replaced and replaced.text:
-            self._catch_up()
-        elif text and artifact.place < self._last_with_text:
+        before = replaced.text if replaced else ""
+        is_continued, text = text.startswith(before), text.removeprefix(before)
+        if not is_continued or (text and artifact.place < self._last_with_text):
             self._is_all_sent = False
         elif text:
             self._last_with_text = artifact.place
@@ -111,6 +110,15 @@ class TaskDraft:
             if self.state == "completed":
                 self._output.finish()
         return TaskSnapshot(task, context, self.state, message, artifacts, self._metadata)
+
+    def _add_metadata(self, fields: Json) -> None:
+        """Measure only what changes, so that an update takes time in proportion to its size."""
+        size = self._metadata_size or len(write_json(self._metadata))
+        replaced = {name: self._metadata[name] for name in fields if name in self._metadata}
+        self._metadata_size = size + len(write_json(fields)) - len(write_json(replaced))
+        self._metadata |= fields
+        if self._size + self._metadata_size > limits.REPLY_BYTES:
+            raise reply_too_large()
 
     def _set_status(self, state: State, message: Json | None, *, report: bool) -> None:
         self.state, self._message = state, message
@@ -143,12 +151,12 @@ class TaskDraft:
 
     def _catch_up(self) -> None:
         """Pass on the text that has not gone out, if what has gone out is still its start."""
-        texts, sent = [each.text for each in self._artifacts], self._sent.getvalue()
+        texts, sent = [each.text for each in self._artifacts], self._sent.tell()
         whole = "".join(texts)
-        self._is_all_sent = whole.startswith(sent)
+        self._is_all_sent = len(whole) >= sent and whole.startswith(self._sent.getvalue())
         self._last_with_text = max((place for place, text in enumerate(texts) if text), default=0)
         if self._is_all_sent:
-            self._send(whole[len(sent) :])
+            self._send(whole[sent:])
 
     def _send(self, text: str) -> None:
         self._sent.write(text)

@@ -8,7 +8,7 @@ the earlier revisions the request stays open, so this instance holds it until th
 import asyncio
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from intentmesh.net.client import HttpFailure
@@ -18,7 +18,13 @@ from intentmesh.protocols.mcp import wire
 from intentmesh.protocols.mcp.link import FAILURES, BadStatus, RequestScope, SessionExpired
 from intentmesh.protocols.mcp.questions import InputRequests, question, responses_in
 from intentmesh.protocols.mcp.results import reply_to
-from intentmesh.protocols.mcp.session import ELICIT, Request, Session
+from intentmesh.protocols.mcp.session import (
+    ELICIT,
+    QUESTION_BYTES,
+    QUESTION_TOO_LARGE,
+    Request,
+    Session,
+)
 from intentmesh.protocols.mcp.tools import Tool, as_object
 from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import load_json, write_json
@@ -27,7 +33,9 @@ from intentmesh_core.model.tracing import TRACE_HEADERS
 
 QUESTION_S = 600.0  # how long an instance holds a call for its answer
 STORED_BYTES = 64 * 1024  # a larger question is held too, as it would not fit in a record
+# Past either of these, the call that has been held longest is cancelled.
 MAX_HELD = 1_000
+HELD_BYTES = 64 * limits.MIB  # of their arguments and questions
 MAX_ROUNDS = 100  # of a server that asks only to be called again
 ROUND_WAITS_S = (0.05, 0.1, 0.2, 0.25)
 
@@ -42,6 +50,7 @@ class Asked:
     requests: InputRequests
     params: dict[str, Any] | None = None  # to send again, or else:
     open_call: tuple[Session, Request] | None = None
+    size: int = 0  # of what it keeps in memory, as JSON
 
 
 def owner_of(call: Call) -> str:
@@ -55,13 +64,16 @@ class Questions:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._held: dict[str, tuple[Asked, Callable[[], None]]] = {}
+        self._held_bytes = 0
 
     def ask(self, asked: Asked) -> Reply:
         if asked.params is not None:
             stored = write_json([asked.name, asked.requests, asked.params])
             if len(stored) <= STORED_BYTES:
                 return question(asked.requests, stored.decode())
-        if len(self._held) >= MAX_HELD:
+            asked = replace(asked, size=len(stored))
+        self._held_bytes += asked.size
+        while self._held and (len(self._held) >= MAX_HELD or self._held_bytes > HELD_BYTES):
             self._expire(next(iter(self._held)))
         id = _HELD + secrets.token_hex(12)
         self._held[id] = asked, self._clock.later(QUESTION_S, lambda: self._expire(id))
@@ -77,12 +89,14 @@ class Questions:
             raise HttpFailure(
                 "error",
                 "The tool no longer waits for this answer. Its question was answered, is over "
-                f"{QUESTION_S / 60:g} minutes old, or is held by another mesh instance.",
+                f"{QUESTION_S / 60:g} minutes old, made room for newer ones, or is held by "
+                "another mesh instance.",
             )
         return asked
 
     def release(self, id: str) -> None:
         if held := self._held.pop(id, None):
+            self._held_bytes -= held[0].size
             held[1]()
 
     def _expire(self, id: str) -> None:
@@ -206,13 +220,16 @@ class ToolCall:
             key: {"method": ELICIT, "params": as_object(message.get("params"))}
             for key, message in request.questions.items()
         }
-        asked = Asked(self.name, requests, open_call=(session, request))
-        return self._questions.ask(asked)
+        envelope, size = self._call.envelope, self._answers.size if self._answers else 0
+        size += len(write_json([requests, envelope.text, envelope.payload_to_write]))
+        return self._questions.ask(Asked(self.name, requests, None, (session, request), size))
 
     def _ask_later(self, requests: dict[str, Any], params: dict[str, Any]) -> Reply:
         if any(as_object(request).get("method") != ELICIT for request in requests.values()):
             message = "The tool needs sampling or roots from its client, which the mesh lacks."
             return Reply("error", message=message)
+        if len(write_json(requests)) > QUESTION_BYTES:
+            return Reply("error", message=QUESTION_TOO_LARGE)
         return self._questions.ask(Asked(self.name, requests, params))
 
     def _timed_out(self) -> HttpFailure:

@@ -23,10 +23,13 @@ from intentmesh_core.model import limits
 from intentmesh_core.model.decimals import write_json
 
 MAX_PAGES = 200
+LIST_BYTES = 10 * limits.MIB  # of all its pages; the list stays in memory, with every schema
+QUESTION_BYTES = 256 * 1024
 MAX_QUESTIONS = 100  # that one session may have open
 MAX_REPLIES = 100  # to the server's own requests, on their way at one time
 RELISTEN_S = 5.0
 ELICIT = "elicitation/create"
+QUESTION_TOO_LARGE = f"The question is larger than the limit of {QUESTION_BYTES // 1024} KiB."
 CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}}
 
 _META = {
@@ -167,6 +170,7 @@ class Session:
     async def list_tools(self, context: RequestScope) -> list[Message]:
         tools: dict[str, Message] = {}
         cursor: Any = None
+        size = 0
         for _ in range(MAX_PAGES):
             # An empty cursor is a cursor, but older servers end a list with one. Asked for that
             # page, they refuse or give the first one again.
@@ -179,6 +183,9 @@ class Session:
                 break
             if not isinstance(page.get("tools"), list):
                 raise HttpFailure("malformed", "The result of tools/list has no list of `tools`.")
+            if (size := size + len(write_json(page["tools"]))) > LIST_BYTES:
+                limit = f"the limit of {LIST_BYTES // limits.MIB} MiB"
+                raise HttpFailure("too_large", f"The list of tools is larger than {limit}.")
             known = len(tools)
             for tool in page["tools"]:
                 if isinstance(tool, dict) and isinstance(tool.get("name"), str):
@@ -234,6 +241,9 @@ class Session:
             reply = jsonrpc.result_response(id, {})
         elif method != ELICIT:
             error = RpcError(jsonrpc.METHOD_NOT_FOUND, "This client does not have that method.")
+            reply = jsonrpc.error_response(id, error)
+        elif len(write_json(message)) > QUESTION_BYTES:
+            error = RpcError(jsonrpc.INVALID_PARAMS, QUESTION_TOO_LARGE)
             reply = jsonrpc.error_response(id, error)
         elif call := self._call_that_asks(during):
             call.questions[str(id)] = message
