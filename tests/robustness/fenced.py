@@ -12,6 +12,7 @@ import pytest
 from intentmesh.api.app import create_app
 from intentmesh.encoders.base import EncoderFailure
 from intentmesh.encoders.model import Model
+from intentmesh.hosts.serve.mcp_servers import allow_commands
 from intentmesh.hosts.serve.server import listening
 from intentmesh.mesh import Mesh
 from intentmesh.net.client import HttpFailure
@@ -30,6 +31,8 @@ HANG_S = 30
 
 class _NoSecrets:
     async def read(self, ref):
+        if ref.token_env == "MADE_UP":
+            return "a-made-up-secret"
         raise SecretMissing("This mesh has no secrets.")
 
     async def mesh_key(self):
@@ -45,11 +48,27 @@ def _no_encoder(*_):
     raise EncoderFailure("This mesh has no model.")
 
 
+class _FencedLoop(asyncio.SelectorEventLoop):
+    """Looks up no name, and connects to one address only, whichever client asks."""
+
+    allowed = None
+
+    async def getaddrinfo(self, host, port, **options):
+        if (host, port) != self.allowed:
+            raise ConnectionRefusedError("This mesh looks up no names.")
+        return await super().getaddrinfo(host, port, **options)
+
+    async def sock_connect(self, sock, address):
+        if address != self.allowed:
+            raise ConnectionRefusedError("This mesh reaches only its own peer.")
+        return await super().sock_connect(sock, address)
+
+
 class Fenced:
     """It runs in a thread of its own, because generators of input are not async."""
 
     def __init__(self):
-        self.loop = asyncio.new_event_loop()
+        self.loop = _FencedLoop()
         self.stack = AsyncExitStack()
         self.ids = (f"r-{n}" for n in itertools.count())
 
@@ -57,8 +76,10 @@ class Fenced:
         return asyncio.run_coroutine_threadsafe(work, self.loop).result(HANG_S)
 
     async def start(self, folder):
+        self.folder = folder
         self.peer = await ScriptedPeer(self.reply).start()
         self.stack.push_async_callback(self.peer.stop)
+        self.loop.allowed = "127.0.0.1", self.peer.port
         self.mesh = mesh = Mesh(
             open_sqlite(folder / "mesh.db", Clock()),
             secrets=_NoSecrets(),
@@ -86,6 +107,15 @@ class Fenced:
     def reply(self, seen):
         return polyglot.reply_to(self.peer.url, seen.path, seen.raw)
 
+    async def add(self, *peers, **settings):
+        """Apply the first config with more in it, which `restore` then keeps."""
+        file = MeshFile.model_validate(
+            self.config | {"peers": [*self.config["peers"], *peers], **settings}
+        )
+        allow_commands(self.mesh, file, self.folder / "mesh.yaml")  # it starts no other program
+        await self.mesh.registry.apply(file, actor="test")
+        self.first = await self.mesh.registry.latest()
+
     async def restore(self):
         """Undo what a generated request did to the catalogue, such as replacing its callers."""
         if (await self.mesh.registry.latest()).catalogue != self.first.catalogue:
@@ -97,6 +127,7 @@ class Fenced:
         """The log events which mean that an exception got through."""
         logs = self.mesh.telemetry.logs
         faults = [line for line in logs if line["event"].endswith("fault")]
+        faults = [line for line in faults if line["event"] != "command_fault"]  # the command's own
         logs.clear()
         return faults
 
