@@ -107,6 +107,7 @@ async def test_a_command_that_lacked_a_variable_works_at_once_on_the_next_start(
 async def test_a_child_gets_only_what_it_was_given(serve, monkeypatch, tmp_path):
     monkeypatch.setenv("GIVEN", "sk-given")
     monkeypatch.setenv("WITHHELD", "sk-withheld")
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", "/etc/ssl/work.pem")
     words = "--key=${GIVEN}", "${WITHHELD}", "$(id); *"
     env = {"PLAIN": "1", "RENAMED": "${GIVEN}"}
     mesh = await serve(entry(*SERVER, *words, env=env, env_from=["GIVEN"], skills=ABOUT))
@@ -115,6 +116,7 @@ async def test_a_child_gets_only_what_it_was_given(serve, monkeypatch, tmp_path)
         about["env"].items() >= {"PLAIN": "1", "GIVEN": "sk-given", "RENAMED": "sk-given"}.items()
     )
     assert about["env"]["PATH"] == os.environ["PATH"]
+    assert about["env"]["NODE_EXTRA_CA_CERTS"] == "/etc/ssl/work.pem"
     assert "WITHHELD" not in about["env"]
     assert about["arguments"] == ["--key=sk-given", "${WITHHELD}", "$(id); *"]
     assert about["cwd"] == str(tmp_path)

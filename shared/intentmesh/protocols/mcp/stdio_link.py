@@ -31,6 +31,9 @@ from intentmesh_core.model.decimals import write_json
 # What every child gets from the mesh's environment, as from other MCP hosts. Programs need these
 # to find their interpreters, caches and temporary files.
 BASIC_VARIABLES = ("HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER")
+# On a network with a private certificate authority, uvx and npx cannot fetch a server without
+# these. They name files of public certificates, and so hold no secret.
+_CA_VARIABLES = ("NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE")
 _ON_WINDOWS = ("APPDATA", "COMSPEC", "LOCALAPPDATA", "PATHEXT", "SYSTEMROOT", "TEMP", "USERPROFILE")
 
 EXIT_S = 1.0  # how long a child has to exit after its input closes, and again after SIGTERM
@@ -80,7 +83,7 @@ def _resolve(
     def filled(text: str) -> str:
         return _REFERENCE.sub(lambda found: passed_on.get(found[1], found[0]), text)
 
-    basic = BASIC_VARIABLES + (_ON_WINDOWS if sys.platform == "win32" else ())
+    basic = BASIC_VARIABLES + _CA_VARIABLES + (_ON_WINDOWS if sys.platform == "win32" else ())
     env = {name: os.environ[name] for name in basic if name in os.environ}
     env |= {**passed_on, **{name: filled(value) for name, value in command.env}}
     folder = Path(command.config_folder, Path(filled(command.cwd or "")).expanduser())
