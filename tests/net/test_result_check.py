@@ -179,3 +179,12 @@ async def test_a_queued_check_ends_with_the_deadline(
     ).json()
     assert answer["status"] == "schema_mismatch"
     assert "in time" in answer["error"]["message"]
+
+
+def test_a_payload_that_fits_optional_fields_needs_no_worker():
+    day = {"anyOf": [{"type": "string", "format": "date"}, {"type": "null"}]}
+    shape = Shape("payload", json.dumps({"type": "object", "properties": {"day": day}}))
+    assert shape.passes_cheaply(b'{"day": null}')
+    assert not shape.passes_cheaply(b'{"day": 1}')
+    assert not shape.is_cheap(b'{"day": 1}')  # its error is found in a worker
+    assert not Shape("payload", json.dumps({"pattern": "a"})).passes_cheaply(b'"a"')

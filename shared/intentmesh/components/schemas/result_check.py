@@ -102,6 +102,8 @@ class ResultChecker:
     async def check_payload(self, schema: dict[str, Any], payload: Any, caller: str) -> str | None:
         """Return why the payload does not fit, or None. Raises `MeshError` if it is too busy."""
         shape, text = Shape("payload", to_json(schema).decode()), write_json(payload)
+        if shape.passes_cheaply(text):  # as most do, though optional fields are written with anyOf
+            return None
         try:
             if shape.is_cheap(text):
                 return shape.mismatch(from_json(text))

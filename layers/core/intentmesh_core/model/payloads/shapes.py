@@ -10,6 +10,8 @@ import re
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pydantic_core import from_json
+
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
@@ -24,17 +26,16 @@ _COSTLY = (
     '"$ref"',
     '"$dynamicRef"',
     '"$recursiveRef"',
-    '"anyOf"',  # a failure lists every error of every branch
-    '"oneOf"',
     '"pattern"',
     '"patternProperties"',
-    '"format"',
     '"uniqueItems"',
     '"multipleOf"',
     '"unevaluated',
     '"contentEncoding"',
     '"contentMediaType"',
 )
+# With these, only a failure is costly, since it lists every error of every branch.
+_BRANCHING = ('"anyOf"', '"oneOf"')
 # Past 64 bits, numbers are compared as big fractions.
 _BIG_NUMBER = re.compile(rb"[0-9]{19}|[0-9]e[+-]?[0-9]{2,3}[,}\]]")
 # Hercules sends the first whatever the result is to be.
@@ -48,11 +49,25 @@ class Shape(NamedTuple):
 
     def is_cheap(self, result: bytes = b"") -> bool:
         """Whether compiling the schema and checking this JSON text take milliseconds at most."""
+        return self._is_cheap_to_pass(result) and not any(k in self.schema for k in _BRANCHING)
+
+    def passes_cheaply(self, payload: bytes) -> bool:
+        """Whether this JSON text can be seen to fit an input schema within milliseconds."""
+        if not self._is_cheap_to_pass(payload):
+            return False
+        validator = _compile(self.schema, True)
+        try:
+            return not isinstance(validator, str) and validator.is_valid(from_json(payload))
+        except ValueError:
+            return False
+
+    def _is_cheap_to_pass(self, result: bytes) -> bool:
         return (
             len(self.schema) <= CHEAP_SCHEMA_CHARS
             and len(result) <= CHEAP_RESULT_BYTES
             and len(self.schema) * len(result) <= CHEAP_PRODUCT
             and not any(keyword in self.schema for keyword in _COSTLY)
+            and (self.kind == "payload" or '"format"' not in self.schema)  # see `_compile`
             and not _BIG_NUMBER.search(self.schema.encode() + result)
             # A DTD's default attributes are copied onto every element.
             and not (self.kind == "xml" and b"<!ATTLIST" in result)
