@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from ipaddress import ip_address
 
 from starlette.types import Scope
@@ -17,6 +18,7 @@ _PROXY_HEADERS = ("x-forwarded-for", "forwarded", "x-real-ip", "via")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::[0-9]+)?")
 
 
+@lru_cache(maxsize=64)  # parsing an address is slow, and an open mesh checks one on every call
 def is_loopback(host: str) -> bool:
     try:
         return host == "localhost" or ip_address(host).is_loopback

@@ -50,6 +50,8 @@ async def stream(
         run.readers.add(reader)
         if deltas:
             run.follow()
+        if context.listener:
+            context.listener(run)
 
     answering = mesh.background.spawn(start(replace(context, listener=listen)))
     answering.add_done_callback(reader.ring)

@@ -9,7 +9,7 @@ from intentmesh.api.mcp.exchange import McpExchange
 from intentmesh.api.mcp.progress import Reporter
 from intentmesh.api.mcp.questions import McpQuestion
 from intentmesh.components.ledger.ledger import StoredDelegation
-from intentmesh.delegation import endings
+from intentmesh.components.ledger.runs import Run
 from intentmesh.delegation.delegate import delegate
 from intentmesh.delegation.events import stream
 from intentmesh.delegation.lookup import lookup
@@ -101,22 +101,26 @@ class Delegating:
             context = context.with_details(RequestDetails(mcp_handshake=True))
         if not (exchange.can_stream or exchange.mailbox):
             return await start(context)
-        events = await stream(request.mesh, context, start, deltas=self._reporter.wants_progress)
-        if isinstance(events, Answer):
-            return events
-        request_id = None
+        run: Run | None = None
+
+        def listen(started: Run) -> None:
+            nonlocal run
+            run, started.hides_id = started, True
+
+        context, deltas = replace(context, listener=listen), self._reporter.wants_progress
         try:
+            events = await stream(request.mesh, context, start, deltas=deltas)
+            if isinstance(events, Answer):
+                return events
             async with aclosing(events):
                 async for _, event in events:
                     if isinstance(event, Answer):
                         return event
-                    if isinstance(event, AttemptStarted):
-                        request_id = event.request_id
-                    else:
+                    if not isinstance(event, AttemptStarted):
                         await self._reporter.report(event)
         except asyncio.CancelledError:
-            if request_id and self._is_cancelled():
-                request.mesh.background.spawn(self._cancel(request_id))
+            if run and not run.has_ended and self._is_cancelled():
+                run.cancel()
             raise
         raise AssertionError("A delegation's events end with its answer.")
 
@@ -129,12 +133,3 @@ class Delegating:
         has_key = self._first.idempotency_key or self._first.request_id
         exchange = self._exchange
         return exchange.cancel_requested or (exchange.client.is_stateless and not has_key)
-
-    async def _cancel(self, request_id: str) -> None:
-        mesh = self._request.mesh
-        try:
-            await endings.cancel(mesh, await self._lookup(request_id))
-        except MeshError:
-            pass  # it has ended meanwhile
-        except Exception as error:  # no client is left to tell
-            mesh.telemetry.fault(error)

@@ -15,11 +15,13 @@ from intentmesh.api import sse
 from intentmesh.api.endpoint import ApiRequest, respond
 from intentmesh.api.mcp.client import McpClientInfo, meta_of
 from intentmesh.components.mailbox import Mailbox
+from intentmesh.ports.alarm import Alarm
 from intentmesh.protocols.jsonrpc import RpcRequest
 from intentmesh_core.model import limits
 
 Message = dict[str, Any]
 _CLOCK_SKEW_S = 0.05  # between the instance that runs a call and the one that notes its cancel
+_BRIEF_S = 0.05  # a call is watched for a cancel or a closed connection only once it is this old
 
 
 def mailbox_of(request: ApiRequest, session: str) -> Mailbox:
@@ -39,6 +41,7 @@ class McpExchange:
         self.can_stream = sse.wants_events(request.headers) and not is_buffered
         self.cancel_requested = False  # as opposed to a connection that merely closed
         self._outbox: asyncio.Queue[Message] = asyncio.Queue(1)
+        self._news = Alarm(request.mesh.clock)  # rings when there is something for the client
         self._tasks: list[asyncio.Task[Any]] = []
 
     @cached_property
@@ -49,18 +52,24 @@ class McpExchange:
     async def send(self, method: str, params: dict[str, Any], id: str | None = None) -> None:
         """Send a notification, or with `id` a request. It waits while the client is behind."""
         named = {} if id is None else {"id": id}
+        self._news.ring()
         await self._outbox.put({"jsonrpc": "2.0", **named, "method": method, "params": params})
 
     async def respond(self, work: Callable[[], Coroutine[Any, Any, Message]]) -> Response:
         """Run `work`, which returns the JSON-RPC response. It is cancelled if the client leaves."""
         if not (self.can_stream or self.mailbox):
             return respond(await work())
+        began_at = self.request.mesh.clock.now()
         working = self._start(work())
-        if self.mailbox:
-            watching = self._start(self._watch_for_cancel(self.mailbox, working))
-            working.add_done_callback(lambda _: watching.cancel())
+        working.add_done_callback(self._news.ring)
         streaming = False
         try:
+            await self._news.wait(began_at + _BRIEF_S)
+            if working.done() and not working.cancelled() and self._outbox.empty():
+                return respond(working.result())
+            if self.mailbox:
+                watching = self._start(self._watch_for_cancel(self.mailbox, working, began_at))
+                working.add_done_callback(lambda _: watching.cancel())
             if not self.can_stream:
                 await asyncio.wait([working])
             else:
@@ -102,9 +111,11 @@ class McpExchange:
         while (await self.request.http.receive())["type"] != "http.disconnect":
             pass
 
-    async def _watch_for_cancel(self, mailbox: Mailbox, working: asyncio.Task[Message]) -> None:
+    async def _watch_for_cancel(
+        self, mailbox: Mailbox, working: asyncio.Task[Message], began_at: float
+    ) -> None:
         # Ignore an older note, which was for an earlier call by a client that reuses its ids.
-        since = self.request.mesh.clock.now() - _CLOCK_SKEW_S
+        since = began_at - _CLOCK_SKEW_S
         if await mailbox.wait(cancel_note(self.rpc.id), since=since, for_s=limits.TIMEOUT_S):
             self.cancel_requested = True
             working.cancel()

@@ -53,6 +53,7 @@ class Run:
         self.cancel_requested = False
         self.is_followed = False  # its output goes out as it comes, and its events are stored
         self.is_followed_remotely = False  # so its events must be stored promptly
+        self.hides_id = False  # its caller learns its request id only from the answer
         self.has_ended = False  # its outcome has been recorded
         self.attempts_alarm = Alarm(clock)
         self.lease_alarm = Alarm(clock)

@@ -16,7 +16,7 @@ from intentmesh_core.model.errors import MeshError
 
 async def execute(mesh: Mesh, work: Work, lease: Lease) -> Execution:
     try:
-        if lease.run.readers and work.stored.version is None:
+        if lease.run.readers and not lease.run.hides_id and work.stored.version is None:
             await lease.try_to_save()  # its events give out its id, which any instance must know
         execution = await _refusal(mesh, work) or await Attempts(mesh, work, lease).run()
     finally:
