@@ -85,6 +85,18 @@ class BoundedHttp(HttpToolsProtocol):
         self._stop_timer()
         super().connection_lost(exc)
 
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """Stay open for a client that closed its side after sending, and waits for the answer.
+
+        That looks the same as hanging up, which is how an MCP client cancels a call.
+        """
+        if self._receiving or self.refused or not self._answering():
+            return False
+        if self.cycle.response_started or b"mcp-protocol-version" in dict(self.headers):
+            return False
+        self.cycle.keep_alive = False
+        return True
+
     def data_received(self, data: bytes) -> None:
         if self.refused:
             return
