@@ -154,3 +154,15 @@ async def test_a_start_with_a_wrong_clock_erases_nothing_at_first(state, machine
     machine.passed = passed
     assert await mesh.store.sweep() == erased
     await mesh.close()
+
+
+async def test_usage_keeps_the_last_calls_before_a_long_stop(config, state, machine):
+    async with running(config.path, state, log_level="error") as (url, _), Client(url) as client:
+        for key in "a", "b", None:
+            await client.delegate(idempotency_key=key)
+        await asyncio.sleep(0.002)  # history counts in whole milliseconds
+    machine.passed = 3 * DAY_S
+    async with running(config.path, state, log_level="error") as (url, _), Client(url) as client:
+        assert (await client.get("/v1/history")).json()["delegations"] == []
+        [local] = (await client.get("/v1/usage?window=7d")).json()["callers"]
+        assert local["calls"] == 3

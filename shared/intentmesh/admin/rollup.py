@@ -169,18 +169,23 @@ async def _schedule_deadline_check(mesh: Mesh, row: Row) -> None:
         await schedule(mesh, entry.record)
 
 
-async def roll_up(mesh: Mesh, *, share: float = 0.75) -> tuple[Head, list[Row]]:
+async def roll_up(mesh: Mesh, *, share: float = 0.75, idle_at: float = 0) -> tuple[Head, list[Row]]:
     """Count every settled call. Returns the head, and rows that follow it but are too recent.
 
-    `share` is how much of the loop's time a backlog may take from calls.
+    `share` is how much of the loop's time a backlog may take from calls. `idle_at` is a time at
+    which no instance was running a call, so that those which had ended by then are settled too.
     """
     now = mesh.clock.now()
-    horizon = time_position(now - SETTLED_S)
+    horizon, idle = time_position(now - SETTLED_S), time_position(idle_at)
+
+    def is_settled(row: Row) -> bool:
+        return row.position < horizon or (row.position < idle and row.ended)
+
     head, item = await _load_head(mesh)
     while True:
         began = time.thread_time()
         rows = await rows_past(mesh.store.table, head.through, limit=PAGE)
-        settled = list(takewhile(lambda row: row.position < horizon, rows))
+        settled = list(takewhile(is_settled, rows))
         for row in settled:
             if row.labels["status"] == "in_progress":
                 await _schedule_deadline_check(mesh, row)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from intentmesh.admin.rollup import roll_up
 from intentmesh.admin.upkeep import upkeep
 from intentmesh.hosts.serve.mcp_servers import ToolListWatch
 from intentmesh.hosts.serve.served_config import ServedConfig
@@ -45,6 +46,12 @@ class BackgroundWorker:
         await asyncio.gather(*self._loops, return_exceptions=True)
         await self._workers.finish()
         await self._attempt("catch_up", self._catch_up)
+
+    async def count_last_calls(self) -> None:
+        """Add the latest calls to usage, since their records may expire before the next start."""
+        now = self._mesh.clock.now()
+        if self._config.is_only_process():
+            await self._attempt("usage", partial(roll_up, self._mesh, idle_at=now))
 
     async def _attempt(self, name: str, action: Work) -> bool:
         """Run `action`, log its failure if it raises, and return whether it succeeded."""

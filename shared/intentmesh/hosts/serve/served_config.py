@@ -70,6 +70,10 @@ class ServedConfig:
         if self._replicas:
             self._replicas.join(_replica(self._path, _content(file) if file else ""))
 
+    def is_only_process(self) -> bool:
+        """Whether the store is a file that no other process is serving."""
+        return bool(self._replicas and not self._replicas.others())
+
     def stop(self) -> None:
         if self._replicas:
             self._replicas.leave()

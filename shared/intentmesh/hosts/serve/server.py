@@ -174,6 +174,7 @@ async def running(
                         mesh.stopping = True
             finally:
                 await worker.stop()
+            await worker.count_last_calls()
     finally:
         served.stop()
         await mesh.close()
