@@ -239,3 +239,11 @@ async def test_a_message_is_hidden_then_comes_again_until_acknowledged(embedded,
     await inbox.acknowledge(message)
     clock.time += 30
     assert [found.body for found in await inbox.receive(limit=5, hide_s=30)] == ["next"]
+
+
+async def test_a_blob_without_sync_does_not_wait_for_the_disk(embedded, monkeypatch):
+    disk = threading.Event()
+    monkeypatch.setattr(sqlite_log, "_flush", lambda _: disk.wait(300))
+    await embedded.blobs.put("index/a", b"kept", sync=False)
+    disk.set()
+    assert await embedded.blobs.get("index/a") == b"kept"

@@ -120,8 +120,13 @@ class Table(Protocol):
 
 
 class Blobs(Protocol):
-    async def put(self, name: str, data: bytes, *, expires_at: float | None = None) -> None:
-        """Store durably. A name that expires starts with `results/` and lasts 40 days at most."""
+    async def put(
+        self, name: str, data: bytes, *, expires_at: float | None = None, sync: bool = True
+    ) -> None:
+        """Store durably. A name that expires starts with `results/` and lasts 40 days at most.
+
+        Without `sync` it may not be durable yet, but no later write to the table outlives it.
+        """
 
     async def get(self, name: str) -> bytes | None: ...
 

@@ -39,7 +39,9 @@ class S3Blobs:
         self._bucket = bucket
         self._clock = clock
 
-    async def put(self, name: str, data: bytes, *, expires_at: float | None = None) -> None:
+    async def put(
+        self, name: str, data: bytes, *, expires_at: float | None = None, sync: bool = True
+    ) -> None:
         rules.check_blob(name, expires_at)
         metadata = {"format": str(FORMAT)}
         if expires_at is not None:

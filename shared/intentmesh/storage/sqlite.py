@@ -178,11 +178,16 @@ class SqliteBlobs:
         self._file = file
         self._clock = clock
 
-    async def put(self, name: str, data: bytes, *, expires_at: float | None = None) -> None:
+    async def put(
+        self, name: str, data: bytes, *, expires_at: float | None = None, sync: bool = True
+    ) -> None:
         rules.check_blob(name, expires_at)
         row = (name, FORMAT, expires_at, data)
         await self._file.write(lambda db: db.execute("REPLACE INTO blobs VALUES (?, ?, ?, ?)", row))
-        await self._file.sync()
+        if sync:
+            await self._file.sync()
+        else:  # the log keeps writes in order. Flush now, so that the next claim has less to flush.
+            self._file.start_sync()
 
     async def get(self, name: str) -> bytes | None:
         sql = f"SELECT format, data FROM blobs WHERE name = ? AND {_LIVE}"

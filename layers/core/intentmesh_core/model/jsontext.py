@@ -34,14 +34,17 @@ def read_json(raw: bytes | str, what: str = "The body", unparsed: Collection[str
 
 
 def _read_large(data: bytes | str, what: str, unparsed: Collection[str]) -> Any:
+    text = data if isinstance(data, bytes) else data.encode(errors="surrogatepass")
+    may_slice = bool(unparsed) and _has_many_values(text)
+    if not may_slice and text.count(b"[") + text.count(b"{") <= limits.CONTAINERS:
+        return _read(data, what)
     from intentmesh_core.model.payloads import slicing
 
-    text = data if isinstance(data, bytes) else data.encode(errors="surrogatepass")
     nesting = slicing.brackets(text)
     if nesting.count(b"[") > limits.CONTAINERS:
         limit = f"the limit of {limits.CONTAINERS:,} arrays and objects"
         raise too_large(f"{what} has more than {limit}. Send a link to it.")
-    if unparsed and _has_many_values(text) and slicing.is_surely_within_limits(text, nesting):
+    if may_slice and slicing.is_surely_within_limits(text, nesting):
         with suppress(ValueError):  # the parser names the fault
             return slicing.sliced(text, unparsed)
     return _read(data, what)

@@ -27,7 +27,9 @@ class MemoryBlobs:
     def __init__(self) -> None:
         self._blobs: dict[str, bytes] = {}
 
-    async def put(self, name: str, data: bytes, *, expires_at: float | None = None) -> None:
+    async def put(
+        self, name: str, data: bytes, *, expires_at: float | None = None, sync: bool = True
+    ) -> None:
         self._blobs = {name: data}
 
     async def get(self, name: str) -> bytes | None:

@@ -407,6 +407,6 @@ class Ledger:
         """Move a large body to a blob. Its name is new, so no writer can replace another's."""
         name = f"results/{stored.record.id}-{new_token()}"
         until = stored.record.expires_at(self.retention_s)
-        await self._blobs.put(name, stored.body, expires_at=until)
+        await self._blobs.put(name, stored.body, expires_at=until, sync=False)
         record = stored.record.model_copy(update={"body_blob": name})
         return replace(stored, record=record, body=b"")
