@@ -7,6 +7,7 @@ import pytest
 
 from intentmesh.api.identity import LOCAL
 from intentmesh.delegation.delegate import RequestContext, delegate
+from intentmesh.delegation.running.waiting import until_final
 from intentmesh_core.model.envelope import Envelope
 from tests.running.helpers import KEYED, count_writes, outcome_with, tries
 from tests.support.deadlines import TIMEOUT_MS, skip_ahead
@@ -217,10 +218,27 @@ async def test_a_peer_that_takes_no_connection_is_given_up_before_the_deadline(s
     assert answer["status"] in ("no_route", "timeout")
 
 
-async def test_a_wait_ends_with_the_work_and_not_at_the_next_poll(mesh, agent, monkeypatch):
+async def test_a_look_up_waits_no_longer_than_it_is_asked_to(mesh, agent):
+    path = f"/v1/delegations/{(await mesh.delegate(wait_ms=0)).json()['request_id']}"
+    assert (await mesh.get(f"{path}?wait_ms=1")).status_code == 202
+    assert "wait_ms" in (await mesh.get(f"{path}?wait_ms=30001")).json()["error"]["message"]
+    agent.finish()
+
+
+def until_much_later(mesh, stored, until):
+    return until_final(mesh, stored, until + 600)
+
+
+@pytest.mark.parametrize("how", ["a repeat", "a look-up"])
+async def test_a_wait_ends_with_the_work_and_not_at_the_next_poll(mesh, agent, monkeypatch, how):
     monkeypatch.setattr("intentmesh.delegation.running.waiting.FIRST_POLL_S", 600)
-    await mesh.delegate(wait_ms=0, **KEYED)
-    waiting = asyncio.create_task(mesh.delegate(wait_ms=600_000, **KEYED))
+    monkeypatch.setattr("intentmesh.api.native.delegations.until_final", until_much_later)
+    path = f"/v1/delegations/{(await mesh.delegate(wait_ms=0, **KEYED)).json()['request_id']}"
+    waiting = asyncio.create_task(
+        mesh.delegate(wait_ms=600_000, **KEYED)
+        if how == "a repeat"
+        else mesh.get(f"{path}?wait_ms=1")
+    )
 
     async def is_waiting():
         return mesh.mesh.ledger._watchers

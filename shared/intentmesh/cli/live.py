@@ -20,6 +20,7 @@ from intentmesh_core.model.errors import MeshError
 
 RECONNECT_S = 30.0  # how long the mesh may be out of reach before the command gives up
 PAUSE_S = 0.5
+HELD_MS = 30_000  # how long the mesh is asked to hold each poll, if the work has not ended
 
 
 class LiveView:
@@ -94,9 +95,11 @@ class LiveView:
 
     def _ask(self, request_id: str) -> tuple[int, Any]:
         path = f"/v1/delegations/{segment(request_id)}"
-        return self._send("GET", f"{path}/events" if self._on_event else path)
+        if self._on_event:
+            return self._send("GET", f"{path}/events")
+        return self._send("GET", path, wait_ms=HELD_MS)
 
-    def _send(self, method: str, path: str, body: Any = None) -> tuple[int, Any]:
+    def _send(self, method: str, path: str, body: Any = None, **query: Any) -> tuple[int, Any]:
         return self._client.send(
             method,
             path,
@@ -104,6 +107,7 @@ class LiveView:
             timeout_s=limits.TIMEOUT_S,  # the mesh itself keeps the deadline
             on_event=self._on_event,
             last_event_id=self._last_id,
+            **query,
         )
 
     def _show(self, event: ServerEvent) -> None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from intentmesh.sdk.callbacks import CallbackVerifier
 from intentmesh.sdk.connection import Connection, MeshResponse, OnEvent, Token
-from intentmesh.sdk.following import until_ended
+from intentmesh.sdk.following import HELD_MS, until_ended
 from intentmesh.sdk.request import Options, PreparedRequest
 from intentmesh.sdk.results import (
     Conflict,
@@ -200,8 +200,7 @@ class AsyncClient:
             request_id: From `submit`, or from an earlier answer.
             forward_token: The token of the user who asks. Another user's raises `Conflict`.
         """
-        headers = {"X-Forwarded-Token": forward_token} if forward_token else {}
-        return _read_as(Answer, await self._call("GET", _path(request_id), None, headers))
+        return await self._outcome("", forward_token, request_id)
 
     async def wait(
         self,
@@ -342,7 +341,12 @@ class AsyncClient:
         return _read_as(Answer, body, request.key)
 
     async def _poll(self, answer: Answer, timeout_s: float, token: str | None) -> Answer:
-        return await until_ended(answer, timeout_s, partial(self.outcome, forward_token=token))
+        ask = partial(self._outcome, f"?wait_ms={HELD_MS}", token)
+        return await until_ended(answer, timeout_s, ask)
+
+    async def _outcome(self, query: str, token: str | None, request_id: str) -> Answer:
+        headers = {"X-Forwarded-Token": token} if token else {}
+        return _read_as(Answer, await self._call("GET", _path(request_id, query), None, headers))
 
     async def _stream(self, request: PreparedRequest, token: str | None, feed: Feed) -> Answer:
         async def send() -> MeshResponse:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Awaitable, Callable
 
 from intentmesh.sdk.results import DelegationError, failed
@@ -9,6 +10,7 @@ from intentmesh.sdk.retries import pause_s
 from intentmesh_core.model.answer import Answer
 
 FIRST_POLL_S = 0.05
+HELD_MS = 10_000  # how long the mesh is asked to hold each poll, if the work has not ended
 _UNFINISHED = ("accepted", "in_progress")
 
 Ask = Callable[[str], Awaitable[Answer]]  # gets a delegation's answer by its request id
@@ -16,12 +18,13 @@ Ask = Callable[[str], Awaitable[Answer]]  # gets a delegation's answer by its re
 
 async def until_ended(answer: Answer, timeout_s: float, ask: Ask) -> Answer:
     """Ask until the work ends or time runs out, even through an outage of the mesh."""
-    request_id, polls = answer.request_id or "", 0
+    request_id, polls, next_at = answer.request_id or "", 0, 0.0
     try:
         async with asyncio.timeout(None if timeout_s == math.inf else timeout_s):
             while answer.status in _UNFINISHED:
-                await asyncio.sleep(pause_s(polls, FIRST_POLL_S))
-                polls += 1
+                # The time that the mesh held the last request counts as part of the pause.
+                await asyncio.sleep(next_at - time.monotonic())
+                polls, next_at = polls + 1, time.monotonic() + pause_s(polls, FIRST_POLL_S)
                 answer = await _ask_once(ask, request_id, answer)
     except TimeoutError:
         pass

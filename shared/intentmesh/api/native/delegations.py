@@ -18,6 +18,7 @@ from intentmesh.delegation.events import Events, follow, stream
 from intentmesh.delegation.learning.feedback import Feedback, give_feedback
 from intentmesh.delegation.lookup import lookup
 from intentmesh.delegation.route import route
+from intentmesh.delegation.running.waiting import until_final
 from intentmesh.delegation.search import SkillSearch, search
 from intentmesh.delegation.sign_in import after_sign_in
 from intentmesh_core.model.answer import Answer, Decision, Found
@@ -26,11 +27,18 @@ from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.values import Usd
 
 _PAYLOAD = ("payload",)
+LONGEST_WAIT_MS = 30_000  # proxies close a connection that is silent for much longer
 
 
 class OwnerQuery(BaseModel, defer_build=True):
     caller: Name | None = Field(
         default=None, description="For operators, when callers share an id."
+    )
+
+
+class OutcomeQuery(OwnerQuery):
+    wait_ms: int = Field(
+        default=0, ge=0, le=LONGEST_WAIT_MS, description="How long to wait for the work to end."
     )
 
 
@@ -105,7 +113,10 @@ async def _find_delegation(request: ApiRequest) -> StoredDelegation:
 
 
 async def _outcome(request: ApiRequest) -> Response:
+    wait_ms = request.query(OutcomeQuery).wait_ms
     stored, token = await _find_delegation(request), request.headers.get("x-forwarded-token")
+    if wait_ms and not request.context().until:  # behind a gateway, a wait is paid for by time
+        stored = await until_final(request.mesh, stored, request.mesh.clock.now() + wait_ms / 1000)
     stored = await after_sign_in(request.mesh, request.catalogue, stored, token)
     answer = await request.mesh.ledger.answer(stored)
     return respond(answer) if stored.record.final else respond(answer, 202, {"Retry-After": "1"})
@@ -176,7 +187,7 @@ ENDPOINTS = [
         query=OwnerQuery,
     ),
     Endpoint(
-        "GET", _DELEGATION_PATH, _outcome, "The stored outcome", query=OwnerQuery, reply=Answer
+        "GET", _DELEGATION_PATH, _outcome, "The stored outcome", query=OutcomeQuery, reply=Answer
     ),
     Endpoint(
         "POST",
