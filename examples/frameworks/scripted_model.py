@@ -9,7 +9,8 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 WORDS = ["Take", " the", " 9:40", " train", " from", " platform", " 2."]
-HEAD = {"id": "chat-1", "created": 0, "model": "scripted"}
+USAGE = {"prompt_tokens": 5, "completion_tokens": 7, "total_tokens": 12}
+HEAD = {"id": "chat-1", "created": 0, "model": "scripted", "usage": USAGE}
 
 
 async def words():
