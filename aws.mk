@@ -62,8 +62,8 @@ COMPILE := $(LAMBDA_PYTHON) -m compileall -q -f -j 0 --invalidation-mode uncheck
 NOT_ON_LAMBDA := annotated-doc httptools markdown-it-py mdurl prometheus-client \
   pycparser pygments rich shellingham typer uvloop
 UNUSED := cffi pydantic/v1 numpy/f2py numpy/_core/include numpy/_core/_simd.* numpy/testing \
-  numpy/fft numpy/polynomial numpy/random/_examples aiohttp/_websocket/reader_c.* intentmesh/sdk \
-  intentmesh/cli intentmesh/demo aws_lambda_powertools/event_handler boto3/data yaml/_yaml.* \
+  numpy/fft numpy/polynomial numpy/random aiohttp/_websocket/reader_c.* intentmesh/sdk \
+  intentmesh/cli intentmesh/demo aws_lambda_powertools/event_handler boto3/data \
   $(addprefix aws_lambda_powertools/utilities/,auth batch circuit_breaker data_* feature_flags \
     idempotency kafka parser streaming)
 AWS_SERVICES := bedrock-runtime dynamodb events lambda s3 secretsmanager sqs ssm sts

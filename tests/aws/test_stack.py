@@ -97,6 +97,14 @@ async def test_no_one_gets_in_without_a_known_token(mesh, apply):
     assert (await mesh.get("/v1/peers", headers=as_caller("planner"))).status_code == 200
 
 
+async def test_an_operator_can_apply_a_config_over_http(mesh, apply):
+    callers = [caller("ops", role="operator")]
+    await apply(callers=callers)
+    config = {"callers": callers, "peers": [peer("new", "http://127.0.0.1:9/")]}
+    reply = await mesh.put("/v1/config", json=config, headers=as_caller("ops"))
+    assert [change["path"] for change in reply.json()["changes"]] == ["peers.new"]
+
+
 async def test_plain_words_reach_a_real_peer_once_and_then_replay(mesh, apply, start_peer):
     translator = await start_peer()
     assert "translator-a" in await apply(**sample_config(translator, translator))
