@@ -159,14 +159,21 @@ async def test_an_untrusted_listed_peer_speaks_only_for_skills_that_no_one_else_
     assert [await bench.intent("pizza"), await bench.intent("sushi")] == [None, "own"]
 
 
-async def test_the_index_is_rebuilt_only_when_its_texts_change(bench):
+@pytest.fixture
+def stores_every_index(monkeypatch):
+    monkeypatch.setattr("intentmesh.components.registry.indexes.SMALL_TEXTS", 0)
+
+
+async def test_the_index_is_rebuilt_only_when_its_texts_change(bench, stores_every_index):
     first = await bench.apply(SKILLS)
     assert await bench.apply([skill | {"cost_usd": 1, "tags": ["x"]} for skill in SKILLS]) == first
     assert await bench.apply(SKILLS[:2]) != first
     assert await bench.apply(SKILLS) != first  # the old blob may have been swept meanwhile
 
 
-async def test_another_instance_gets_the_same_answer_from_plain_arrays(bench, new_bench):
+async def test_another_instance_gets_the_same_answer_from_plain_arrays(
+    bench, new_bench, stores_every_index
+):
     await bench.apply(SKILLS)
     with np.load(io.BytesIO(bench.blobs.held[bench.index]), allow_pickle=False) as arrays:
         assert all(arrays[name].dtype != object for name in arrays)
@@ -175,12 +182,17 @@ async def test_another_instance_gets_the_same_answer_from_plain_arrays(bench, ne
     assert other.telemetry.logs == []
 
 
-@pytest.mark.parametrize("fault", ["missing", "cut short", "store down"])
-async def test_matching_outlasts_an_index_that_cannot_be_read(bench, new_bench, fault):
+@pytest.mark.parametrize("fault", ["missing", "cut short", "one byte wrong", "store down"])
+async def test_matching_outlasts_an_index_that_cannot_be_read(
+    bench, new_bench, fault, stores_every_index
+):
     index = await bench.apply(SKILLS)
     other = new_bench().follow(bench)
     if fault == "store down":
         other.blobs.failure = StoreUnavailable("down")
+    elif fault == "one byte wrong":
+        data = bench.blobs.held[index]
+        bench.blobs.held[index] = data[:2000] + bytes([data[2000] ^ 1]) + data[2001:]
     else:
         bench.blobs.held[index] = bench.blobs.held[index][:500] if fault == "cut short" else None
     assert await other.intent("rain in Oslo") == "weather"
@@ -220,17 +232,15 @@ def test_skills_with_the_same_words_are_reported_as_confusable():
     assert confusable(catalogue) == [("weather", "outlook")]
 
 
-def test_an_unchanged_catalogue_and_a_request_by_intent_do_not_import_numpy():
+def test_a_small_catalogue_and_a_request_by_intent_do_not_import_numpy():
     code = """
 import asyncio, sys
 from intentmesh.mesh import Matcher
 from intentmesh_core.catalogue.catalogue import Catalogue
-from intentmesh_core.matching.corpus import Corpus
 from intentmesh_core.matching.lookup import resolve_intent
 peer = {"id": "p", "url": "http://127.0.0.1:9/", "skills": [{"id": "sum"}]}
 catalogue = Catalogue.model_validate({"peers": [peer]})
-name = f"index/{Corpus(catalogue).fingerprint}-none-0"
-assert asyncio.run(Matcher(None, None, None, None).prepare(catalogue, name)) == name
+assert asyncio.run(Matcher(None, None, None, None).prepare(catalogue, None))
 assert resolve_intent(catalogue, "SUM") == "sum"
 assert "numpy" not in sys.modules
 """

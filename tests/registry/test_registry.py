@@ -131,6 +131,7 @@ async def test_concurrent_registrations_and_an_apply_all_hold(instance):
 
 
 async def test_old_blobs_go_only_after_the_grace_period(instance, movable_clock, monkeypatch):
+    monkeypatch.setattr("intentmesh.components.registry.indexes.SMALL_TEXTS", 0)
     one = instance()
     stored = watch(monkeypatch, one.store.blobs, "put")
 
@@ -143,8 +144,8 @@ async def test_old_blobs_go_only_after_the_grace_period(instance, movable_clock,
         await one.registry.apply(file(peer("a", URL, skill)), actor="t")
     assert await left_after(86_400) == stored
     assert await left_after(GRACE_S - 61) == stored
-    assert await left_after(61) == stored[-2:]
-    assert (await instance().registry.current()).index in stored[-2:]
+    assert await left_after(61) == stored[-3:]  # the index, its outline and the catalogue
+    assert (await instance().registry.current()).index in stored[-3:]
 
 
 async def test_a_peer_that_is_down_at_apply_is_read_soon_after(instance, cards, movable_clock):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer, Peer
+from intentmesh_core.model.decimals import collector_paused
 from intentmesh_core.model.values import TRUST_SCORE
 from intentmesh_core.text.words import spell_out
 
@@ -96,9 +97,11 @@ def _changed_ids(before: Catalogue, after: Catalogue) -> set[str]:
 class Corpus:
     """The skills that text can match. Those that `earlier` has unchanged are not read again."""
 
+    @collector_paused()
     def __init__(self, catalogue: Catalogue, earlier: "Corpus | None" = None) -> None:
         def offers(name: str) -> list[Offer]:
-            return matchable_offers(catalogue, catalogue.offers[name])
+            own = catalogue.offers[name]
+            return own if len(own) == 1 else matchable_offers(catalogue, own)
 
         self.catalogue, order = catalogue, _matchable_ids(catalogue)
         kept: dict[str, SkillTexts] = earlier._by_id.copy() if earlier else {}
@@ -117,6 +120,7 @@ class Corpus:
             kept[name] = _merge(name, offers(name), learned, own, self._common)
         self._by_id: dict[str, SkillTexts] = kept
         self.skills = [kept[name] for name in order]
+        self.texts = sum([len(skill.texts) for skill in self.skills])
         # Two catalogues with the same fingerprint can share an index.
         digests = b"".join([skill.digest for skill in self.skills])
         self.fingerprint = hashlib.sha256(digests).hexdigest()[:32]
@@ -167,16 +171,18 @@ def _merge(
     common_arguments: Collection[str],
 ) -> SkillTexts:
     skills, spelt = [skill for _, skill in offers], spell_out(name)
-    examples = distinct([*(text for skill in skills for text in skill.examples), *learned])
-    keywords = distinct(word for skill in skills for word in skill.keywords)
+    examples = distinct([text for skill in skills for text in skill.examples] + learned)
+    keywords = distinct([word for skill in skills for word in skill.keywords])
     sentences = [text for skill in skills for text in _sentences(skill.description)]
     labels = [*sentences, spelt, *keywords]
     if not examples:
         # Two more texts stand in for examples: the id with its summary, and the arguments.
         labels += [f"{spelt}: {text}" for text in sentences[:1] if text.lower() != spelt]
         labels.append(spell_out(" ".join(a for a in arguments if a not in common_arguments)))
-    texts = distinct([*examples, *labels]) or [repr(name)]
-    descriptions = distinct(skill.description for skill in skills)
+    seen = set(map(str.casefold, examples))
+    texts = examples + [text for text in distinct(labels) if text.casefold() not in seen]
+    texts = texts or [repr(name)]
+    descriptions = distinct([skill.description for skill in skills])
     peers = [peer.id for peer, _ in offers]
     indexed = to_json([INDEX_FORMAT, name, texts, len(examples), descriptions, arguments, peers])
     return SkillTexts(
@@ -184,8 +190,8 @@ def _merge(
         texts,
         len(examples),
         keywords,
-        distinct(tag for skill in skills for tag in skill.tags),
-        distinct(kind for skill in skills for kind in skill.input_types),
+        distinct([tag for skill in skills for tag in skill.tags]),
+        distinct([kind for skill in skills for kind in skill.input_types]),
         descriptions,
         arguments,
         peers,

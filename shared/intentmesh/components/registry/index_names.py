@@ -13,7 +13,7 @@ class IndexName(NamedTuple):
 
     texts: str
     model: str
-    nonce: str
+    nonce: str  # empty for an index that is not stored
     # For a delta, the name of the whole index that it builds on. A delta's own blob holds only the
     # vectors of its new texts, so without a model it has none.
     base: str = ""
@@ -46,7 +46,7 @@ class IndexName(NamedTuple):
 
     def blobs(self) -> dict[str, str]:
         """The names of the blobs that it may have, by kind."""
-        if not self.texts:
+        if not self.nonce:
             return {}
         names = {"whole": self.whole, "outline": self.outline, "vectors": self.vectors}
         return {kind: name for kind, name in names.items() if name}

@@ -43,9 +43,9 @@ class IndexStore:
     async def vectors(self, name: IndexName) -> "Vectors | None":
         return await self._get("vectors", name.vectors, _load_vectors) if name.vectors else None
 
-    async def put(self, kind: str, name: IndexName, content: T | None) -> None:
+    async def put(self, kind: str, name: IndexName, content: T) -> None:
         blob = name.blobs()[kind]
-        await self._blobs.put(blob, await asyncio.to_thread(content.dump) if content else b"")
+        await self._blobs.put(blob, await asyncio.to_thread(content.dump))
         self._cached[kind] = blob, content
 
     async def _get(self, kind: str, blob: str, load: Callable[[bytes], T]) -> T | None:

@@ -120,14 +120,15 @@ class Indexes:
     async def _store_whole(
         self, corpus: Corpus, tag: str, embedded: "Embedded | None"
     ) -> IndexName:
-        name, index = IndexName(corpus.fingerprint, tag, new_token(6)), None
         self._store.forget_whole()
-        if corpus.skills:
-            index = await asyncio.to_thread(_build, corpus.skills, embedded)
+        if corpus.texts < SMALL_TEXTS and not embedded:
+            return IndexName(corpus.fingerprint, NO_MODEL, "")
+        name = IndexName(corpus.fingerprint, tag, new_token(6))
+        index = await asyncio.to_thread(_build, corpus.skills, embedded)
         await self._store.put("whole", name, index)
-        if index and index.embeddings:
+        if index.embeddings:
             self._vectors = {tag: [index.embeddings.by_text]}
-        if index and index.rows >= SMALL_TEXTS:
+        if corpus.texts >= SMALL_TEXTS:
             await self._store.put("outline", name, _outline(index))
         return name
 
@@ -135,18 +136,16 @@ class Indexes:
         self, corpus: Corpus, before: IndexName, model: Model | None
     ) -> IndexName | None:
         """Store a delta on the whole index of `before`, if one will do."""
-        texts = sum(len(skill.texts) for skill in corpus.skills)
-        if texts < SMALL_TEXTS or is_early_fingerprint(before.texts):
+        if corpus.texts < SMALL_TEXTS or not before.nonce or is_early_fingerprint(before.texts):
             return None
         outline = await self._store.outline(before)
-        if not outline or (added := outline.added(corpus.skills)) is None:
+        if not outline or (added := outline.added(corpus)) is None:
             return None
         name = IndexName(corpus.fingerprint, before.model, new_token(6), before.whole)
         if name.vectors:
             earlier = await self._store.vectors(before)
-            await self._store.put(
-                "vectors", name, await _new_vectors(outline, added, earlier, model)
-            )
+            vectors = await _new_vectors(outline, added, earlier, model)
+            await self._store.put("vectors", name, vectors)
         return name
 
     async def warm(self, catalogue: Catalogue, index: str) -> None:
@@ -202,15 +201,17 @@ class Indexes:
     async def _open(self, corpus: Corpus, stored: IndexName) -> "IndexView":
         """The stored index, with the skills that it lacks.
 
-        If it cannot be read, or is of an earlier release and has other texts, a whole one is built
-        in memory. That keeps routing working while the store is down.
+        A whole one is built in memory if it is not stored, or is of an earlier release and has
+        other texts. So it is if it cannot be read, which keeps routing working in an outage.
         """
         skills, settings = corpus.skills, corpus.catalogue.matching
-        base = await self._store.whole(stored) if stored.texts else None
+        base = await self._store.whole(stored) if stored.nonce else None
         has_vectors = bool(base and base.embeddings and settings.uses_model)
+        if base and base.embeddings:
+            self._vectors = {stored.model: [base.embeddings.by_text]}
         if base and is_early_fingerprint(stored.texts) and corpus.has_fingerprint(stored.texts):
             base = await asyncio.to_thread(base.with_skills, skills)
-        added = Outline.of(base.rows, base.digests.tobytes()).added(skills) if base else None
+        added = Outline.of(base.rows, base.digests.tobytes()).added(corpus) if base else None
         wanted, embedded = skills if added is None else added, None
         if has_vectors and wanted:
             model = self._model(settings.encoder)

@@ -1,13 +1,14 @@
 """An outline says which skills a whole index has, so that a change need not load that index."""
 
 import struct
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from intentmesh_core.matching.corpus import DIGEST_BYTES, SkillTexts
+from intentmesh_core.matching.corpus import DIGEST_BYTES, Corpus, SkillTexts
 from intentmesh_core.matching.learned.features import filler_weight
 
-SMALL_TEXTS = 1_000  # an index of fewer texts is built whole at each change, in about 30 ms
+# An index of fewer texts is built in under 30 ms. It has no deltas, and without a model it is not
+# stored either, so that a mesh which matches no text never loads numpy.
+SMALL_TEXTS = 1_000
 # The share of an index that a delta may add or remove. Each instance indexes the added skills
 # itself, and keeps the removed ones in memory.
 _DELTA_SHARE = 1 / 10
@@ -37,14 +38,13 @@ class Outline(NamedTuple):
             raise ValueError("The outline is cut short.")
         return cls.of(texts, data[_COUNTS.size : end], data[end:])
 
-    def added(self, skills: Sequence[SkillTexts]) -> list[SkillTexts] | None:
-        """The skills that the index lacks, or None if a delta will not do for `skills`."""
-        added = [skill for skill in skills if skill.digest not in self.skills]
-        removed = len(self.skills) - (len(skills) - len(added))
-        texts = sum(len(skill.texts) for skill in skills)
+    def added(self, corpus: Corpus) -> list[SkillTexts] | None:
+        """The skills that the index lacks, or None if a delta will not do for `corpus`."""
+        added = [skill for skill in corpus.skills if skill.digest not in self.skills]
+        removed = len(self.skills) - (len(corpus.skills) - len(added))
         fits = (
             sum(len(skill.texts) for skill in added) <= _DELTA_SHARE * self.texts
             and removed <= _DELTA_SHARE * len(self.skills)
-            and filler_weight(texts) == filler_weight(self.texts)
+            and filler_weight(corpus.texts) == filler_weight(self.texts)
         )
         return added if fits else None

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from intentmesh_core.catalogue.catalogue import Catalogue, MeshFile, Peer
 from intentmesh_core.catalogue.config import PeerSpec
+from intentmesh_core.model.decimals import collector_paused
 
 WithPeers = TypeVar("WithPeers", Catalogue, MeshFile)
 
@@ -79,7 +80,8 @@ class Pieces(NamedTuple):
     def parse(self, shape: type[WithPeers], known: Mapping[bytes, PeerSpec]) -> WithPeers:
         """Parse it, taking the peers that are `known` by their JSON as they are."""
         new = [peer for peer in self.peers if peer not in known]
-        parsed = shape.model_validate_json(self._replace(peers=new).json())
+        with collector_paused():
+            parsed = shape.model_validate_json(self._replace(peers=new).json())
         if len(new) == len(self.peers):
             return parsed
         by_json = {**known, **dict(zip(new, parsed.peers, strict=True))}

@@ -56,18 +56,19 @@ class Skill(Section):
         description="What the skill does, in a sentence. Requests are matched against it.",
     )
     examples: Texts = Field(
-        default=[],
+        default_factory=list,
         description="Sample requests, worded as users would word them. They are the best way to "
         "improve matching.",
     )
     keywords: Texts = Field(
-        default=[], description="Words that are enough on their own to choose this skill."
+        default_factory=list, description="Words that are enough on their own to choose this skill."
     )
     tags: Texts = Field(
-        default=[], description="Topics that are used for matching when nothing else fits."
+        default_factory=list,
+        description="Topics that are used for matching when nothing else fits.",
     )
     input_types: Texts = Field(
-        default=[],
+        default_factory=list,
         description="Kinds of input that it takes, such as `code` or `data`. They are a hint for "
         "matching.",
     )

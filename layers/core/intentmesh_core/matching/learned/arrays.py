@@ -3,8 +3,6 @@
 As in a CSR sparse matrix, a second array, `starts`, gives the offset of each run.
 """
 
-import io
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -52,14 +50,3 @@ def changes(values: Array) -> Array:
     found = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=found[1:])
     return found
-
-
-def dump_arrays(arrays: Mapping[str, Array]) -> bytes:
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
-    return buffer.getvalue()
-
-
-def load_arrays(data: bytes) -> dict[str, Array]:
-    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-        return dict(arrays)

@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from intentmesh_core.matching.learned.arrays import Array, dump_arrays, load_arrays
+from intentmesh_core.matching.learned.arrays import Array
+from intentmesh_core.matching.learned.npz import dump_arrays, load_arrays
 from intentmesh_core.text.filler import BY_LANGUAGE, looks_english
 
 # Part of the mean vector of these unrelated texts is subtracted from every vector, until their

@@ -7,10 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from intentmesh_core.matching.corpus import SkillTexts
-from intentmesh_core.matching.learned.arrays import Array, dump_arrays, load_arrays, starts_of
+from intentmesh_core.matching.learned.arrays import Array, starts_of
 from intentmesh_core.matching.learned.bm25 import Postings
 from intentmesh_core.matching.learned.embeddings import Calibration, EmbeddingIndex
 from intentmesh_core.matching.learned.lexicon import Lexicon
+from intentmesh_core.matching.learned.npz import dump_arrays, load_arrays
 
 # The embedding's share of the kernel: where the model reads the language, where it does not, and
 # where the catalogue's own examples show that it only adds noise.
