@@ -127,6 +127,14 @@ class Lease:
         if self._keeping:
             self._keeping.cancel()
 
+    def let_go(self, ended: StoredDelegation) -> None:
+        """Drop the references that lead back here, once the work is over.
+
+        Its payload and result are then freed at once, and not by the collector of cycles.
+        """
+        self.run.view, self.answer_so_far = lambda: ended, lambda: ended.record.answer
+        self._keeping = None
+
     async def store_events(self) -> None:
         """Store the events that are new. After a failure, the next call tries them again."""
         mesh, run = self._mesh, self.run

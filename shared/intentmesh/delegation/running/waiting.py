@@ -33,6 +33,7 @@ class StartedWork:
     ) -> None:
         self._mesh = mesh
         self.lease = Lease(mesh, work)
+        self._ended: StoredDelegation | None = None
         self.outcome: asyncio.Future[RecordedOutcome] = asyncio.get_running_loop().create_future()
         self._task = asyncio.create_task(self._run(steps))
         mesh.runs.add(self.lease.run, self._task)
@@ -48,6 +49,8 @@ class StartedWork:
         if run.log.has_text and recorded.stored.record.created_at != ours.created_at:
             # The key's outcome is now that of another run, whose output the caller did not get.
             recorded = recorded._replace(answer=ours.answer_for(superseded()))
+        else:
+            self._ended = recorded.stored
         if not self.outcome.done():
             self.outcome.set_result(recorded)
 
@@ -62,6 +65,7 @@ class StartedWork:
         finally:
             self._mesh.runs.remove(self.lease.run, self._task)
             self.outcome.cancel()
+            self.lease.let_go(self._ended or self.lease.stored)
 
 
 async def wait_for_answer(mesh: Mesh, request: AdmittedRequest, started: StartedWork) -> Answer:
