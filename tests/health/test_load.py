@@ -17,13 +17,14 @@ def stored_bytes(item):
 
 
 @pytest.mark.parametrize("limit", [None, 400])
-async def test_a_call_makes_two_writes_spread_over_the_shards(fleet, limit):
+async def test_a_call_makes_at_most_two_writes_spread_over_the_shards(fleet, limit):
     offers = [offer("a", limit=limit)]
     await fleet.traffic(offers, lambda _: ("ok", 0.05), calls=1000, gap_s=0.001)
     partitions = Counter()
     for key, writes in fleet.table.writes.items():
         partitions[key.pk] += writes
-    assert partitions.total() == 2000
+    # With no limit, calls that are counted at the same moment share a write.
+    assert partitions.total() == 2000 if limit else 1000 < partitions.total() < 2000
     assert max(partitions.values()) <= 1.2 * 2000 / fleet.table.shards
     assert fleet.table.reads <= 2
     assert (await fleet.status("a")).in_flight == 0

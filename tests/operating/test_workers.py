@@ -158,3 +158,15 @@ async def test_a_job_gets_under_way_before_the_next_is_handed_out(start_mesh, mo
     await mesh.dispatcher.deliver(turn)
     assert begun == [turn]
     await pool.finish()
+
+
+async def test_a_slot_of_the_callers_share_passes_to_its_next_job_and_is_then_freed(
+    start_served, start_peer, monkeypatch
+):
+    monkeypatch.setattr("intentmesh.components.backlog.slots.SPARE_S", 1)
+    mesh, held = await start_served(peer("a", await start_peer()), callers=[caller("ann")]), []
+    for name in "rs":
+        await mesh.delegate("ann", respond_async=True, request_id=name, wait_ms=30_000)
+        held.append(mesh.mesh.health.in_flight("ann at a"))
+    await mesh.workers.finish()
+    assert (held, mesh.mesh.health.in_flight("ann at a")) == ([1, 1], 0)

@@ -15,6 +15,7 @@ from typing import Any
 from intentmesh.components.backlog.backlog import Backlog, Place
 from intentmesh.components.backlog.round import JOBS_PER_ROUND, BacklogTurn, Round
 from intentmesh.components.backlog.share import WorkerShare
+from intentmesh.components.backlog.slots import ReusedSlots
 from intentmesh.components.backlog.store import BacklogStore
 from intentmesh.components.health.health import HealthTracker
 from intentmesh.components.registry.registry import Registry
@@ -39,6 +40,7 @@ class Dispatcher:
     ) -> None:
         self.backlogs = BacklogStore(store.table, clock)
         self.share = WorkerShare()  # a host with a limited number of workers replaces this
+        self.slots = ReusedSlots(health)
         # How a message reaches a worker. A host that has its own workers replaces this.
         self.deliver: Callable[[str], Awaitable[object]] = store.queue.send
         # Runs a worker's task. It is set by a host that runs jobs in the process that accepts them.

@@ -35,6 +35,7 @@ class Slot:
 
     peer: str
     shard: int
+    is_limited: bool = False  # another call may be waiting for it
     stored: InFlightCall | None = None  # as the store counts it
     cancel_timer: Callable[[], None] | None = None  # set while it is counted only in memory
     write_task: asyncio.Task[None] | None = None
@@ -47,6 +48,7 @@ class InFlightTracker:
     ) -> None:
         self._store, self._clock, self._rng, self._background = store, clock, rng, background
         self._in_memory: Counter[str] = Counter()  # by peer: calls not yet written to the store
+        self._unwritten: dict[tuple[str, int], tuple[Counter[str], asyncio.Task[None]]] = {}
 
     def snapshot(self, peer: str, now: float) -> PeerSnapshot:
         """The store's snapshot, plus the calls that this instance counts only in memory."""
@@ -83,6 +85,7 @@ class InFlightTracker:
         self._stop_counting_in_memory(slot)
         if slot.renew_task:
             slot.renew_task.cancel()
+            slot.renew_task = None  # its traceback leads back to the slot
         if slot.write_task and not slot.write_task.done():
             await asyncio.wait([slot.write_task])
         counters = {} if keep_counted else self._decrements(slot)
@@ -91,12 +94,28 @@ class InFlightTracker:
             counters[ERRORS_COUNTER] = 1
         drop = [ERRORS_COUNTER] if outcome in ("ok", "accepted") else []
         snapshot = self._store.snapshot(slot.peer)
-        if counters or (sample and (snapshot.errors or not snapshot.window.is_redundant(sample))):
-            packed = sample.pack() if sample else None
-            try:
+        is_news = sample and (snapshot.errors or not snapshot.window.is_redundant(sample))
+        try:
+            if counters and sample and not (is_news or slot.is_limited):
+                await self._add_with_others(slot, counters)
+            elif counters or is_news:
+                packed = sample.pack() if sample else None
                 await self._store.add(slot.peer, slot.shard, counters, sample=packed, drop=drop)
-            except StoreUnavailable as error:
-                self._store.log_unavailable(error)
+        except StoreUnavailable as error:
+            self._store.log_unavailable(error)
+
+    async def _add_with_others(self, slot: Slot, counters: dict[str, int]) -> None:
+        """Add to the slot's shard, in one write with all that do so in this turn of the loop."""
+        place = slot.peer, slot.shard
+        if place not in self._unwritten:
+            self._unwritten[place] = Counter(), self._background.spawn(self._write_sum(*place))
+        total, writing = self._unwritten[place]
+        total.update(counters)
+        await asyncio.shield(writing)
+
+    async def _write_sum(self, peer: str, shard: int) -> None:
+        total, _ = self._unwritten.pop((peer, shard))
+        await self._store.add(peer, shard, total)
 
     def _stop_counting_in_memory(self, slot: Slot) -> None:
         if slot.cancel_timer:
@@ -129,7 +148,7 @@ class InFlightTracker:
             if not free_by_shard:
                 return None
             [shard] = self._rng.choices(list(free_by_shard), list(free_by_shard.values()))
-            slot = Slot(peer, shard)
+            slot = Slot(peer, shard, is_limited=True)
             call = self._new_call(slot, now, LEASE_S if needs_lease else timeout_s, expected_s)
             in_batch = self._store.counters(peer, shard).get(call.calls_counter, 0)
             ceilings = {call.calls_counter: in_batch + free_by_shard[shard]}
@@ -165,7 +184,7 @@ class InFlightTracker:
         """Count the slot in `call`'s batch, and take it out of the batch that it was in."""
         counters = self._decrements(slot) | call.increments(1)
         try:
-            await self._store.add(slot.peer, slot.shard, counters)
+            await self._add_with_others(slot, counters)
         except StoreUnavailable as error:
             self._store.log_unavailable(error)
         else:

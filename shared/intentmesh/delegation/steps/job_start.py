@@ -5,7 +5,6 @@ It is stored as a worker would have left it, so from then on the rules for any j
 """
 
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from intentmesh.components.ledger.ledger import StoredDelegation
@@ -14,7 +13,7 @@ from intentmesh.delegation.request import AdmittedRequest
 from intentmesh.delegation.running.start import start_work
 from intentmesh.delegation.steps.plan import Plan
 from intentmesh.delegation.steps.work import Work
-from intentmesh.delegation.waiting import follow_up, has_clear_run, rejoin_backlog, worker_for
+from intentmesh.delegation.waiting import follow_up, has_clear_run, rejoin_backlog
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import Message
 from intentmesh_core.delivery.record import LEASE_S, Record
@@ -30,23 +29,41 @@ async def start_at_once(
     spawn, queued = mesh.dispatcher.spawn_worker, job.record
     if not (spawn and await _may_start(mesh, request, planned, queued)):
         return None
-    async with AsyncExitStack() as worker:
-        if not await worker.enter_async_context(worker_for(mesh, queued, planned.offers)):
-            return None
-        # This message brings a worker if the process dies. The claim's flush makes it durable.
-        now = mesh.clock.now()
-        lapses_in_s = min(LEASE_S, queued.deadline - now)
-        reminder = await mesh.store.queue.send(queued.id, delay_s=lapses_in_s, sync=False)
-        taken = queued.after("take", instance=mesh.runs.instance, lease_until=now + LEASE_S)
-        claimed = await claim_key(replace(job, record=taken))
-        if isinstance(claimed, Answer):
-            await drop_reminder(mesh, reminder)
-            return claimed
-        catalogue = request.arrival.snapshot.catalogue
-        envelope = request.envelope.model_copy(update={"intent": queued.answer.intent})
-        work = Work.of_job(catalogue, request.caller, envelope, planned, claimed, now=now)
-        spawn(_run(mesh, work, worker.pop_all(), reminder))
+    share, slots = mesh.dispatcher.share, mesh.dispatcher.slots
+    pool = share.pool(queued.caller, planned.offers)
+    slot = await slots.take(pool, share.size) if pool else None
+    if pool and not slot:
+        return None
+
+    def leave_slot() -> None:
+        if pool and slot:
+            spawn(slots.give_back(pool, share.size, slot))
+
+    try:
+        claimed, reminder = await _claim_as_taken(mesh, job, claim_key)
+    except BaseException:
+        leave_slot()
+        raise
+    if isinstance(claimed, Answer):
+        leave_slot()
+        await drop_reminder(mesh, reminder)
+        return claimed
+    catalogue = request.arrival.snapshot.catalogue
+    envelope = request.envelope.model_copy(update={"intent": queued.answer.intent})
+    work = Work.of_job(catalogue, request.caller, envelope, planned, claimed, now=mesh.clock.now())
+    spawn(_run(mesh, work, leave_slot, reminder))
     return await mesh.ledger.answer(claimed)
+
+
+async def _claim_as_taken(
+    mesh: Mesh, job: StoredDelegation, claim_key: ClaimKey
+) -> tuple[StoredDelegation | Answer, Message | None]:
+    """Also gives the message that brings a worker if this process dies. The claim flushes both."""
+    queued, now = job.record, mesh.clock.now()
+    lapses_in_s = min(LEASE_S, queued.deadline - now)
+    reminder = await mesh.store.queue.send(queued.id, delay_s=lapses_in_s, sync=False)
+    taken = queued.after("take", instance=mesh.runs.instance, lease_until=now + LEASE_S)
+    return await claim_key(replace(job, record=taken)), reminder
 
 
 async def _may_start(mesh: Mesh, request: AdmittedRequest, planned: Plan, queued: Record) -> bool:
@@ -57,10 +74,14 @@ async def _may_start(mesh: Mesh, request: AdmittedRequest, planned: Plan, queued
     return await has_clear_run(mesh, request.arrival.snapshot.catalogue, queued, planned.offers)
 
 
-async def _run(mesh: Mesh, work: Work, worker: AsyncExitStack, reminder: Message | None) -> None:
-    async with worker:
+async def _run(
+    mesh: Mesh, work: Work, leave_slot: Callable[[], None], reminder: Message | None
+) -> None:
+    try:
         after = (await start_work(mesh, work).outcome).stored
         if after.record.state == "queued":
             await rejoin_backlog(mesh, work.stored.record, after.record, work.envelope)
+    finally:
+        leave_slot()
     await follow_up(mesh, after)
     await drop_reminder(mesh, reminder)
