@@ -56,7 +56,6 @@ class EventStream(Response):
         return True
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         self._write_now = scope.get(WRITE_NOW)
         writing = asyncio.create_task(self._write(send))
         hung_up = asyncio.create_task(_until_disconnect(receive))
@@ -83,6 +82,8 @@ class EventStream(Response):
         await send({"type": "http.response.body", "body": b""})
 
     async def _write(self, send: Send) -> None:
+        # The head is sent from this task, so that it goes out in one write with the first frame.
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         async with aclosing(self._frames) as frames:
             async for body in frames:
                 self._sent_at = self._time()

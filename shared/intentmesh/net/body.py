@@ -77,8 +77,8 @@ class HttpStream:
             if ended.done():
                 return
             try:
-                while chunk := self._read_buffered():
-                    if take(chunk):
+                while content._buffer or content.exception():
+                    if take(self._read_buffered()):
                         ended.set_result(True)
                         return
                 if content.is_eof():

@@ -151,7 +151,7 @@ def _only_text(data: str) -> str | None:
             or choice.get("logprobs")
             or chunk.get("usage")
             or chunk.get("error")
-            or (len(delta) > 1 and any(delta[name] for name in delta.keys() - _PLAIN))
+            or (not _PLAIN.issuperset(delta) and any(delta[name] for name in delta.keys() - _PLAIN))
         ):
             return None
     except (ValueError, TypeError, KeyError):
