@@ -19,7 +19,7 @@ JOB = {"respond_async": True, "request_id": "r"}
 
 @pytest.fixture
 def start_served(start_mesh):
-    """A mesh with the workers of `serve`, as `.workers`. They never look at the queue."""
+    """A mesh with the workers of `serve`, as `.workers`. Nothing polls the queue for them."""
 
     async def start(*peers, **config):
         client = await start_mesh(peers=list(peers), **config)
@@ -106,6 +106,14 @@ async def test_a_job_whose_process_dies_is_found_by_another(
     movable_clock.advance(LEASE_S + 1)
     await run_jobs((await start_mesh()).mesh)
     assert ([call.json["status"] for call in inbox.calls], len(slow.calls)) == ([ending], calls)
+
+
+async def test_a_message_that_is_due_at_once_needs_no_poll(start_served, start_peer):
+    inbox, agent = await start_peer(), await start_peer()
+    mesh = await start_served(peer("a", agent), callers=[caller("ann", reply_to=[inbox.url])])
+    await mesh.delegate("ann", request_id="r", reply_to=inbox.url)
+    await mesh.workers.finish()
+    assert [call.json["status"] for call in inbox.calls] == ["ok"]
 
 
 async def test_a_job_that_its_peer_turns_away_waits_in_its_backlog(

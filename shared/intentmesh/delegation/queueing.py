@@ -13,7 +13,10 @@ from intentmesh_core.model.errors import MeshError
 async def schedule(mesh: Mesh, record: Record) -> None:
     """Queue a message for the next moment at which the record may need a worker."""
     if (due_at := record.due_at()) is not None:
-        await mesh.store.queue.send(record.id, delay_s=max(0.0, due_at - mesh.clock.now()))
+        delay_s = max(0.0, due_at - mesh.clock.now())
+        await mesh.store.queue.send(record.id, delay_s=delay_s)
+        if not delay_s:
+            mesh.dispatcher.on_message_due()
 
 
 async def drop_reminder(mesh: Mesh, reminder: Message | None) -> None:

@@ -45,6 +45,7 @@ class Dispatcher:
         self.deliver: Callable[[str], Awaitable[object]] = store.queue.send
         # Runs a worker's task. It is set by a host that runs jobs in the process that accepts them.
         self.spawn_worker: Callable[[Coroutine[Any, Any, None]], None] | None = None
+        self.on_message_due: Callable[[], None] = lambda: None  # such a host then reads its queue
         self._table, self._queue = store.table, store.queue
         self._registry, self._health, self._clock = registry, health, clock
         self._background, self._telemetry = background, telemetry

@@ -14,6 +14,12 @@ from intentmesh.mesh import Mesh
 Work = Callable[[], Awaitable[object]]
 
 
+def _until_next(seconds: float) -> float:
+    """The time to the next multiple of the interval, so that all chores share their wake-ups."""
+    now = asyncio.get_running_loop().time() + 0.005  # a timer may ring a little early
+    return seconds - now % seconds + 0.005
+
+
 class BackgroundWorker:
     """Does inside `serve` what the worker function and the schedule do on AWS."""
 
@@ -26,7 +32,7 @@ class BackgroundWorker:
     def start(self) -> None:
         mesh, store = self._mesh, self._mesh.store
         schedule: list[tuple[float, str, Work]] = [  # the interval in seconds, a name, the work
-            (0.25, "reload", partial(self._config.reload, mesh)),
+            (0.5, "reload", partial(self._config.reload, mesh)),
             (0.25, "follow_index", self._follow_index),
             (0.5, "tool_lists", self._tool_lists.poll),
             (1, "catch_up", self._catch_up),
@@ -67,7 +73,7 @@ class BackgroundWorker:
         await asyncio.sleep(min(seconds, 1))
         while True:
             succeeded = await self._attempt(name, action)
-            await asyncio.sleep(seconds if succeeded else max(seconds, 2))
+            await asyncio.sleep(_until_next(seconds) if succeeded else max(seconds, 2))
 
     async def _follow_index(self) -> None:
         _, catalogue, index = await self._mesh.registry.current()

@@ -12,7 +12,7 @@ from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import Inbox, Message, StoreUnavailable
 from intentmesh_core.delivery.record import LEASE_S
 
-POLL_S = 0.05
+POLL_S = 0.25  # for delayed messages, and those of other processes
 VISIBILITY_TIMEOUT_S = 5  # a message may reappear while its job runs; the lease stops a second send
 BATCH = 4  # messages are taken a few at a time, so that calls get in between
 # Jobs that start together take each step in turn, so every slot idles for the work of all, and
@@ -26,11 +26,25 @@ class Workers:
     def __init__(self, mesh: Mesh, inbox: Inbox) -> None:
         self._mesh, self._inbox = mesh, inbox
         self._tasks: set[asyncio.Task[None]] = set()
+        self._is_polling = False
         mesh.dispatcher.deliver = self._start_turn
         mesh.dispatcher.spawn_worker = self._spawn
+        mesh.dispatcher.on_message_due = self._poll_now
 
     async def poll(self) -> None:
         """Start on every message that is due."""
+        if self._is_polling:
+            return
+        self._is_polling = True
+        try:
+            await self._take_messages()
+        finally:
+            self._is_polling = False
+
+    def _poll_now(self) -> None:
+        self._spawn(self.poll())
+
+    async def _take_messages(self) -> None:
         while not self._mesh.stopping:
             messages = await self._inbox.receive(limit=BATCH, hide_s=VISIBILITY_TIMEOUT_S)
             for message in messages:
