@@ -26,9 +26,9 @@ from statistics import mean, median
 
 from benchmarks import matching_sets as sets
 from benchmarks.harness import MEASURED, ROOT, percentile, table
-from intentmesh.admin.evaluating.evaluation import MemoryBlobs
 from intentmesh.encoders.files import locate
 from intentmesh_core.catalogue.matching_settings import DEFAULT_FILE, DEFAULT_MODEL
+from tests.matching.helpers import Blobs
 
 PARTS = ("accuracy", "small", "speed", "scale")
 # Skills, and examples for each.
@@ -201,17 +201,18 @@ async def scale(tasks, rival, encoder, clock):
     for size in (1_000, 10_000):
         task, matches = sets.large(tasks["clinc150"], Random(0), size), {}
         for name, chosen in {"No model": None, "Model": encoder}.items():
-            blobs = MemoryBlobs()
+            blobs = Blobs({})
             matcher, index, seconds = sets.new_matcher(blobs), None, []
             for skills in (task.skills[:-1], task.skills, task.skills):
                 catalogue = sets.catalogue_of(skills, chosen)
                 began = now()
                 index = await matcher.prepare(catalogue, index)
+                await matcher.warm(catalogue, index)
                 seconds.append(now() - began)
             matcher, began = sets.new_matcher(blobs), now()
             await matcher.warm(catalogue, index)
             seconds.append(now() - began)
-            megabytes = len(await blobs.get(index)) / 1e6
+            megabytes = sum(map(len, blobs.held.values())) / 1e6
             rows.append([f"{size:,}, {name}", *(f"{s:.2f}" for s in seconds), f"{megabytes:.0f}"])
             matches[name] = lambda text, m=matcher, c=catalogue, i=index: m.match(
                 c, i, text, allowed=None, success_rates=sets.no_rates

@@ -1,6 +1,7 @@
 """A large catalogue is stored as a delta, which every instance reads as the whole."""
 
 import json
+import zlib
 from random import Random
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from intentmesh.components.registry.index_names import IndexName
 from intentmesh.components.registry.registry import COMPACT_AFTER_S
 from intentmesh.components.registry.versions import GRACE_S, POINTER
+from intentmesh.ports.storage import Item
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.catalogue.registration import without_peer
 from tests.matching.helpers import offering
@@ -56,6 +58,21 @@ async def test_a_change_writes_and_reads_little_more_than_its_peer(instance, pee
     restarted = instance()
     assert after == await here.registry.latest() == await restarted.registry.latest()
     assert await restarted.registry.is_applied(MeshFile.model_validate({"peers": [*peers, CAFE]}))
+
+
+async def test_a_delta_as_it_was_first_stored_still_opens(instance):
+    a, b, c = (b'{"id":"%c","url":"http://127.0.0.1:9/"}' % id for id in b"abc")
+    blobs = {
+        "catalogue/1-x": b'{"peers":[\t%b,\t%b\t]}\n{"peers":[\t%b\t]}' % (a, b, a),
+        "catalogue/2-y": b'{"peers":[\t1,\t%b\t]}\n{"peers":[\t0\t]}' % c,
+    }
+    one = instance()
+    for name, data in blobs.items():
+        await one.store.blobs.put(name, zlib.compress(data))
+    pointer = b'{"version": 2, "blob": "catalogue/2-y", "base": "catalogue/1-x", "index": ""}'
+    await one.store.table.put(Item(POINTER, pointer, "y"), if_version=None)
+    assert list((await one.registry.latest()).catalogue.peer_by_id) == ["b", "c"]
+    assert await one.registry.is_applied(MeshFile.model_validate({"peers": [json.loads(a)]}))
 
 
 async def test_a_large_change_is_stored_whole(instance, peers):
