@@ -22,7 +22,7 @@ Progress = Callable[[int, int], None]  # cases done, and in all
 
 
 class MemoryBlobs:
-    """Holds the last index, so that a matcher can run with no store."""
+    """Lets a matcher run with no store. It keeps one blob, as the matcher caches its own index."""
 
     def __init__(self) -> None:
         self._blobs: dict[str, bytes] = {}
