@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from intentmesh.admin.config.yamltext import Document, YamlError
 from intentmesh_core.catalogue.catalogue import MeshFile
 from intentmesh_core.model import limits
+from intentmesh_core.model.decimals import collector_paused
 from intentmesh_core.model.errors import MeshError
 from intentmesh_core.model.validation import (
     FAULTS_SHOWN,
@@ -69,6 +70,7 @@ def read_document(raw: bytes) -> Document:
     )
 
 
+@collector_paused()
 def parse_located(raw: bytes, name: str) -> Config:
     """Read YAML or JSON. `name` is what errors call it."""
     if len(raw) > limits.CONFIG_BYTES:
