@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from intentmesh.components.ledger.event_store import rest_of_result, stored_after
+from intentmesh.components.ledger.followers import Follower
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.components.ledger.runs import PassOn, Reader, Run
 from intentmesh.delegation.request import RequestContext
@@ -101,13 +102,24 @@ def follow(
     """The events of a delegation that come after the one with the id `after`.
 
     If the host is stopping, or its time ends at `until`, the last event is the answer so far.
+    Raises `MeshError` if it has too many followers.
     """
     first, place = first_id(stored.record.earlier_uses), after % IDS_PER_USE
-    if after - place == first:
-        return _counted_from(first, _follow(mesh, stored, place, until))
-    if place < IDS_PER_BYTE:  # the reader has none of the text of another use of the key
-        return _counted_from(first, _follow(mesh, stored, 0, until))
-    return _only(Event(after + 1, stored.record.answer_for(superseded())))
+    if after - place != first:
+        if place >= IDS_PER_BYTE:  # the reader has some of the text of another use of the key
+            return _only(Event(after + 1, stored.record.answer_for(superseded())))
+        place = 0
+    follower = mesh.runs.followers.join(stored.record.id)
+    return _read_by(follower, _counted_from(first, _follow(mesh, stored, place, until)))
+
+
+async def _read_by(follower: Follower, events: Events) -> Events:
+    try:
+        async for event in events:
+            yield event
+    finally:
+        follower.leave()
+        await events.aclose()
 
 
 async def _only(event: Event) -> Events:

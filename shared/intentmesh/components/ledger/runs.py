@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal
 
+from intentmesh.components.ledger.followers import Followers
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.ports.alarm import Alarm
 from intentmesh.ports.runtime import Clock
@@ -94,6 +95,7 @@ class Runs:
         self._table, self._clock = table, clock
         self.instance = new_token()
         self.shared_listeners: int | None = None  # a limit on listeners across all instances
+        self.followers = Followers()
         self._runs: dict[str, Run] = {}  # by owner
         self._slow: set[str] = set()
         self._working: set[asyncio.Task[None]] = set()

@@ -5,10 +5,13 @@ from contextlib import suppress
 from typing import cast
 
 import httptools
+from starlette.responses import Response
 from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from intentmesh.api.endpoint import respond_error
 from intentmesh.api.sse import WRITE_NOW
+from intentmesh.hosts.serve.unread import UnreadOutput
 from intentmesh_core.model import limits
 from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.errors import MeshError, invalid
@@ -28,6 +31,14 @@ def _not_http() -> MeshError:
     return invalid("bad_http", "The request is not valid HTTP/1.1. Check the client.")
 
 
+def _too_many_requests() -> Response:
+    message = (
+        f"This instance is at its limit of {limits.OPEN_REQUESTS:,} open requests and streams. "
+        "Nothing ran. Send the request again."
+    )
+    return respond_error(MeshError("no_route", "overloaded", message, retry_after_s=1))
+
+
 class _ResponseTransport:
     """What uvicorn writes one response to. It sends head and body together, and closes gracefully.
 
@@ -40,6 +51,7 @@ class _ResponseTransport:
         self._is_streaming = False  # the head has gone out, so nothing is held back any more
 
     def write(self, data: bytes) -> None:
+        self._http.last_write = len(data)
         if self._is_streaming:
             if not self.is_closing():
                 self._http.transport.write(data)
@@ -76,6 +88,8 @@ class BoundedHttp(HttpToolsProtocol):
     refused = False  # nothing more is read, and nothing more may be written
     _declining = False
     _timer: asyncio.TimerHandle | None = None
+    last_write = 0  # its size in bytes
+    _unread = UnreadOutput()  # of all the connections of this process
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -83,6 +97,7 @@ class BoundedHttp(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_timer()
+        self._unread.forget(self.transport)
         super().connection_lost(exc)
 
     def eof_received(self) -> bool:  # type: ignore[override]
@@ -96,6 +111,18 @@ class BoundedHttp(HttpToolsProtocol):
             return False
         self.cycle.keep_alive = False
         return True
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._unread.watch(self.transport, self.last_write)
+
+    def resume_writing(self) -> None:
+        self._unread.forget(self.transport)
+        super().resume_writing()
+
+    def timeout_keep_alive_handler(self) -> None:
+        if not self.transport.is_closing():
+            self._close()
 
     def data_received(self, data: bytes) -> None:
         if self.refused:
@@ -120,7 +147,11 @@ class BoundedHttp(HttpToolsProtocol):
                 self._refuse(_head_too_large())
                 raise OverflowError  # stops the parser
         if not self.parser.should_upgrade():
+            app = self.app
+            if len(self.tasks) >= limits.OPEN_REQUESTS and self.url != b"/healthz":
+                self.app = _too_many_requests()
             super().on_headers_complete()
+            self.app = app
             self._buffered, self._receiving = 0, True
             response = _ResponseTransport(self)
             self.cycle.transport = cast(asyncio.Transport, response)
@@ -155,7 +186,13 @@ class BoundedHttp(HttpToolsProtocol):
         if self._receiving:
             self._linger()
         else:
-            self.transport.close()
+            self._close()
+
+    def _close(self) -> None:
+        """Close once the rest of the output has gone, which may be too little to pause writing."""
+        if not self.flow.write_paused:
+            self._unread.watch(self.transport)
+        self.transport.close()
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Read the request again without its offer of HTTP/2, which made the parser skip its body.
