@@ -1,6 +1,10 @@
 """Server-sent events are read as they arrive, however the network cuts them."""
 
+import asyncio
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from intentmesh.net.exchange import HttpFailure
 from intentmesh.net.sse import EVENT_LINES, read_events
@@ -25,6 +29,35 @@ async def read(raw, size=65_536):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 async def test_chunks_and_line_endings_do_not_change_the_events(newline, size):
     assert await read(STREAM.replace("\n", newline).encode(), size) == EVENTS
+
+
+LINE = st.tuples(st.sampled_from(["data"] * 6 + ["", "x"]), st.text("a :é🙂\u2028", max_size=4))
+
+
+@given(
+    st.lists(st.lists(LINE, max_size=30), max_size=4),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.integers(1, 200),
+)
+def test_any_events_are_read_back_as_they_were_written(events, newline, size):
+    text = "".join("".join(f"{n}: {value}\n" for n, value in lines) + "\n" for lines in events)
+    data = [[value for name, value in lines if name == "data"] for lines in events]
+    found = asyncio.run(read(text.replace("\n", newline).encode(), size))
+    assert [event.data for event in found] == ["\n".join(lines) for lines in data if lines]
+
+
+PIECES = [b"data", b"id", b"retry", b"event", b":", b" ", b"\n", b"\r", b"\0", b"\xff", b"\xc3\xa9"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=60).map(b"".join), st.integers(1, 9))
+def test_any_bytes_give_the_same_events_or_a_failure_however_they_are_cut(raw, size):
+    def outcome(size):
+        try:
+            return asyncio.run(read(raw, size))
+        except HttpFailure:
+            return None
+
+    assert outcome(size) == outcome(1000)
 
 
 async def test_an_event_is_read_before_the_next_chunk_comes_and_before_a_bad_one_fails():

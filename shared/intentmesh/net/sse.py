@@ -14,11 +14,12 @@ if TYPE_CHECKING:
     from ld_eventsource.reader import _SSEReader
 
 EVENT_STREAM = "text/event-stream"
-EVENT_LINES = 10_000  # the parser copies an event's data once for each of its lines
+EVENT_LINES = 10_000
 # The limit for the mesh's own events. A result grows when it is escaped as JSON.
 ANSWER_BYTES = 8 * limits.REPLY_BYTES
 _FIELD_BYTES = 128 * 1024  # room for an event's name, its id, and "data: " on each of its lines
 _BEFORE_AND_AFTER_EMPTY_LINE = (b"\n\n", b"\n\r", b"\r\r")  # a line ends in LF, CR or both
+_LINES_PASSED_SINGLY = 8
 _COLON = ord(":")  # starts a comment
 # A token nearly always arrives alone and in this form, which needs no parser.
 _ONE_SIMPLE_EVENT = re.compile(rb"(?:event: (\w+)\n)?data: ([^\r\n]*)\n\n")
@@ -117,14 +118,27 @@ def _take_whole_events(unfinished: bytearray, chunk: bytes) -> bytes:
 
 
 def _lines(events: bytes) -> Iterator[str]:
-    """Raises `HttpFailure` only on reaching a bad line, so that the events before it are read."""
+    """Raises `HttpFailure` only on reaching a bad line, so that the events before it are read.
+
+    The later `data` lines of a long event are given as one, since the parser copies all the data
+    so far for each line.
+    """
     count = 0
+    later_data: list[bytes] = []
     try:
         for line in events.splitlines():
             if not line:
+                if later_data:
+                    yield "data: " + b"\n".join(later_data).decode()
+                    later_data.clear()
                 count = 0
-            elif line[0] != _COLON and (count := count + 1) > EVENT_LINES:
-                raise _too_large(f"{EVENT_LINES:,} lines")
+            elif line[0] != _COLON and (count := count + 1) > _LINES_PASSED_SINGLY:
+                if count > EVENT_LINES:
+                    raise _too_large(f"{EVENT_LINES:,} lines")
+                name, _, value = line.partition(b":")
+                if name == b"data":
+                    later_data.append(value.removeprefix(b" "))
+                    continue
             yield line.decode()
     except UnicodeDecodeError:
         raise _not_text() from None
