@@ -1,330 +1,140 @@
 """Every limit, from each side, against `serve` under a cap on its memory and CPU time.
 
-    python -m benchmarks.limits
+    python -m benchmarks.limits [WORD...]
 
-Each row gives the slowest front door, or the slowest kind of peer.
+With words, it tries only the limits that have one in their name, and prints a row for each.
+Without, a row stands for a group of limits, and gives the worst of each figure.
 """
 
 import asyncio
-import gzip
-import hashlib
-import json
 import resource
-import secrets
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
-from contextlib import asynccontextmanager, suppress
-from functools import cache, partial
-from itertools import repeat
-from pathlib import Path
 from typing import NamedTuple
 
-from aiohttp import web
+import uvloop
 
 from benchmarks import harness
-from intentmesh_core.model import limits
+from benchmarks.limit_trials import bodies, conversations, streams, tools
+from benchmarks.limit_trials.rig import peak_mib, started_rig
 
-MEMORY_CAP_BYTES = 2 * 1024**3  # of address space
-CPU_CAP_S = 300
-ROOM = limits.BODY_BYTES - 2000  # for a value, in a body that is just under the limit
-HOLE = "<value>"
-PROTOCOLS = ("envelope", "http", "a2a", "mcp", "hercules")
-THROTTLED = {"id": "t", "token_sha256": hashlib.sha256(b"t").hexdigest(), "rate_per_minute": 0}
-# Each level names the next twice, so a check walks 2**60 paths.
-ENDLESS_SCHEMA = {
-    "$ref": "#/$defs/0",
-    "$defs": {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(60)}
-    | {"60": {"type": "object"}},
-}
+GROUPS = streams.GROUPS | conversations.GROUPS | tools.GROUPS
+TRIAL_S = 90
+HEADER = ["Limit", "Below it, ms", "Past it, ms", "Longest stall, ms", "Peak MiB", "Right answer"]
 
 
-class Request(NamedTuple):
-    line: str
-    body: bytes | Iterable[bytes]  # pieces are sent as chunks
-    headers: str = ""
-    token: str = harness.TOKEN
-
-
-def _rpc(method, **params):
-    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-
-
-def _a2a(envelope):
-    parts = [{"text": envelope.pop("text", "echo")}, {"data": envelope.pop("payload", {})}]
-    message = {"messageId": envelope["request_id"], "role": "user", "parts": parts}
-    return _rpc("message/send", message=message, metadata=envelope)
-
-
-def _mcp(envelope):
-    return _rpc("tools/call", name="delegate", arguments=envelope)
-
-
-DOORS = {"/v1/delegate": dict, "/a2a": _a2a, "/mcp": _mcp, "/api/mesh/intent": dict}
-READERS = [  # of a body
-    *(f"POST {path}" for path in DOORS),
-    *("POST /v1/route", "POST /v1/health", "POST /v1/corrections/accept", "POST /v1/results/k"),
-    *("POST /v1/delegations/r/feedback", "POST /api/mesh/agents/register"),
-    *("PUT /v1/peers/new", "PUT /v1/config"),
-]
-
-
-def filled(document, value):
-    return json.dumps(document).encode().replace(f'"{HOLE}"'.encode(), value)
-
-
-def delegation(path="/v1/delegate", value=b"", **fields):
-    usual = {"request_id": secrets.token_hex(8), "intent": "echo", "recipient": "envelope"}
-    return Request(f"POST {path}", filled(DOORS[path](usual | fields), value))
-
-
-def by_each_door(value=b"", **fields):
-    return [delegation(path, value, **fields) for path in DOORS]
-
-
-def to_each_reader(body, headers=""):
-    return [Request(line, body, headers) for line in READERS]
-
-
-def from_each_peer(reply):
-    return [delegation(recipient=name, payload={"reply": reply}) for name in PROTOCOLS]
-
-
-def many(item, room=ROOM):
-    return b"[%b]" % b",".join([item] * (room // (len(item) + 1)))
-
-
-def many_keys():
-    return b"{%b}" % b",".join(b'"%06x":0' % n for n in range(ROOM // 11))
-
-
-def nested(depth):
-    return b"[" * depth + b"]" * depth
-
-
-def config_of(peers):
-    config = {"callers": [harness.CALLER | {"role": "operator"}], "peers": peers}
-    return [Request("PUT /v1/config?dry_run=true", json.dumps(config).encode())]
-
-
-def _peer(number, skills=0):
-    offers = [{"id": f"s{number}-{n}"} for n in range(skills)]
-    return {"id": f"p{number}", "url": "http://<itself>/", "skills": offers}
-
-
-def _parts(count):
-    message = {"messageId": secrets.token_hex(8), "role": "user", "parts": HOLE}
-    document = _rpc("message/send", message=message, metadata={"recipient": "a2a"})
-    document["params"]["metadata"]["intent"] = "echo"
-    return [Request("POST /a2a", filled(document, many(b'{"data":{}}', count * 12)))]
-
-
-def _task_of_tiny_parts():
-    task = {"id": "t", "status": {"state": "completed"}, "artifacts": HOLE}
-    artifacts = many(b'{"parts":%b}' % many(b'{"data":0}', 10_000))
-    return filled({"jsonrpc": "2.0", "id": 1, "result": task}, artifacts), {}
-
-
-REPLIES = {
-    "parts": _task_of_tiny_parts,
-    "large": lambda: (b" " * (limits.REPLY_BYTES + 1), {}),
-    "gzip": lambda: (gzip.compress(b" " * limits.MIB) * 1024, {"Content-Encoding": "gzip"}),
-    "nested": lambda: (nested(10**6), {}),
-    "number": lambda: (b"9" * 100_000, {}),
-}
-
-
-class Case(NamedTuple):
+class Row(NamedTuple):
     name: str
-    says: str  # what each answer must hold
-    requests: Callable[[], list[Request]]
+    below_ms: int | str
+    past_ms: int | str
+    stall_ms: int | str  # the longest that /healthz waited meanwhile
+    peak_mib: int
+    wrong: str
 
 
-PAST = [
-    Case("body size", "limit of", lambda: to_each_reader(b" " * (limits.BODY_BYTES + 1))),
-    Case("endless chunked body", "limit of", lambda: to_each_reader(repeat(b" " * 65_536))),
-    Case(
-        "compressed body",
-        "no compressed body",
-        lambda: to_each_reader(gzip.compress(b" " * limits.MIB), "Content-Encoding: gzip\r\n"),
-    ),
-    Case("one long header", "65,536", lambda: to_each_reader(b"{}", f"X: {'x' * 2**20}\r\n")),
-    Case("many headers", "65,536", lambda: to_each_reader(b"{}", "X: x\r\n" * 20_000)),
-    Case("long URL", "65,536", lambda: [Request(f"GET /v1/health?{'x' * 2**20}", b"")]),
-    Case("nesting", "100 levels", lambda: to_each_reader(nested(8000))),
-    Case("nesting, by one", "100 levels", lambda: by_each_door(nested(101), payload=HOLE)),
-    Case("arrays", "limit of", lambda: to_each_reader(many(b"[]"))),
-    Case("fields", "1,000 fields", lambda: [Request("POST /v1/delegate", many_keys())]),
-    Case("digits", "4,300 digits", lambda: by_each_door(b"9" * 100_000, payload=HOLE)),
-    Case("text", "100000 char", lambda: by_each_door(text="x" * (limits.TEXT_CHARS + 1))),
-    Case("id", "256 char", lambda: by_each_door(trace_id="x" * (limits.ID_CHARS + 1))),
-    Case("candidates", "1000 items", lambda: by_each_door(many(b"0", 10**5), candidates=HOLE)),
-    Case("timeout", "604800000", lambda: by_each_door(timeout_ms=10**30)),
-    Case("money", "1000000000", lambda: by_each_door(max_cost_usd="1e999999")),
-    Case("A2A parts", "20,000 entries", lambda: _parts(ROOM // 12)),
-    Case(
-        "schema size",
-        "256 KiB",
-        lambda: by_each_door(response_schema={"json_schema": {"title": "x" * limits.MIB}}),
-    ),
-    Case(
-        "schema time",
-        "limit of 1 s",
-        lambda: by_each_door(payload={}, response_schema={"json_schema": ENDLESS_SCHEMA}),
-    ),
-    Case("reply size", "5 MiB", lambda: from_each_peer("large")),
-    Case("reply of 1 GiB in gzip", "5 MiB", lambda: from_each_peer("gzip")),
-    Case("reply nesting", "100 levels", lambda: from_each_peer("nested")),
-    Case("reply digits", "4,300 digits", lambda: from_each_peer("number")),
-    Case(
-        "reply's A2A parts",
-        "20,000 entries",
-        lambda: [delegation(recipient="a2a", payload={"reply": "parts"})],
-    ),
-    Case("peers", "10,000", lambda: config_of([_peer(n) for n in range(limits.PEERS + 1)])),
-    Case("skills", "20,000", lambda: config_of([_peer(n, 100) for n in range(201)])),
-    Case("rate", "0 calls a minute", lambda: [r._replace(token="t") for r in by_each_door()]),
-]
+class Stalls:
+    """Asks for /healthz again and again while the block runs."""
+
+    def __init__(self, port):
+        self._connection, self.longest_ms = harness.Connection(port), 0
+
+    async def __aenter__(self):
+        self._asking = asyncio.create_task(self._ask())
+        return self
+
+    async def __aexit__(self, *_):
+        self._asking.cancel()
+        await asyncio.gather(self._asking, return_exceptions=True)
+        self._connection.close()
+
+    async def _ask(self):
+        while True:
+            [ms] = await harness.timed(lambda: self._connection.send("/healthz"), 1)
+            self.longest_ms = max(self.longest_ms, round(ms))
+            await asyncio.sleep(0.005)
 
 
-def _payloads(value):
-    return by_each_door(b'{"a":%b}' % value, payload=HOLE)
-
-
-def _manifest(field, value):
-    document = {"agentId": "new", "capabilities": [{"name": "a", field: HOLE}]}
-    return [Request("POST /api/mesh/agents/register", filled(document, value))]
-
-
-WITHIN = [
-    Case("deadline in 9999", '"ok"', lambda: by_each_door(deadline="9999-12-31T23:59:59-23:59")),
-    Case("1e-999999 dollars", '"ok"', lambda: by_each_door(max_cost_usd="1e-999999")),
-    Case("longest text", '"ok"', lambda: by_each_door(intent=None, text="echo " * 20_000)),
-    Case("5 MiB of text", '"ok"', lambda: _payloads(b'"%b"' % (b"x" * ROOM))),
-    Case("0.5 MiB of zeros", '"ok"', lambda: _payloads(many(b"0", ROOM // 10))),
-    Case("5 MiB of zeros", '"ok"', lambda: _payloads(many(b"0"))),
-    Case("0.5 MiB of pairs", '"ok"', lambda: _payloads(many(b"[0,0]", ROOM // 10))),
-    Case("5 MiB of pairs", '"ok"', lambda: _payloads(many(b"[0,0]"))),
-    Case("5 MiB of objects", '"ok"', lambda: _payloads(many(b'{"a":0}'))),
-    Case("1.9 MiB of deep lists", '"ok"', lambda: _payloads(many(nested(80), 1_990_000))),
-    Case("5 MiB of brackets in text", '"ok"', lambda: _payloads(many(b'"[[\\""'))),
-    Case("5 MiB of long integers", '"ok"', lambda: _payloads(many(b"9" * 4000))),
-    Case("5 MiB of long decimals", '"ok"', lambda: _payloads(many(b"1.000000000000000001"))),
-    Case("5 MiB of keys", '"ok"', lambda: _payloads(many_keys())),
-    Case("5 MiB of unknown fields", "error", lambda: to_each_reader(many_keys())),
-    Case("5 MiB of zeros as the body", "error", lambda: to_each_reader(many(b"0"))),
-    Case("20,000 A2A parts, 0.2 MiB", '"ok"', lambda: _parts(limits.A2A_ENTRIES)),
-    Case("5 MiB of wrong types", "error", lambda: _manifest("phrase_receivers", many(b"0"))),
-]
-
-
-def _drip():
-    while True:
-        yield b""
-
-
-SLOW = [Case("a body that drips", "30 s", lambda: [Request("POST /v1/delegate", _drip())])]
-
-
-async def _write(writer, request):
-    whole = isinstance(request.body, bytes)
-    framing = f"Content-Length: {len(request.body)}" if whole else "Transfer-Encoding: chunked"
-    head = (
-        f"{request.line} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {request.token}\r\n"
-        f"{request.headers}Content-Type: application/json\r\n{framing}\r\n\r\n"
-    )
-    writer.write(head.encode() + (request.body if whole else b""))
-    with suppress(ConnectionError):
-        for piece in () if whole else request.body:
-            writer.write(b"%x\r\n%b\r\n" % (len(piece or b" "), piece or b" "))
-            await writer.drain()
-            await asyncio.sleep(0 if piece else 1)
-
-
-async def send(port, request):
-    """The status and the body of the answer, which may come before the request has ended."""
-    if "dry_run" in request.line:
-        request = request._replace(body=request.body.replace(b"<itself>", b"127.0.0.1:%d" % port))
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    writing = asyncio.create_task(_write(writer, request))
+async def _timed(says, work):
+    """The milliseconds that it took, and its answer if that is the wrong one."""
+    began = time.perf_counter()
     try:
-        head = (await reader.readuntil(b"\r\n\r\n")).lower()
-        length = int(head.partition(b"content-length:")[2].partition(b"\r")[0])
-        return int(head[9:12]), (await reader.readexactly(length)).decode().replace("\\", "")
-    finally:
-        writing.cancel()
-        writer.transport.abort()
+        answer = await asyncio.wait_for(work, TRIAL_S)
+    except Exception as error:  # the server has died, or is stuck
+        answer = repr(error)
+    return round((time.perf_counter() - began) * 1000), "" if says in answer else answer[
+        :400
+    ] or "?"
 
 
-async def _answer(replies, request):
-    """An echo, unless the payload names one of REPLIES."""
-    if request.method == "GET" or request.content_length > 10_000:
-        return await harness.echo(request)
-    body = await request.content.read()
-    for name in REPLIES:
-        if f'"reply":"{name}"'.encode() in body.replace(b"\\", b""):
-            reply, headers = replies(name)
-            return web.Response(body=reply, headers=headers, content_type="application/json")
-    return await harness.echo(_Again(request, body))
+async def try_limits(name, limits):
+    """On a mesh of their own, so that the peak of memory is theirs."""
+    times, wrong = ([], []), ""
+    async with started_rig() as rig, Stalls(rig.port) as stalls:
+        for limit in limits:
+            for side, trial in zip(times, (limit.below, limit.past), strict=True):
+                if trial:
+                    ms, answer = await _timed(trial.says, trial.run(rig))
+                    rig.hang_up()
+                    side.append(ms)
+                    wrong = wrong or (answer and f"{limit.name}: {answer}")
+        peak = peak_mib(rig.child)
+    return Row(name, *(max(side, default="") for side in times), stalls.longest_ms, peak, wrong)
 
 
-class _Again:
-    """A request whose body has been read."""
+async def try_bodies(name, cases):
+    """The times are those of the slowest front door, or the slowest kind of peer."""
 
-    def __init__(self, request, body):
-        self.method, self.query, self.content, self._body = request.method, {}, self, body
+    async def answer_to(request):
+        status, text = await bodies.send(port, request)
+        return f"HTTP 500 from {request.line[:40]}" if status == 500 else text
 
-    async def read(self):
-        return self._body
-
-
-@asynccontextmanager
-async def capped_mesh(folder):
-    """Gives the process and its port."""
-    runner = await harness.listen(partial(_answer, cache(lambda name: REPLIES[name]())))
-    url, port = f"http://127.0.0.1:{runner.addresses[0][1]}/", harness.free_port()
-    command = harness.serve_command(
-        folder,
-        port,
-        peers=[harness.trusted(name, url, protocol=name) for name in PROTOCOLS],
-        callers=[harness.CALLER | {"role": "operator"}, THROTTLED],
-    )
-    try:
-        with harness.process(command, log=Path(folder, "mesh.log")) as child:
-            child.rlimit(resource.RLIMIT_AS, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
-            child.rlimit(resource.RLIMIT_CPU, (CPU_CAP_S, CPU_CAP_S))
-            await harness.until_listening(port)
-            yield child, port
-    finally:
-        await runner.cleanup()
-
-
-async def measure(case):
-    """On a mesh of its own, so that the peak of memory is this case's."""
+    times, wrong, stall_ms = ([], []), "", 0
     with tempfile.TemporaryDirectory() as folder:
-        async with capped_mesh(folder) as (child, port):
-            await send(port, delegation(payload={}))
-            runs, wrong = [], ""
-            for request in case.requests():
-                began, used = time.perf_counter(), harness.cpu_s(child)
-                status, text = await send(port, request)
-                runs.append((harness.cpu_s(child) - used, time.perf_counter() - began, request))
-                if status == 500 or case.says not in text:
-                    wrong = f"NO: {request.line[:40]}: {status} {text[:300]}"
-            status = Path(f"/proc/{child.pid}/status").read_text()
-    peak_mb = int(status.partition("VmHWM:")[2].split()[0]) // 1024
-    cpu_s, _, request = max(runs, key=lambda run: run[0])
-    wall_ms = max(run[1] for run in runs) * 1000
-    door = request.line.split()[1].partition("?")[0]
-    return [case.name, f"{wall_ms:.0f}", f"{cpu_s * 1000:.0f}", door, peak_mb, wrong or "yes"]
+        async with bodies.capped_mesh(folder) as (child, port):
+            await bodies.send(port, bodies.delegation(payload={}))
+            for case in cases:
+                for request in case.requests():
+                    async with Stalls(port) as stalls:
+                        ms, answer = await _timed(case.says, answer_to(request))
+                    times[case not in bodies.WITHIN].append(ms)
+                    stall_ms = max(stall_ms, stalls.longest_ms)
+                    wrong = wrong or (answer and f"{case.name}: {answer}")
+            peak = peak_mib(child)
+    return Row(name, *(max(side, default="") for side in times), stall_ms, peak, wrong)
 
 
-async def main(wanted):
-    for title, cases in (("Past a limit", PAST + SLOW), ("Within the limits", WITHIN)):
-        rows = [await measure(case) for case in cases if any(w in case.name for w in wanted)]
-        harness.table([title, "ms", "CPU ms", "Costliest at", "Peak MiB", "Right answer"], rows)
+async def each_of(words):
+    limits = [*(limit for group in GROUPS.values() for limit in group), tools.START_TIME]
+    cases = [*bodies.PAST, *bodies.SLOW, *bodies.WITHIN]
+    return [
+        await attempt(one.name, [one])
+        for attempt, all_of_them in ((try_limits, limits), (try_bodies, cases))
+        for one in all_of_them
+        if any(word in one.name for word in words)
+    ]
+
+
+async def each_group():
+    # These two only wait, so they run beside the others.
+    waiting = asyncio.gather(
+        try_bodies("A request that drips", bodies.SLOW),
+        try_limits("A command that never answers", [tools.START_TIME]),
+    )
+    rows = [await try_bodies("Requests and replies", [*bodies.PAST, *bodies.WITHIN])]
+    rows += [await try_limits(name, limits) for name, limits in GROUPS.items()]
+    return rows + [row._replace(stall_ms="") for row in await waiting]
+
+
+async def main(words):
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    rows = await (each_of(words) if words else each_group())
+    harness.table(
+        HEADER, [(*row[:-1], f"NO: {row.wrong!r}" if row.wrong else "yes") for row in rows]
+    )
+    return any(row.wrong for row in rows)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1:] or [""]))
+    sys.exit(uvloop.run(main(sys.argv[1:])))

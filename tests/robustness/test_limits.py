@@ -4,10 +4,13 @@ import asyncio
 import json
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import pytest
 
-from benchmarks.limits import PAST, WITHIN, capped_mesh, delegation, send
+from benchmarks.limit_trials.bodies import PAST, WITHIN, capped_mesh, delegation, send
+from benchmarks.limit_trials.rig import started_rig
+from benchmarks.limits import GROUPS
 from intentmesh.admin.config.configfile import parse_config
 from intentmesh_core.model import limits
 from tests.support.meshes import as_caller, caller, peer
@@ -22,6 +25,13 @@ async def test_a_capped_server_names_each_limit_and_goes_on_serving(tmp_path):
                 assert status != 500 and case.says in text, (case.name, request.line[:40], text)
         assert (await send(port, delegation(payload=1)))[0] == 200
     assert "fault" not in (tmp_path / "mesh.log").read_text()
+
+
+async def test_a_capped_server_names_the_limits_of_streams_chats_and_tools():
+    async with started_rig() as rig:
+        for limit in (one for group in GROUPS.values() for one in group if not one.is_heavy):
+            assert limit.past.says in await limit.past.run(rig), limit.name
+        assert '"fault"' not in Path(rig.folder, "mesh.log").read_text()
 
 
 @pytest.fixture
