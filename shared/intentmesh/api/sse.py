@@ -10,7 +10,6 @@ from starlette.types import Receive, Scope, Send
 from intentmesh_core.model.decimals import write_json
 
 KEEP_ALIVE_S = 10.0  # proxies commonly close a connection that is idle for 30 s or more
-UNREAD_S = 300.0  # a reader that takes nothing for this long is cut off, and may reconnect
 # The key under which a server's scope may hold a function that writes part of the body at once.
 # It returns False, and writes nothing, if the connection is backed up or closing.
 WRITE_NOW = "intentmesh.write_now"
@@ -31,7 +30,7 @@ class EventStream(Response):
     """Sends frames as they come, and a comment while none does.
 
     The next frame is taken only once the server has room for it, so nothing piles up here for a
-    slow reader. If the reader hangs up, `frames` is closed.
+    slow reader. If the reader hangs up, or the server cuts it off, `frames` is closed.
     """
 
     media_type = "text/event-stream"
@@ -67,12 +66,7 @@ class EventStream(Response):
                     )
                     continue
                 self._sent_at = self._time()
-                async with asyncio.timeout(UNREAD_S):  # this blocks while the reader is not reading
-                    await send(
-                        {"type": "http.response.body", "body": _KEEP_ALIVE, "more_body": True}
-                    )
-        except TimeoutError:
-            return  # the server closes a connection whose response is unfinished
+                await send({"type": "http.response.body", "body": _KEEP_ALIVE, "more_body": True})
         finally:
             self._write_now = None
             writing.cancel()

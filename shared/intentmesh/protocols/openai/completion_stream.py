@@ -34,7 +34,8 @@ class CompletionStream:
         self._fields: Json = {}
         self._choices: dict[int, Json] = {}  # as `_merge` builds them
         self._has_begun = False  # a chunk has given the fields that later ones only repeat
-        self._fragment_bytes = 0
+        self._field_bytes: dict[str, int] = {}
+        self._other_bytes = 0  # of all that is kept beside the text
         # Fragments that wait while their text may end in the start of a credential.
         self._held: list[Json] = []
         self._held_text = ""
@@ -93,9 +94,11 @@ class CompletionStream:
         if is_error or chunk.get("error"):
             cause = error_text(chunk) or "It reported an error."
             raise HttpFailure("failed", scrub(cause, self._stream.credentials))
-        if len(self._fields) > limits.FIELDS:
-            raise reply_too_large()
-        self._fields |= {name: v for name, v in chunk.items() if v and name not in _OF_A_CHUNK}
+        for name, value in chunk.items():
+            if value and name not in _OF_A_CHUNK and value != self._fields.get(name):
+                self._fields[name], size = value, len(write_json([name, value]))
+                self._count(size - self._field_bytes.get(name, 0))
+                self._field_bytes[name] = size
         for choice in objects_in(chunk.get("choices")):
             self._add_choice(choice)
 
@@ -109,16 +112,20 @@ class CompletionStream:
         if choice.get("logprobs"):
             fragment["logprobs"] = choice["logprobs"]
         rest = {name: v for name, v in choice.items() if v and name not in fragment}
-        self._fragment_bytes += len(write_json([*delta.values(), fragment.get("logprobs"), rest]))
-        if self._fragment_bytes > limits.REPLY_BYTES:
-            raise reply_too_large()
         merged = self._choices.setdefault(index, {})
+        new_names = [name for name in delta if name not in merged.get("delta", ())]
+        self._count(len(write_json([*new_names, *delta.values(), fragment.get("logprobs"), rest])))
         merged |= {name: value for name, value in rest.items() if name != "delta"}
         if delta or "logprobs" in fragment:
             _merge(merged, fragment)
             if self._wants_fragments:
                 self._pass_on(fragment)
         self._add_text(text or "")
+
+    def _count(self, size: int) -> None:
+        self._other_bytes += size
+        if self._other_bytes > limits.REPLY_BYTES:
+            raise reply_too_large()
 
     def _pass_on(self, fragment: Json) -> None:
         """Pass on a fragment, unless it completes a credential. Joined, those can be redacted."""
