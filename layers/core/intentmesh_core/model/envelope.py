@@ -81,9 +81,9 @@ class WireModel(BaseModel):
 
 class Auth(WireModel):
     auth_type: Annotated[TokenType, BeforeValidator(any_spelling(TokenType))] = "bearer"
-    token: Annotated[str, Field(max_length=16_384), AfterValidator(_printable)] | None = Field(
-        default=None, repr=False
-    )
+    token: (
+        Annotated[str, Field(max_length=limits.TOKEN_CHARS), AfterValidator(_printable)] | None
+    ) = Field(default=None, repr=False)
     claims: dict[str, Any] = {}
     delegation_depth: int = Field(default=0, ge=0, le=10**6)
     root_request_id: Name | None = None

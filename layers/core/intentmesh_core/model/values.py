@@ -6,6 +6,8 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer
 
+from intentmesh_core.model import limits
+
 NANOS_PER_USD = 10**9
 _NANO = Decimal(1) / NANOS_PER_USD
 
@@ -22,7 +24,7 @@ def _in_whole_nanos(usd: Decimal) -> Decimal:
 # number, whose shortest form is exact to 15 digits.
 Usd = Annotated[
     Decimal,
-    Field(ge=0, le=10**9, allow_inf_nan=False),
+    Field(ge=0, le=limits.MONEY_USD, allow_inf_nan=False),
     AfterValidator(_in_whole_nanos),
     PlainSerializer(float, return_type=float, when_used="json"),
 ]
