@@ -7,6 +7,7 @@ from typing import Literal, Self
 from intentmesh.components.budgets.meters import Hold
 from intentmesh.components.ledger.runs import Run
 from intentmesh.components.registry.registry import Snapshot
+from intentmesh.ports.immutable import immutable
 from intentmesh.ports.storage import Item
 from intentmesh_core.catalogue.config import Caller
 from intentmesh_core.delivery.conversation import ConfirmTurn, Conversation, PendingTurn
@@ -18,7 +19,7 @@ from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Turn:
     """A request's place in a conversation."""
 
@@ -39,7 +40,7 @@ class Turn:
         return self.conversation.lasting_id or self.conversation_id
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class HistoryEnd:
     """The last messages of a chat, which find it again after its client has dropped older ones."""
 
@@ -59,7 +60,7 @@ class HeldTurn:
     is_part: bool = False  # it was found that way
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class RequestContext:
     """What an endpoint knows of a request beside its envelope."""
 
@@ -85,7 +86,7 @@ class RequestContext:
         return replace(self, origin=self.origin.model_copy(update={"details": details}))
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Arrival:
     """What is fixed when a request arrives, and holds for all of its steps."""
 
@@ -95,7 +96,7 @@ class Arrival:
     limits: TimeLimits
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class AdmittedRequest:
     """The result of `admit`."""
 

@@ -8,8 +8,10 @@ item of a later format with `StoreUnavailable`.
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, NamedTuple, Protocol
+
+from intentmesh.ports.immutable import immutable
 
 FORMAT = 2
 NOTES_KEPT = 20
@@ -33,7 +35,7 @@ class Key(NamedTuple):
     sk: str = "-"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Item:
     key: Key
     data: bytes = b""

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from intentmesh.ports.immutable import immutable
 from intentmesh.ports.tracing import Attributes
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.config import Skill
@@ -39,7 +40,7 @@ class Observer:
         """Report the peer's id for the work, with which any instance can `resume` it."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Call:
     """Everything that a transport needs for one attempt at one peer."""
 
@@ -62,7 +63,7 @@ class Call:
     observer: Observer = field(default_factory=Observer)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Reply:
     """How one attempt ended."""
 

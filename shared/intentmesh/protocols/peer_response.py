@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 from urllib.parse import quote
 
 from intentmesh.net.exchange import HttpFailure, retry_after
+from intentmesh.ports.immutable import immutable
 from intentmesh.ports.transport import Reply
 from intentmesh.protocols.aws_peers import aws_outcome
 from intentmesh_core.catalogue.config import AuthType
@@ -81,7 +82,7 @@ def read_reply_json(
         raise HttpFailure(outcome, error.message) from None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class PeerResponse:
     status: int
     headers: Mapping[str, str]

@@ -1,11 +1,12 @@
 """A peer's HTTP response whose body has not been read yet: events, or one whole reply."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from intentmesh.net.exchange import media_type
 from intentmesh.net.sse import EVENT_STREAM, EventParser, ServerEvent, read_events
+from intentmesh.ports.immutable import immutable
 from intentmesh.ports.runtime import Clock
 from intentmesh.protocols.peer_response import PeerResponse
 from intentmesh_core.catalogue.config import AuthType
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from intentmesh.net.body import HttpStream
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class PeerStream:
     """Read it once, with `events` or `feed_events` if `has_events`, and otherwise with `whole`."""
 

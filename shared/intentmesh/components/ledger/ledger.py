@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from pydantic_core import from_json, to_json
 
 from intentmesh.components.ledger import corrected_outcomes
 from intentmesh.ports.alarm import Alarm
+from intentmesh.ports.immutable import immutable
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.storage import Item, Key, Store, StoreUnavailable, new_token
 from intentmesh.ports.update import WriteContention, update
@@ -26,7 +27,7 @@ UNSAVED_KEPT = 2048  # outcomes kept in memory while the store is down
 _KEPT_WITH_RESULT = ("mcp_result", "chat_completion")  # the reply's large details, in stored order
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class StoredDelegation:
     """A record as last read or written."""
 

@@ -1,7 +1,7 @@
 """Step 2, plan: match the request to a skill, and find the peers that policy lets have it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from intentmesh.components.registry.registry import Snapshot
@@ -15,6 +15,7 @@ from intentmesh.delegation.steps.match import (
 )
 from intentmesh.delegation.steps.payload import unfit_offers
 from intentmesh.mesh import Mesh
+from intentmesh.ports.immutable import immutable
 from intentmesh_core.balancing.scoring import Contender
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer
 from intentmesh_core.catalogue.config import Caller
@@ -32,7 +33,7 @@ from intentmesh_core.policy.effects import effect_of, needs_approval
 REASONS_KEPT = 20  # candidates, and exclusions, in a stored decision
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Plan:
     matched: Matched
     offers: list[Offer] = field(default_factory=list)  # those that policy permits

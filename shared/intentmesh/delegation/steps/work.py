@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Self
 
 from intentmesh.components.budgets.budgets import Reservation
 from intentmesh.components.ledger.ledger import StoredDelegation
 from intentmesh.delegation.steps.plan import Plan
+from intentmesh.ports.immutable import immutable
 from intentmesh.ports.storage import UntilDurable
 from intentmesh_core.catalogue.catalogue import Catalogue, Offer
 from intentmesh_core.catalogue.config import Caller
@@ -17,7 +17,7 @@ from intentmesh_core.model.answer import Answer, Decision
 from intentmesh_core.model.envelope import Envelope
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Work:
     """A delegation that this instance owns: one that it has claimed, or a job that it has taken."""
 
@@ -78,7 +78,7 @@ class Work:
 LateResult = Callable[[], Awaitable["Execution | None"]]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Execution:
     """How the work went. Nothing in it has been stored yet."""
 
