@@ -54,15 +54,18 @@ class Route:
         await reader.read(self.path, self.body(f"count={count} every_s={every_s}"), count)
 
     async def under_load(self, streams, seconds):
-        """Open the streams one by one, and measure for `seconds` while all of them are open."""
-        opening_s, readers, reading = streams / OPENED_A_SECOND, [], []
-        count = int((2 * opening_s + seconds + 1.5) * TOKENS_A_SECOND)
+        """Start the streams one by one, and measure for `seconds` while all of them run."""
+        # Connect first, since a server whose core is full takes new connections slowly.
+        readers = [await TokenReader.connect(self.port) for _ in range(streams)]
+        opening_s, reading = streams / OPENED_A_SECOND, []
+        count = int((3 * opening_s + seconds + 1.5) * TOKENS_A_SECOND)
         began = time.monotonic()
-        for number in range(streams):
+        for number, reader in enumerate(readers):
             await asyncio.sleep(began + number / OPENED_A_SECOND - time.monotonic())
-            readers.append(reader := await TokenReader.connect(self.port))
             reading.append(asyncio.create_task(self.read(reader, count, 1 / TOKENS_A_SECOND)))
         await asyncio.sleep(1)
+        while not all(reader.travel_ms for reader in readers):
+            await asyncio.sleep(0.1)
         before = [len(reader.travel_ms) for reader in readers]
         pieces, cpu_s = sum(reader.pieces for reader in readers), harness.cpu_s(self.child)
         began = time.monotonic()
