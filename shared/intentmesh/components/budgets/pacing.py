@@ -15,6 +15,7 @@ from intentmesh_core.model.decimals import RawJson
 PACED_BYTES = 256 * 1024
 FREE_S = 0.005  # this much parsing earns no pause
 PAUSE_FACTOR = 9  # so that a caller's parsing gets about a tenth of the process
+CANONICAL_AT_ONCE = 2  # each may take 150 MB. A caller gets one, so a flood leaves the other free.
 RECENT_S = 1.0  # another caller counts as sending for this long after its last request
 
 
@@ -24,6 +25,7 @@ class BodyPacer:
         self._paused_until: dict[str, float] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._canonical_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._canonical_slots = asyncio.Semaphore(CANONICAL_AT_ONCE)
 
     async def before_parsing(self, caller: str, size: int) -> None:
         """Wait for the caller's turn. What its task does until it next waits counts as parsing."""
@@ -45,7 +47,7 @@ class BodyPacer:
             return value
         from intentmesh_core.model.payloads.canonical import in_steps
 
-        async with self._canonical_locks.setdefault(caller, asyncio.Lock()):
+        async with self._canonical_locks.setdefault(caller, asyncio.Lock()), self._canonical_slots:
             steps = in_steps(value)
             while True:
                 try:

@@ -98,7 +98,9 @@ def _pieces(text: Text, write: Callable[[bytes], bytes], comma: bytes) -> Iterat
         yield write(bytes(text))
         return
     found = members(text)
+    yield b"{" if isinstance(found, dict) else b"["
     names = sorted(found) if isinstance(found, dict) else []
+    yield b""  # a pause, as an object may have many thousands of names
     values = [found[name] for name in names] if isinstance(found, dict) else found
 
     def between(start: int, end: int, size: int) -> Iterator[bytes]:
@@ -122,6 +124,5 @@ def _pieces(text: Text, write: Callable[[bytes], bytes], comma: bytes) -> Iterat
             else:
                 yield write(group)[1:-1]
 
-    yield b"{" if isinstance(found, dict) else b"["
     yield from between(0, len(values), len(text))
     yield b"}" if isinstance(found, dict) else b"]"
