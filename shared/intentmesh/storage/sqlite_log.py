@@ -18,6 +18,8 @@ from typing import cast
 # The loop waits this long for a flush before it turns to other work. On a fast disk, that is
 # quicker than being woken later.
 FAST_FLUSH_S = 0.002
+# It does not wait if the last flush ended this recently, as it then likely has other work.
+BUSY_S = 0.005
 # The log is copied into the file once writes pause, so that a plain copy of an idle file is whole.
 IDLE_S = 1.0
 LONGEST_LAG_S = 10.0
@@ -83,6 +85,7 @@ class WriteAheadLog:
         self._requested = self._flushed = 0  # calls of `flush`, and how many of them are done
         self._flushing: _DiskTask | None = None
         self._disk_is_fast = True
+        self._flushed_at = self._block_s = 0.0
         self._commits = 0
         self._timer: asyncio.TimerHandle | None = None
         self._checkpointing: _DiskTask | None = None
@@ -112,12 +115,14 @@ class WriteAheadLog:
             if own is None and (self._flushing is None or self._flushing.done):
                 own = self._submit_flush()
             task = own or cast(_DiskTask, self._flushing)
-            await task.wait(block_s=FAST_FLUSH_S if own and self._disk_is_fast else 0)
+            await task.wait(block_s=self._block_s if own else 0)
             if task.error:
                 raise task.error
             own = None
 
     def _submit_flush(self) -> _DiskTask:
+        is_busy = time.monotonic() - self._flushed_at < BUSY_S
+        self._block_s = FAST_FLUSH_S if self._disk_is_fast and not is_busy else 0
         self._flushing = self._submit(partial(self._flush_up_to, self._requested))
         return self._flushing
 
@@ -130,7 +135,8 @@ class WriteAheadLog:
     def _flush_up_to(self, requested: int) -> None:
         start = time.monotonic()
         _flush(self._file.fileno())
-        self._disk_is_fast = time.monotonic() - start < FAST_FLUSH_S
+        self._flushed_at = time.monotonic()
+        self._disk_is_fast = self._flushed_at - start < FAST_FLUSH_S
         self._flushed = requested
 
     @property

@@ -17,7 +17,7 @@ VISIBILITY_TIMEOUT_S = 5  # a message may reappear while its job runs; the lease
 BATCH = 4  # messages are taken a few at a time, so that calls get in between
 # Jobs that start together take each step in turn, so every slot idles for the work of all, and
 # jobs of one length then end together again. A head start of about one job's work parts them.
-HEAD_START_S = 0.002
+HEAD_START_S = 0.001
 
 
 class Workers:
