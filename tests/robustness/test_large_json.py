@@ -10,6 +10,7 @@ from aiohttp import web
 from intentmesh.components.budgets.pacing import BodyPacer
 from intentmesh_core.model import decimals, jsontext
 from intentmesh_core.model.decimals import LARGE_BYTES, RawJson
+from intentmesh_core.model.payloads.exact_text import exact_text
 from tests.support.meshes import run_jobs
 
 ROW = '{"z": 1.000000000000000001,\n "a": ["é", "<long>#0<long>"]}'
@@ -179,6 +180,19 @@ async def test_a_confirmed_request_keeps_its_payload_unparsed(start, parsed_whol
     await client.post("/v1/delegate", json={"text": "yes", "follows": asked["request_id"]})
     assert [exactly(call.raw)["payload"] for call in peer.calls] == [exactly(TABLE)]
     assert not parsed_whole
+
+
+async def test_a_dry_run_leaves_the_payload_unparsed(start, parsed_whole):
+    client, _ = await start(with_result("1"), {"input_schema": {"type": "array"}})
+    reply = await client.post("/v1/route", content=filled(KEYED | {"payload": HOLE}, TABLE))
+    assert reply.json()["refusal"]["code"] == "bad_payload" and not parsed_whole
+
+
+@pytest.mark.parametrize(("text", "is_long"), [("[1.5]", False), ("[1.000000000000000001]", True)])
+async def test_an_unparsed_payload_has_exact_text_only_for_a_long_decimal(text, is_long):
+    raw = RawJson(text.encode())
+    for payload in (raw, await BodyPacer().with_canonical("c", raw)):
+        assert exact_text(payload) == (text if is_long else None)
 
 
 async def test_a_bad_body_is_refused_before_anything_is_sent(start):

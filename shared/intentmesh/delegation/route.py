@@ -63,7 +63,7 @@ async def route(
     local = _is_local(catalogue, caller.id, envelope, planned.matched)
     if not local:
         # A payload may be written once its schema is known, so only one that is given is checked.
-        if envelope.payload is not None:
+        if envelope.payload_to_write is not None:
             planned = await fit_payload(mesh, caller, envelope, context.origin.details, planned)
         if with_limits:
             with suppress(StoreUnavailable):  # the rest of a dry run needs no store

@@ -82,7 +82,7 @@ def _client(peer: Peer, timeout_s: float) -> Any:
 
 def _event(envelope: Envelope) -> bytes:
     # Only the mesh may set `payload_json`, or a caller could pass a payload that was not checked.
-    if text := exact_text(envelope.payload):
+    if text := exact_text(envelope.payload_to_write):
         return write_json(envelope.model_copy(update={"payload_json": text}))
     return write_json(envelope, exclude={"payload_json"})
 
