@@ -75,7 +75,8 @@ $(VENV)/.runtime $(VENV)/.dev: pyproject.toml | $(UV)
 	$(UV) pip install --quiet --python $(VENV) --no-deps --no-build-isolation --editable .
 	@touch $@
 
-# DATA: a folder of routing sets, each with skills.jsonl and cases.jsonl. Needs Linux, nginx and Node.
+# DATA: a folder of routing sets, each with skills.jsonl and cases.jsonl. Needs Linux, nginx and Node,
+# and permission to make a user namespace, in which Restate runs with no network.
 bench: $(VENV)/.dev .tools/litellm/bin/litellm .tools/fastmcp/bin/fastmcp .tools/restate/.installed ## Measure beside nginx, LiteLLM, FastMCP and Restate, then each interface
 	$(VENV)/bin/python -m benchmarks.gateways
 	$(VENV)/bin/python -m benchmarks.chat_streams

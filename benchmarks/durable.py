@@ -2,8 +2,9 @@
 
 The agent is one function that takes 25 ms, in one Node process. Restate reaches it through its own
 SDK, and intentmesh and a direct caller over plain HTTP. Each server has one core, and flushes every
-request to disk before the agent gets it. The agent reports how long it took, and that is taken off
-each call's time, so that its timer adds no noise.
+request to disk before the agent gets it. Restate also flushes the result before it answers, and
+intentmesh does not. The agent reports how long it took, and that is taken off each call's time, so
+that its timer adds no noise.
 
 Restate asks GitHub for its latest release at every start, and no setting turns that off. So all of
 this runs in a network namespace of its own, which has only loopback.
@@ -79,7 +80,6 @@ class Intentmesh(Direct):
 
     @classmethod
     async def start(cls, stack, folder, agent):
-        # The skill is one that must not run twice, as Restate's keyed handler is.
         peers = [harness.trusted("echo", f"http://127.0.0.1:{agent}/", effect="write")]
         command = harness.serve_command(folder, port := free_port(), callers=[CALLER], peers=peers)
         started = harness.process([*command, "--log-level", "error"], cores=MEASURED)

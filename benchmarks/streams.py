@@ -160,7 +160,7 @@ async def main(options):
 
 
 def run(main, parser, streams, rounds):
-    parser.add_argument("--calls", type=int, default=200, help="timed streams on each route")
+    parser.add_argument("--calls", type=int, default=150, help="timed streams on each route")
     parser.add_argument("--rounds", type=int, default=rounds, help="of runs under load")
     parser.add_argument("--streams", type=int, nargs="+", default=streams, help="open at once")
     parser.add_argument("--seconds", type=float, default=10, help="of each run under load")
