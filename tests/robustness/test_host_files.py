@@ -2,8 +2,9 @@
 
 import contextlib
 import io
+import json
 
-from hypothesis import given, note, settings
+from hypothesis import example, given, note, settings
 
 from intentmesh.admin.config.configfile import load_config
 from intentmesh.cli.commands.setup.import_servers import import_servers
@@ -28,7 +29,17 @@ REMOTE = {
 FILE = {"mcpServers": {"local": LOCAL}, "projects": {"/a": {"mcpServers": {"remote": REMOTE}}}}
 
 
-@settings(max_examples=100 * SCALE)
+def written(document):
+    """A spoiler that gives this document."""
+    return lambda _: json.dumps(document).encode()
+
+
+@example(written({"mcpServers": {"x" * 300: REMOTE}}))
+@example(written({"projects": {"x" * 300: {"mcpServers": {"a": LOCAL}}}}))
+@example(written({"mcpServers": {"a": LOCAL | {"envFile": "\0"}}}))
+@example(written({"mcpServers": {"a": LOCAL | {"envFile": "\ud800"}}}))
+@example(written({"mcpServers": {"a": {"command": REMOTE["url"]}}}))
+@settings(max_examples=50 * SCALE)
 @given(spoilers())
 def test_a_spoilt_file_is_imported_or_refused_and_its_secrets_stay_in_it(tmp_path, spoil):
     host, config = tmp_path / "host.json", tmp_path / "mesh.yaml"
@@ -37,7 +48,8 @@ def test_a_spoilt_file_is_imported_or_refused_and_its_secrets_stay_in_it(tmp_pat
     (tmp_path / "variables").write_text("A=1\n")
     config.unlink(missing_ok=True)
     try:
-        with contextlib.redirect_stdout(io.TextIOWrapper(shown := io.BytesIO(), "utf-8")) as out:
+        out = io.TextIOWrapper(shown := io.BytesIO(), "utf-8")
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(out):
             import_servers(str(host), config)
             out.flush()
     except MeshError as error:

@@ -95,7 +95,7 @@ class Converter:
         while name in self._names_in_use or any(
             other.name == name and other.value != value for other in self.variables
         ):
-            name = _upper(f"{self._id}_{wanted}" if number == 1 else f"{wanted}_{number}")
+            name = _upper(f"{self._id}_{wanted}") if number == 1 else f"{_upper(wanted)}_{number}"
             number += 1
         self.variables.append(Variable(name, self._id, source, value))
         return name
@@ -144,6 +144,8 @@ class Converter:
         known, words = len(self.variables), _words_of(settings)
         if "mcp" in words[1:] and any(Path(word).stem == "intentmesh" for word in words):
             raise Skipped("it is the mesh itself")
+        if "://" in words[0]:
+            raise Skipped("its `command` is an address. Write that as its `url`")
         command = [self._expanded(words[0])]
         for place, (before, word) in enumerate(pairwise(words)):
             name, joint, text = before if before.startswith("-") else "", "", word
@@ -175,6 +177,8 @@ class Converter:
             names = _IN_ENV_FILE.findall(path.read_text("utf-8-sig", "replace"))
         except OSError as error:
             raise Skipped(f"its `envFile` cannot be read: {error.strerror}") from None
+        except ValueError:
+            raise Skipped("its `envFile` is not a file's name") from None
         self.variables += [Variable(name, self._id, str(path), None) for name in names]
 
     def _folder(self, settings: dict[str, Any], command: list[str]) -> str | None:

@@ -1,6 +1,7 @@
 """Finding the servers in an MCP host's file, which is JSON with comments and trailing commas."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,7 +48,8 @@ def read_host_file(raw: bytes, path: Path) -> HostFile:
             key = "mcpServers" if place == ("mcpServers",) else "servers"
     for project in _at(data, "projects"):  # Claude Code's ~/.claude.json
         for name, settings in _at(data, "projects", project, "mcpServers").items():
-            servers.append(HostServer(name, settings, Path(project), Path(project).is_dir()))
+            exists = os.path.isdir(project)  # noqa: PTH112 (`Path` raises for too long a name)
+            servers.append(HostServer(name, settings, Path(project), exists))
     if not servers:
         raise invalid(
             "no_servers",
@@ -72,8 +74,10 @@ def _parse(raw: bytes, path: Path) -> Any:
     try:
         text = _COMMENT.sub(_blanked, raw.decode("utf-8-sig"))
         # Numbers stay as written, since each one ends as an argument or a variable.
-        return json.loads(_TRAILING_COMMA.sub(_blanked, text), parse_float=str, parse_int=str)
-    except UnicodeDecodeError:
+        data = json.loads(_TRAILING_COMMA.sub(_blanked, text), parse_float=str, parse_int=str)
+        json.dumps(data, ensure_ascii=False).encode()  # an escape may give half of a character
+        return data
+    except UnicodeError:
         raise invalid("bad_file", f"{path}: it is not UTF-8. Save it as UTF-8 text.") from None
     except json.JSONDecodeError as error:
         where = f"{path}:{error.lineno}:{error.colno}"
