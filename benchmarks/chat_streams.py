@@ -52,4 +52,4 @@ async def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--litellm", default=".tools/litellm/bin/litellm", help="its program")
-    run(main, parser, streams=[25], rounds=3)
+    run(main, parser, streams=[25, 100], rounds=2)
