@@ -16,6 +16,7 @@ from intentmesh.api.app import create_app
 from intentmesh.api.endpoint import ApiRequest, Endpoint, respond_answer
 from intentmesh.hosts.aws.host import Event, Host, seconds_left, work_seconds
 from intentmesh_core.model.answer import Answer
+from intentmesh_core.model.decimals import load_json, write_json
 from intentmesh_core.model.errors import MeshError
 
 BODY_BYTES = 6_200_000  # Lambda returns 6 MiB at most, headers included
@@ -104,6 +105,11 @@ def _fit_to_limit(reply: Event, event: Event) -> Event:
     start, compress = body[:256], "gzip" in request_headers.get("accept-encoding", "")
     if compress and "content-encoding" not in headers:
         body, headers = gzip.compress(body, 3), headers | {"content-encoding": "gzip"}
+    is_plain_json = (
+        headers.get("content-type") == "application/json" and "content-encoding" not in headers
+    )
+    if is_plain_json and len(body) * 4 // 3 > BODY_BYTES:
+        body = write_json(load_json(body))  # a large result still has its peer's spaces and escapes
     if len(body) * 4 // 3 > BODY_BYTES:
         refusal = respond_answer(_too_large(start, compress))
         body, headers = bytes(refusal.body), dict(refusal.headers)
