@@ -44,7 +44,7 @@ async def test_an_a2a_answer_with_no_task_id_stays_unless_the_task_is_cancelled(
 
 
 async def test_an_answer_that_failed_to_claim_its_key_is_an_answer_again(mesh, travel, monkeypatch):
-    async def failing(new):
+    async def failing(new, sync):
         raise StoreUnavailable("down")
 
     await say(mesh, ASKS)

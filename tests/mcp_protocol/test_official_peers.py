@@ -63,7 +63,9 @@ def join(cleanup, start_mesh):
 
 
 def sessions_of(tools):
-    return {headers.get("mcp-session-id") for headers in tools.requests} - {None}
+    """Only posts count: an idle session's event stream reconnects in its own time."""
+    posts = [headers for headers in tools.requests if "content-type" in headers]
+    return {headers.get("mcp-session-id") for headers in posts} - {None}
 
 
 @KINDS
