@@ -45,6 +45,7 @@ class Mesh:
         self.rng = rng or Random()
         self.stopping = False  # set when the host is told to stop: start no job, end idle streams
         self.tracer: Tracer | None = None  # set by a host that exports spans
+        self.config_refusal: str | None = None  # why the host did not apply its config file
         self.background = Background()
         self.http = HttpClient()
         self.transports = Transports(self.http, secrets, self.clock)

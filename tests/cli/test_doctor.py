@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support.meshes import as_caller, caller, eventually, peer, token_of
-from tests.support.peers import status
+from tests.support.peers import RESET, status
 
 
 async def findings(run, *args, **options):
@@ -131,3 +131,27 @@ async def test_a_probe_that_is_terminated_removes_its_peer(start_mesh):
     await eventually(peers)
     process.terminate()
     assert (await process.wait(), await peers()) == (143, [])
+
+
+async def test_a_refused_edit_of_the_config_is_a_problem_until_it_is_mended(run, start_process):
+    mesh = await start_process(peers=[])
+
+    async def config_finding():
+        return (await findings(run, at=mesh))[1].get("config")
+
+    async def is_mended():
+        return not await config_finding()
+
+    mesh.config.write_text("routr: {}")
+    level, message = await eventually(config_finding)
+    assert (level, "routr" in message) == ("problem", True)
+    mesh.config.write_text("router: {}")
+    await eventually(is_mended)
+
+
+async def test_an_unknown_outcome_is_a_warning_until_it_is_settled(run, start_mesh, start_peer):
+    mesh = await start_mesh(peers=[peer("a", await start_peer(RESET))])
+    assert (await mesh.delegate(request_id="r")).json()["status"] == "unknown"
+    assert (await findings(run, at=mesh))[1]["outcomes"][0] == "warning"
+    assert (await run("history", "settle", "r", "--done", at=mesh)).exit_code == 0
+    assert "outcomes" not in (await findings(run, at=mesh))[1]

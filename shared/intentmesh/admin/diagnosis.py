@@ -1,4 +1,4 @@
-"""Checks the issuer, and each peer's address, credential and card, as the mesh sees them.
+"""Checks the config, the issuer, and each peer's address, credential and card.
 
 No skill is run.
 """
@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from intentmesh.admin.overview.inbox import unknown_outcomes
 from intentmesh.mesh import Mesh
 from intentmesh.net.client import HttpFailure
 from intentmesh_core.catalogue.cards import has_card
@@ -38,7 +39,7 @@ class Diagnosis(BaseModel, defer_build=True):
 
 
 async def check_peers(mesh: Mesh, after: str = "") -> Diagnosis:
-    """One finding for each of the next peers, in order of id, after one for the issuer."""
+    """One finding for each of the next peers, in order of id, after those for the mesh itself."""
     catalogue = (await mesh.registry.latest()).catalogue
     peers = sorted(
         (peer for peer in catalogue.peers if peer.id > after and peer.trust != "denied"),
@@ -47,8 +48,20 @@ async def check_peers(mesh: Mesh, after: str = "") -> Diagnosis:
     checks = [_check(mesh, catalogue, peer) for peer in peers[:PAGE]]
     if catalogue.identity.oidc and not after:
         checks.insert(0, _check_issuer(mesh, catalogue.identity.oidc))
-    findings = await asyncio.gather(*checks)
+    findings = [*([] if after else await _check_mesh(mesh)), *await asyncio.gather(*checks)]
     return Diagnosis(findings=findings, next=peers[PAGE - 1].id if len(peers) > PAGE else None)
+
+
+async def _check_mesh(mesh: Mesh) -> list[Finding]:
+    """What an operator has to act on, though calls still succeed."""
+    findings = []
+    if cause := mesh.config_refusal:
+        message = f"The last edit was refused, so the config before it is still in force. {cause}"
+        findings.append(problem("config", message))
+    if await unknown_outcomes(mesh):
+        message = "Some are unknown, and wait to be settled. `intentmesh inbox` lists them."
+        findings.append(warning("outcomes", message))
+    return findings
 
 
 async def _check_issuer(mesh: Mesh, oidc: Oidc) -> Finding:

@@ -64,7 +64,7 @@ def budget_used_up(*, has_spent: bool) -> MeshError:
 
 
 def still_running() -> MeshError:
-    message = "This key is running now. Send the same request again after Retry-After."
+    message = "This key is running now. Send the same request again in a moment."
     return MeshError("in_progress", "in_progress", message, retry_after_s=1)
 
 

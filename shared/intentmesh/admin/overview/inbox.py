@@ -49,7 +49,7 @@ def _to_review(catalogue: Catalogue) -> list[Peer]:
     ]
 
 
-async def _unknowns(mesh: Mesh) -> list[Row]:
+async def unknown_outcomes(mesh: Mesh) -> list[Row]:
     """Newest first: those that the roll-up has yet to pass, and then those that it has listed."""
     table, (head, _) = mesh.store.table, await roll_up(mesh)
     recent, _ = await page_past(table, head.through, limit=None, where={"status": ["unknown"]})
@@ -76,7 +76,7 @@ async def inbox(mesh: Mesh, operator: Caller, *, limit: int) -> OperatorInbox:
     snapshot, held, unknowns, proposals = await asyncio.gather(
         mesh.registry.latest(),
         approvals.count_held(mesh, COUNTED + 1),
-        _unknowns(mesh),
+        unknown_outcomes(mesh),
         corrections.pending(mesh),
     )
     catalogue = snapshot.catalogue

@@ -187,6 +187,10 @@ def add(
     trust: Annotated[
         str | None, typer.Option(help="Its trust level. The default, unverified, gets no work.")
     ] = None,
+    effect: Annotated[
+        str | None,
+        typer.Option(help="Its skills' effect: read, write or destructive."),
+    ] = None,
     pool: Annotated[str | None, typer.Option(help="Share skill ids with this pool.")] = None,
     token_env: Annotated[
         str | None, typer.Option(help="The mesh's environment variable with the peer's token.")
@@ -210,6 +214,7 @@ def add(
         protocol=protocol,
         model=model,
         trust=trust,
+        effect=effect,
         pool=pool,
         skills=skills or None,
         auth=token_env and {"type": "bearer", "token_env": token_env},

@@ -93,8 +93,10 @@ class ServedConfig:
             version = await self._apply(mesh, file, "reload")
             self._join(file)
             self._needs_callers = self._needs_callers or bool(file.callers)
+            mesh.config_refusal = None
             mesh.telemetry.log("config_reloaded", version=version)
         except MeshError as error:
+            mesh.config_refusal = error.message
             mesh.telemetry.log("config_refused", level="error", cause=error.message)
         self._watch.mark_handled()
 
