@@ -12,6 +12,7 @@ from intentmesh_core.model import limits
 
 # uvloop raises RuntimeError for a socket that was closed under it.
 FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError, ValueError, RuntimeError)
+TURN_BYTES = 64 * 1024  # after `feed` has given this much, other work gets a turn
 
 
 def after_sending(error: Exception) -> HttpFailure:
@@ -71,15 +72,26 @@ class HttpStream:
         is raised here.
         """
         content, protocol = self._content, self._protocol
-        ended: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        ended: asyncio.Future[bool] = loop.create_future()
+        given = 0
+
+        def next_turn() -> None:
+            nonlocal given
+            given = 0
+            on_input()
 
         def on_input() -> None:
-            if ended.done():
+            nonlocal given
+            if ended.done() or given >= TURN_BYTES:
                 return
             try:
                 while content._buffer or content.exception():
-                    if take(self._read_buffered()):
+                    if take(piece := self._read_buffered()):
                         ended.set_result(True)
+                        return
+                    if (given := given + len(piece)) >= TURN_BYTES:
+                        loop.call_soon(next_turn)
                         return
                 if content.is_eof():
                     ended.set_result(False)
@@ -100,7 +112,7 @@ class HttpStream:
 
     def _read_buffered(self) -> bytes:
         try:
-            return self._content.read_nowait()
+            return self._content.read_nowait(TURN_BYTES)
         except FAILURES as error:
             raise after_sending(error) from None
 
