@@ -1,5 +1,6 @@
 """Peers, config, history and the console: every path that no other function takes."""
 
+import intentmesh.hosts.aws.collector  # noqa: F401
 from intentmesh.api.app import AREAS, endpoints_of
 from intentmesh.hosts.aws.gateway import Gateway, cut_off_in_time
 from intentmesh.hosts.aws.host import Host

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import intentmesh.hosts.aws.collector  # noqa: F401
 from intentmesh.admin.upkeep import upkeep
 from intentmesh.api.app import endpoints_of
 from intentmesh.hosts.aws.gateway import Gateway

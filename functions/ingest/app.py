@@ -1,5 +1,6 @@
 """Delegations in every protocol, and their outcomes."""
 
+import intentmesh.hosts.aws.collector
 import intentmesh.net.pool  # noqa: F401  # loaded now, while Lambda gives more CPU
 from intentmesh.api.app import endpoints_of
 from intentmesh.hosts.aws.gateway import Gateway

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import intentmesh.hosts.aws.collector
 import intentmesh.net.pool  # noqa: F401  # loaded now, while Lambda gives more CPU
 from intentmesh.hosts.aws.host import Event, Host
 from intentmesh.hosts.aws.worker import take_message

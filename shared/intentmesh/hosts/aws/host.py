@@ -1,7 +1,6 @@
 """What every function shares: one mesh and one event loop that live as long as the instance."""
 
 import asyncio
-import gc
 import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -19,8 +18,6 @@ Event = dict[str, Any]
 
 RECORD_S = 20  # kept back from the invocation, to store the outcome and post the callback
 _ANSWER_S = 1.0  # kept back from the invocation, to hand the answer to Lambda
-# Collect garbage less often than by default, which scans a large catalogue twice as it is loaded.
-_GC_AFTER_OBJECTS = 20_000
 
 
 class InvocationFailed(Exception):
@@ -30,7 +27,6 @@ class InvocationFailed(Exception):
 class Host:
     def __init__(self, function: str, *, delivers: bool = False) -> None:
         """A function that `delivers` has work that can go on after its response."""
-        gc.set_threshold(_GC_AFTER_OBJECTS)
         settings = StackSettings.from_environment()
         self.settings = settings
         self.telemetry = CloudTelemetry(
