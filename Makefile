@@ -84,6 +84,7 @@ bench: $(VENV)/.dev .tools/litellm/bin/litellm .tools/fastmcp/bin/fastmcp .tools
 	$(VENV)/bin/python -m benchmarks.durable
 	$(VENV)/bin/python -m benchmarks.streams
 	$(VENV)/bin/python -m benchmarks.interfaces
+	$(VENV)/bin/python -m benchmarks.catalogue_changes
 	$(VENV)/bin/python -m benchmarks.limits
 	$(VENV)/bin/python -m benchmarks.console
 	$(if $(DATA),$(VENV)/bin/python -m benchmarks.end_to_end $(DATA)/clinc150)

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from intentmesh.admin.rollup import SETTLED_S
-from intentmesh.components.ledger.ledger import time_partition, time_position
+from intentmesh.components.ledger.listing import time_partition, time_position
 from intentmesh.ports.storage import Key
 from intentmesh.storage.dynamodb_items import encode
 from intentmesh_core.delivery.record import record_id

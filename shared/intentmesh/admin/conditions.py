@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from intentmesh.admin import history
 from intentmesh.admin.rollup import Bucket, Traffic, is_failure
-from intentmesh.components.health.health import PeerStatus
+from intentmesh.components.health.status import PeerStatus
 from intentmesh.components.ledger.timeline import Row
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 
 from pydantic import AwareDatetime, BaseModel, Field
 
-from intentmesh.components.ledger.ledger import StoredDelegation, labels_of, time_position
+from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.components.ledger.listing import labels_of, time_position
 from intentmesh.components.ledger.timeline import FOLLOWS_PREFIX, Page, Row, page_past, row_ids
 from intentmesh.mesh import Mesh
 from intentmesh_core.balancing.explanation import traffic_note

@@ -23,7 +23,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from intentmesh.components.ledger import corrected_outcomes, unknown_list
-from intentmesh.components.ledger.ledger import time_position
+from intentmesh.components.ledger.listing import time_position
 from intentmesh.components.ledger.timeline import Row, page_past, rows_past
 from intentmesh.delegation.queueing import schedule
 from intentmesh.mesh import Mesh

@@ -13,7 +13,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from intentmesh.components.ledger.ledger import StoredDelegation, time_position
+from intentmesh.components.ledger.ledger import StoredDelegation
+from intentmesh.components.ledger.listing import time_position
 from intentmesh.components.registry import audit
 from intentmesh.delegation.queueing import schedule
 from intentmesh.delegation.steps.record import log_outcome

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from intentmesh.components.health.health import PeerStatus
+from intentmesh.components.health.status import PeerStatus
 from intentmesh.protocols.hercules.wire import HerculesEnvelope, any_case, iso_time
 from intentmesh_core.catalogue.catalogue import Catalogue, Peer
 from intentmesh_core.catalogue.config import Caller

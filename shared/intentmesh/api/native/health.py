@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from intentmesh.admin import reports
 from intentmesh.api.endpoint import ApiRequest, Endpoint
-from intentmesh.components.health.health import PeerStatus
+from intentmesh.components.health.status import PeerStatus
 from intentmesh_core.balancing.reports import HealthReport
 
 REPORT_BYTES = 16 * 1024

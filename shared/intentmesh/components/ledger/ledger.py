@@ -8,6 +8,7 @@ from dataclasses import replace
 from pydantic_core import from_json, to_json
 
 from intentmesh.components.ledger import corrected_outcomes
+from intentmesh.components.ledger.listing import labels_of, time_partition, time_position
 from intentmesh.ports.alarm import Alarm
 from intentmesh.ports.immutable import immutable
 from intentmesh.ports.runtime import Clock
@@ -19,7 +20,6 @@ from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.decimals import RawJson, load_json, write_json
 from intentmesh_core.model.limits import DAY_S
 from intentmesh_core.model.payloads.unparsed import load_around
-from intentmesh_core.model.values import to_nanos
 
 INLINE_BYTES = 8_000  # above this a blob is cheaper than DynamoDB's write units
 INDEX_LAG_S = 0.3  # how long a look-up waits for an index that lags behind the table
@@ -50,51 +50,6 @@ def result_body(answer: Answer) -> bytes:
     if not (details and (details.mcp_result or details.chat_completion)):
         return body
     return b"\n".join([body, *(write_json(getattr(details, name)) for name in _KEPT_WITH_RESULT)])
-
-
-def time_partition(shard: int) -> str:
-    return f"time#{shard}"
-
-
-def time_position(at: float) -> str:
-    return f"{int(at * 1000):013d}"
-
-
-def labels_of(record: Record) -> dict[str, str]:
-    """What history lists and filters on and usage adds up, without reading the record."""
-    answer = record.answer
-    labels = {
-        "request_id": answer.request_id,
-        "caller": record.caller,
-        "status": answer.status,
-        "code": answer.error and answer.error.code,
-        "intent": answer.intent,
-        "peer": answer.peer,
-        "trace": answer.trace_id,
-        "root": record.root,
-        "depth": str(record.depth),
-        "cost": str(to_nanos(answer.cost_usd)),
-        "tries": " ".join(
-            f"{one.peer} {one.outcome} {one.latency_ms} {to_nanos(one.cost_usd)}"
-            for one in answer.attempts
-        ),
-        "thread": record.thread,
-        "conversation": answer.turn.conversation_id if answer.turn else record.thread,
-        "turn": answer.turn and str(answer.turn.number),
-    }
-    labels |= record.first_labels or {}
-    for attempt in answer.attempts:  # a filter can only compare whole values
-        labels[f"@{attempt.peer}"] = "1"
-    if record.finished_at is None:
-        labels["deadline"] = f"{record.ends_at:.3f}"
-        unfinished = "timeout" if record.safe_at_deadline else "unknown"
-        labels["held"] = "1" if record.is_held else None
-        labels["at_deadline"] = "rejected" if record.is_held else unfinished
-    else:
-        labels["ms"] = str(round((record.finished_at - record.created_at) * 1000))
-        if (took := str(record.duration_ms)) != labels["ms"]:  # it was closed after it had ended
-            labels["took_ms"] = took if took.isdecimal() else "unknown"
-    return {name: value for name, value in labels.items() if value}
 
 
 def _replaces_unknown(before: Record, after: Record) -> bool:

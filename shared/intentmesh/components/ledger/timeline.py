@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from intentmesh.components.ledger.ledger import time_partition, time_position
+from intentmesh.components.ledger.listing import time_partition, time_position
 from intentmesh.ports.storage import CutShort, Table
 from intentmesh_core.delivery.record import Record
 

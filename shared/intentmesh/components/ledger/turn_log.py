@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from intentmesh.components.ledger.ledger import time_position
+from intentmesh.components.ledger.listing import time_position
 from intentmesh.ports.runtime import Clock
 from intentmesh.ports.storage import IndexName, Item, Key, Table, new_token
 from intentmesh.ports.update import WriteContention, update
