@@ -105,6 +105,23 @@ async def test_two_people_with_one_history_never_share_a_context(
     assert not names[0] or later[:2] == [first, second]
 
 
+async def test_a_person_who_is_taken_for_a_retry_does_not_get_the_others_context(
+    start_mesh, agents, connect, stream
+):
+    _, agent, _ = agents
+    mesh = await start_mesh(peers=[peer("a", agent, protocol="a2a", effect="write")])
+    unmarked = {"extra_headers": {"x-stainless-retry-count": openai.Omit()}}
+    ada, bob = (Person(connect(mesh), model="work", stream=stream, **unmarked) for _ in range(2))
+    await ada.say("My invoice")
+    await ada.say("I am Ada")
+    assert "identical request" in await bob.say("My invoice")
+    await bob.say("I am Bob")
+    assert "identical request" in await reply_to(ada.clients[0], ada.messages[:-1], **ada.options)
+    await ada.say("And the tax?")
+    first, adas, bobs, adas_next = [call.context_id for call in agent.calls]
+    assert first == adas == adas_next != bobs
+
+
 async def test_a_conversation_goes_on_after_a_person_stops_a_reply(
     start_mesh, agents, connect, monkeypatch
 ):

@@ -58,6 +58,7 @@ class HeldTurn:
     fallback_id: str | None = None  # the conversation to go on with, if the named one is unknown
     history_end: HistoryEnd | None = None  # finds the conversation, if that one is unknown too
     is_part: bool = False  # it was found that way
+    shares_key: bool = False  # with any identical request, which may be another person's
 
 
 @immutable

@@ -56,10 +56,7 @@ class ChatHistory:
         self.held.turn = replace(turn, conversation=conversation)
         # The work is done, so its reply goes out in any case. The next turn then starts afresh.
         with suppress(StoreUnavailable):
-            asks = answer.status == "confirm"
-            await save_turn_as(
-                mesh, self.held, name, end, is_shared=not reply, asks_to_confirm=asks
-            )
+            await save_turn_as(mesh, self.held, name, end, answer, is_shared=not reply)
 
     async def remember_declined(self, mesh: Mesh) -> None:
         with suppress(StoreUnavailable):

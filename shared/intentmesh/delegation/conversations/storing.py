@@ -14,6 +14,7 @@ from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.delivery.conversation import Conversation, PendingTurn
 from intentmesh_core.delivery.failures import still_running
 from intentmesh_core.delivery.speakers import without_turns
+from intentmesh_core.model.answer import Answer
 from intentmesh_core.model.digests import short_digest
 from intentmesh_core.model.limits import DAY_S
 
@@ -119,16 +120,21 @@ async def save_turn_as(
     held: HeldTurn,
     conversation_id: str,
     end: HistoryEnd | None,
+    answer: Answer,
     *,
     is_shared: bool = False,
-    asks_to_confirm: bool = False,
 ) -> None:
     """Store a held turn's conversation under a new name, and leave the one that it came from."""
     if (turn := held.turn) is None:  # the request was refused before it became a turn
         return
     key = _key(turn.caller_id, turn.user, conversation_id)
     after = turn.conversation.with_turn(held.pending, turn.pick)
-    if asks_to_confirm and held.pending:
+    is_borrowed = held.shares_key and answer.turn and answer.turn.conversation_id != turn.shown_id
+    if is_borrowed and held.pending:
+        # The answer is a replay from another conversation, so the peer's context is not this one's.
+        after = (await _take_in(mesh, after, held.pending)).without_contexts(turn.shown_id)
+        after = after.model_copy(update={"pending": ()})
+    elif answer.status == "confirm" and held.pending:
         # Take the `confirm` in now. A pick replaces its record, and a retry of the pick reads this
         # same conversation, so it would otherwise be asked again about work that has run.
         after = await _take_in(mesh, after, held.pending)
