@@ -14,6 +14,8 @@ from intentmesh.protocols.http.peer import HttpTransport
 from intentmesh.protocols.peer_output import PeerOutput
 from intentmesh_core.model import limits
 from tests.net.wire import Heard, call_to, reply
+from tests.support.meshes import peer
+from tests.support.peers import status
 
 SECRET = "s3cret/+marker"
 BEARER = {"auth": {"type": "bearer", "token_env": "NET_TEST_TOKEN"}}
@@ -158,3 +160,12 @@ async def test_a_connection_is_reused_until_it_is_old(
     for _ in range(2):
         await ask(HttpTransport, "data: a\n\n", END)
     assert len(server.connections) == connections
+
+
+@pytest.mark.parametrize("code", [200, 204])
+async def test_an_event_stream_with_no_body_is_a_lost_reply(start_mesh, start_peer, code):
+    empty = await start_peer(status(code, Content_Type="text/event-stream"))
+    mesh = await start_mesh(peers=[peer("a", empty)])
+    answer = (await mesh.delegate()).json()
+    [attempt] = answer["attempts"]
+    assert attempt["outcome"] == "lost" and "ended before its `answer`" in attempt["error"]

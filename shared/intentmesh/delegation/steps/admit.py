@@ -3,6 +3,7 @@
 from intentmesh.delegation.conversations.joining import Declined, join
 from intentmesh.delegation.conversations.storing import save_turn
 from intentmesh.delegation.request import AdmittedRequest, Arrival, RequestContext
+from intentmesh.delegation.steps.retries import with_turn_key
 from intentmesh.mesh import Mesh
 from intentmesh_core.catalogue.catalogue import Catalogue
 from intentmesh_core.catalogue.config import Caller
@@ -25,6 +26,8 @@ async def admit(
     envelope = _without_credentials(envelope, catalogue, context.credential)
     if type(envelope.payload_to_write) is RawJson:
         envelope = await with_canonical_payload(mesh, sent_by, envelope)
+    if context.retry_scope and not context.held_turn:  # a chat's retry finds the same conversation
+        envelope = await with_turn_key(mesh, caller.id, envelope, context, arrival)
     try:
         envelope, context = await join(mesh, catalogue, caller.id, envelope, context)
     except Declined as declined:

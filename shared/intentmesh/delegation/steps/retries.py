@@ -8,16 +8,32 @@ from dataclasses import replace
 
 from pydantic_core import to_json
 
-from intentmesh.delegation.request import AdmittedRequest
+from intentmesh.delegation.request import AdmittedRequest, Arrival, RequestContext
 from intentmesh.delegation.steps.plan import Plan
 from intentmesh.mesh import Mesh
 from intentmesh.ports.storage import Item, Key, new_token
 from intentmesh.ports.update import update
 from intentmesh_core.delivery.record import REPLAY_S, record_id
 from intentmesh_core.model.digests import short_digest
+from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.policy.effects import effect_of
+from intentmesh_core.policy.users import user_of
 
 RETRY_WINDOW_S = 300  # after an outcome. It covers the longest back-off of common HTTP libraries.
+
+
+async def with_turn_key(
+    mesh: Mesh, caller_id: str, envelope: Envelope, context: RequestContext, arrival: Arrival
+) -> Envelope:
+    """Give a turn its key at once, whatever its skill, since the first try moves its conversation.
+
+    Without one, a retry would count as a further turn, and a second "yes" as a request of its own.
+    """
+    has_key = envelope.idempotency_key or envelope.request_id
+    if has_key or not (envelope.conversation_id or envelope.follows):
+        return envelope
+    key = await _key_for(mesh, caller_id, envelope, context, arrival)
+    return envelope.model_copy(update={"idempotency_key": key})
 
 
 async def with_retry_key(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> AdmittedRequest:
@@ -27,32 +43,36 @@ async def with_retry_key(mesh: Mesh, request: AdmittedRequest, planned: Plan) ->
         return request
     if effect_of(planned.offers) == "read" or planned.is_repeatable(envelope):
         return request
-    fingerprint = context.fingerprint or envelope.fingerprint()
-    key = await _key_for(mesh, request, fingerprint)
+    context = replace(context, fingerprint=context.fingerprint or envelope.fingerprint())
+    key = await _key_for(mesh, request.caller.id, envelope, context, request.arrival)
     if (held := context.held_turn) and held.pending:
+        held.shares_key = True
         held.pending = held.pending.model_copy(
             update={"record_id": record_id(request.caller.id, key)}
         )
     return replace(
         request,
         envelope=envelope.model_copy(update={"idempotency_key": key}),
-        context=replace(context, fingerprint=fingerprint),
+        context=context,
     )
 
 
-async def _key_for(mesh: Mesh, request: AdmittedRequest, fingerprint: str) -> str:
+async def _key_for(
+    mesh: Mesh, caller_id: str, envelope: Envelope, context: RequestContext, arrival: Arrival
+) -> str:
     """Raises `StoreUnavailable`, and nothing may be sent without a key."""
-    same = [request.caller.id, request.user, request.context.retry_scope, fingerprint]
+    fingerprint = context.fingerprint or envelope.fingerprint()
+    same = [caller_id, user_of(envelope.auth.token), context.retry_scope, fingerprint]
     place = Key(f"resent#{short_digest(to_json(same))}")
-    key = request.arrival.request_id
+    key = arrival.request_id
 
     async def choose(earlier: Item | None) -> Item | None:
         nonlocal key
-        if earlier and await _may_be_retried(mesh, request.caller.id, earlier):
+        if earlier and await _may_be_retried(mesh, caller_id, earlier):
             key = earlier.labels["key"]
             return None
-        key, now = request.arrival.request_id, mesh.clock.now()
-        expires_at = request.arrival.limits.deadline + REPLAY_S
+        key, now = arrival.request_id, mesh.clock.now()
+        expires_at = arrival.limits.deadline + REPLAY_S
         return Item(place, b"", new_token(), expires_at, {"key": key, "at": str(now)})
 
     # The claim that follows is flushed to disk, which makes this write durable too.
