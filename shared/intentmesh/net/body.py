@@ -72,6 +72,8 @@ class HttpStream:
         is raised here.
         """
         content, protocol = self._content, self._protocol
+        if content is aiohttp.EMPTY_PAYLOAD:  # which has no buffer
+            return False
         loop = asyncio.get_running_loop()
         ended: asyncio.Future[bool] = loop.create_future()
         given = 0
