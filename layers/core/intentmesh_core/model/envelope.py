@@ -137,6 +137,11 @@ class Envelope(WireModel):
         return self
 
     @property
+    def key(self) -> str | None:
+        """The key under which a repeat of the request is recognised, if it has one."""
+        return self.idempotency_key or self.request_id
+
+    @property
     def payload_to_write(self) -> Any:
         """The payload for `write_json`. Unlike `payload`, this leaves `RawJson` unparsed."""
         return self.__dict__["payload"]

@@ -50,7 +50,7 @@ def normalize_keys(data: Any) -> Any:
 
 def prepare_envelope(envelope: Envelope, sender: Caller, catalogue: Catalogue) -> Envelope:
     """Drop the fields that must not affect routing. Raises if no id would identify a retry."""
-    if not (envelope.idempotency_key or envelope.request_id):
+    if not envelope.key:
         raise invalid("bad_envelope", "request_id: give one, so that a retry cannot run twice.")
     recipient, reply_to = envelope.recipient, envelope.reply_to
     if recipient == catalogue.identity.agent_id and recipient not in catalogue.peer_by_id:

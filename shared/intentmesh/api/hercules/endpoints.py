@@ -69,7 +69,7 @@ async def _intent(request: ApiRequest) -> object:
     envelope = caller.prepare_envelope(envelope, sender, catalogue)
     if request.principal and request.principal.hercules_claims:  # a fingerprint is slow
         envelope = await with_canonical_payload(mesh, request.caller.id, envelope)
-        key = envelope.idempotency_key or envelope.request_id
+        key = envelope.key
         await _refuse_token_reuse(request, key, envelope.fingerprint())
     answer = await delegate(mesh, request.caller, envelope, request.context())
     return caller.response(answer, envelope, catalogue.identity.agent_id, mesh.clock.now())

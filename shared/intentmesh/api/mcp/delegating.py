@@ -130,6 +130,5 @@ class Delegating:
         A stateless client cancels by closing the connection, which looks the same as losing it.
         Work under a key then goes on, since its caller can come back for the answer.
         """
-        has_key = self._first.idempotency_key or self._first.request_id
         exchange = self._exchange
-        return exchange.cancel_requested or (exchange.client.is_stateless and not has_key)
+        return exchange.cancel_requested or (exchange.client.is_stateless and not self._first.key)

@@ -53,7 +53,7 @@ async def take_turn(mesh: Mesh, request: AdmittedRequest, turn: Turn) -> Admitte
         deadline=arrival.limits.deadline,
         intent=intent,
         answers_question=context.origin.details.answers_question,
-        may_be_unsent=bool(envelope.idempotency_key or envelope.request_id),
+        may_be_unsent=bool(envelope.key),
         text=text,
     )
     await save_turn(mesh, turn, pending, context.held_turn)

@@ -53,7 +53,7 @@ async def join(
 async def _pick_if_awaited(
     mesh: Mesh, turn: Turn, envelope: Envelope, context: RequestContext
 ) -> tuple[Envelope, RequestContext, Turn]:
-    key = envelope.idempotency_key or envelope.request_id
+    key = envelope.key
     own_id = record_id(turn.caller_id, key) if key else ""
     confirm = turn.conversation.picks.get(own_id) or turn.conversation.open_confirm
     asked = await _load_confirm(mesh, confirm) if confirm else None

@@ -58,7 +58,7 @@ async def claim(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Work | A
 
     mesh.health.prefetch(contenders(planned.offers))  # this read overlaps the write below
     stored = StoredDelegation(record, schema_body(request.envelope))
-    claimed = await _claim_key(mesh, request, stored) if _has_key(request) else stored
+    claimed = await _claim_key(mesh, request, stored) if request.envelope.key else stored
     if isinstance(claimed, Answer):
         return claimed
     start_sync = mesh.store.start_sync if claimed.version else None
@@ -76,10 +76,6 @@ async def claim(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> Work | A
     )
 
 
-def _has_key(request: AdmittedRequest) -> bool:
-    return bool(request.envelope.idempotency_key or request.envelope.request_id)
-
-
 async def _claim_key(
     mesh: Mesh, request: AdmittedRequest, new: StoredDelegation
 ) -> StoredDelegation | Answer:
@@ -91,7 +87,7 @@ async def _claim_key(
     except StoreUnavailable:
         # The write may have applied, and nothing will be sent. Free the key when the store is back.
         # A job with a key is queued instead, since a repeat may have been answered 202 by then.
-        if new.record.state == "running" and new.record.job and _has_key(request):
+        if new.record.state == "running" and new.record.job and request.envelope.key:
             queued = new.record.after("wait")
             mesh.ledger.save_later(replace(new, record=queued, version=new_token()))
         elif new.record.state == "running":
@@ -148,7 +144,7 @@ async def _refuse(
     refused = StoredDelegation(
         record.finish("free", answer, record.created_at, decision=decision, callback=None)
     )
-    if not (_has_key(request) or request.envelope.respond_async):
+    if not (request.envelope.key or request.envelope.respond_async):
         return (await store_outcome(mesh, refused, answer)).answer
     claimed = await _claim_key(mesh, request, refused)
     if isinstance(claimed, Answer):
@@ -197,7 +193,7 @@ async def _enqueue(mesh: Mesh, request: AdmittedRequest, planned: Plan, record: 
     except StoreUnavailable:
         # The message may have been queued all the same. With a key, the caller can safely send the
         # request again. Without one that would make a second job, so this one is ended first.
-        if _has_key(request):
+        if request.envelope.key:
             raise
         try:
             _, claimed = await end_queued(mesh, claimed, store_down())

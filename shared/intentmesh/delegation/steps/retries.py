@@ -29,8 +29,7 @@ async def with_turn_key(
 
     Without one, a retry would count as a further turn, and a second "yes" as a request of its own.
     """
-    has_key = envelope.idempotency_key or envelope.request_id
-    if has_key or not (envelope.conversation_id or envelope.follows):
+    if envelope.key or not (envelope.conversation_id or envelope.follows):
         return envelope
     key = await _key_for(mesh, caller_id, envelope, context, arrival)
     return envelope.model_copy(update={"idempotency_key": key})
@@ -39,7 +38,7 @@ async def with_turn_key(
 async def with_retry_key(mesh: Mesh, request: AdmittedRequest, planned: Plan) -> AdmittedRequest:
     """The request with a key of its own, or with that of the request which it repeats."""
     envelope, context = request.envelope, request.context
-    if envelope.idempotency_key or envelope.request_id or planned.refusal:
+    if envelope.key or planned.refusal:
         return request
     if effect_of(planned.offers) == "read" or planned.is_repeatable(envelope):
         return request
