@@ -1,5 +1,6 @@
 """A large catalogue is stored as a delta, which every instance reads as the whole."""
 
+import asyncio
 import json
 import zlib
 from random import Random
@@ -9,8 +10,8 @@ import pytest
 from intentmesh.components.registry.index_names import IndexName
 from intentmesh.components.registry.registry import COMPACT_AFTER_S
 from intentmesh.components.registry.versions import GRACE_S, POINTER
-from intentmesh.ports.storage import Item
-from intentmesh_core.catalogue.catalogue import MeshFile
+from intentmesh.ports.storage import Item, StoreUnavailable
+from intentmesh_core.catalogue.catalogue import MeshFile, Peer
 from intentmesh_core.catalogue.registration import without_peer
 from tests.matching.helpers import offering
 from tests.matching.test_deltas import made_up_peer
@@ -121,3 +122,47 @@ async def test_a_change_during_compaction_is_kept(instance, peers, movable_clock
     await one.registry.refresh()
     for registry in (one.registry, instance().registry):
         assert "guest" in (await registry.latest()).catalogue.peer_by_id
+
+
+async def test_racing_writers_that_fail_at_any_write_lose_no_change_and_no_blob(
+    instance, peers, movable_clock, monkeypatch
+):
+    rng, writers, stored, forms = Random(0), [instance() for _ in range(3)], set(), set()
+    await apply(writers[0], peers)
+
+    def failing(write):
+        async def sometimes(*args, **options):
+            if (luck := rng.random()) < 0.03:
+                raise StoreUnavailable("before the write")
+            written = await write(*args, **options)
+            if luck < 0.06:
+                raise StoreUnavailable("after the write")
+            return written
+
+        return sometimes
+
+    for part in (part for one in writers for part in (one.store.blobs, one.store.table)):
+        for name in ("put", "delete"):
+            monkeypatch.setattr(part, name, failing(getattr(part, name)))
+
+    async def join(id):
+        peer = Peer(**offering([{"id": id}], id))
+        await rng.choice(writers).registry.change(
+            lambda held: held.with_peer(peer), actor="t", action="add", target=id
+        )
+        stored.add(id)
+
+    for step in range(24):
+        movable_clock.advance(GRACE_S)
+        joins = [join(f"guest{step}{end}") for end in "ab" if step % 6 in (0, 2)]
+        upkeep = [one.registry.refresh() for one in writers]
+        outcomes = await asyncio.gather(*joins, *upkeep, return_exceptions=True)
+        assert all(isinstance(outcome, StoreUnavailable | None) for outcome in outcomes)
+        restarted = instance()
+        latest, pointer = await restarted.registry.latest(), await target(restarted)
+        assert stored <= latest.catalogue.peer_by_id.keys()
+        assert [await one.registry.latest() for one in writers] == [latest] * 3
+        for blob in IndexName.parse(latest.index).blobs().values():
+            assert await restarted.store.blobs.get(blob)
+        forms.add("base" in pointer)
+    assert stored and forms == {True, False}
