@@ -95,6 +95,15 @@ async def test_a_4_mib_answer_fits_lambdas_reply_and_replays(functions, translat
         assert (answer["result"] == result, answer["replayed"]) == (True, replayed)
 
 
+@pytest.mark.parametrize("accept", ["application/json", "text/event-stream"])
+async def test_a_peers_spaces_do_not_make_an_answer_too_large(functions, translator, accept):
+    result = [""] * 1_200_000  # 4.8 MB with a space after each comma, and 3.6 MB without
+    translator.behaviour = {"status": "ok", "result": result}
+    body, headers = {"intent": "translate"}, {"Accept": accept}
+    reply = await functions.http("POST", "/v1/delegate", "planner", body, headers=headers)
+    assert (reply.status_code, reply.text.count('""')) == (200, len(result))
+
+
 async def test_an_answer_too_large_for_lambda_is_compressed_or_explained(functions, translator):
     result = '"' * 2_500_000
     translator.behaviour = {"status": "ok", "result": result}

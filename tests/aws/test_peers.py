@@ -90,6 +90,14 @@ async def test_a_long_decimal_passes_through_lambdas_runtime_both_ways(start_mes
     assert amounts == [Decimal("12345678901234567.89"), 1]
 
 
+async def test_a_payload_that_is_sent_twice_loses_its_spaces(start_mesh, moto):
+    moto.intercept = lambda request, _: returns({"status": "ok"})
+    mesh = await start_mesh(peers=[FUNCTION])
+    payload = f"[{'1, ' * 40_000}12345678901234567.89]"
+    await mesh.post("/v1/delegate", content=f'{{"intent":"work","payload":{payload}}}')
+    assert moto.requests[-1].body.count(payload.replace(" ", "").encode()) == 2
+
+
 async def test_a_silent_function_ends_as_unknown_at_the_deadline(start_mesh, moto, movable_clock):
     mesh = await start_mesh(peers=[FUNCTION])
     moto.intercept = lambda request, forward: returns({"status": "ok"})

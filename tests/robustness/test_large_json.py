@@ -211,6 +211,19 @@ async def test_only_the_checked_one_of_a_repeated_key_is_passed_on(start):
         assert b'"last"' in raw and b'"first"' not in raw
 
 
+async def test_only_the_checked_one_of_a_repeated_key_leaves_one_of_several_parts(start):
+    def answer(seen):
+        if not seen.raw:
+            return answers_with_table("a2a")(seen)
+        message = MESSAGE | {"parts": [{"kind": "text", "text": "Here."}, *PARTS]}
+        twice = f'{{"to": "first", "rows": {rows()}, "to": "last"}}'
+        return json_response(filled(rpc(seen.json["id"], result=message), twice))
+
+    client, _ = await start(answer, protocol="a2a")
+    reply = await send(client, "{}", response_schema={"json_schema": {"type": "object"}})
+    assert (reply.text.count('"last"'), reply.text.count('"first"')) == (1, 0)
+
+
 async def test_schemas_check_unparsed_payloads_and_results(start):
     client, peer = await start(with_result(rows()), {"input_schema": {"type": "array"}})
     refused = await send(client, TABLE)
@@ -253,3 +266,21 @@ async def test_other_work_runs_while_a_fingerprint_is_made():
         await asyncio.sleep(0)
         turns += 1
     assert turns > 5 and working.result().canonical
+
+
+CHAT = "/v1/chat/completions", {"model": "work", "messages": [{"role": "user", "content": "Go"}]}
+
+
+@pytest.mark.parametrize("row", ['{"a": "\\u6771\\/\\\\u00e9"}', '{"a": "東/",  "b": " , "}'])
+@pytest.mark.parametrize("caller", ["chat", "mcp", "tool", "hercules"])
+async def test_a_result_that_is_given_as_text_has_no_needless_escapes_or_spaces(start, caller, row):
+    result = f"[{rows(row)}, {rows(row)}, {rows(row)}]"
+    client, _ = await start(with_result(result))
+    path, form = CALLERS.get(caller, CHAT)
+    compact = json.dumps(json.loads(result), ensure_ascii=False, separators=(",", ":"))
+    for _ in range(2):
+        reply = await client.post(
+            path, content=filled(form, '"{}"' if caller == "hercules" else "{}")
+        )
+        is_in_a_string = json.dumps(compact, ensure_ascii=False)[1:-1] in reply.text
+        assert is_in_a_string

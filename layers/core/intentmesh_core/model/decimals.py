@@ -8,7 +8,7 @@ hold the place of `RawJson`, a large value that is passed on without being parse
 import gc
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from functools import cached_property
@@ -134,8 +134,11 @@ def allow_raw_json(model: type[BaseModel], field: str) -> None:
     setattr(model, field, _ParsedOnRead(field))
 
 
-def write_json(value: Any, **options: Any) -> bytes:
-    """pydantic's `to_json`, for anything that may hold a payload or a result."""
+def write_json(value: Any, respell: Callable[[bytes], bytes] = bytes, **options: Any) -> bytes:
+    """pydantic's `to_json`, for anything that may hold a payload or a result.
+
+    The text of each `RawJson` goes through `respell`.
+    """
     marks = _Marks()
     raw = to_json(value, context=marks, **options)
     if not marks.count:
@@ -147,7 +150,7 @@ def write_json(value: Any, **options: Any) -> bytes:
     mark = marks.mark.encode()
     pieces = re.split(rb'"%b#([0-9]+)%b"' % (mark, mark), raw) if marks.raw_texts else [raw]
     pieces[::2] = [text.replace(b'"' + mark, b"").replace(mark + b'"', b"") for text in pieces[::2]]
-    pieces[1::2] = [marks.raw_texts[int(index)] for index in pieces[1::2]]
+    pieces[1::2] = [respell(marks.raw_texts[int(index)]) for index in pieces[1::2]]
     return b"".join(pieces)
 
 
@@ -162,13 +165,14 @@ def load_json(raw: bytes) -> Any:
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """For parsing a large text. JSON has no cycles, and the search for them would dominate."""
-    collecting = gc.isenabled()
+    if not gc.isenabled():  # another thread may be about to end its pause
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if collecting:
-            gc.enable()
+        gc.enable()
 
 
 def with_long_decimals(value: Any, raw: bytes) -> Any:

@@ -5,9 +5,13 @@ from typing import Any
 from intentmesh.api.mcp.questions import McpQuestion
 from intentmesh.protocols.mcp import wire
 from intentmesh_core.model.answer import Answer
-from intentmesh_core.model.decimals import write_json
 from intentmesh_core.model.payloads.questions import question_in
-from intentmesh_core.model.payloads.unparsed import as_text_or_json, is_object, top_level
+from intentmesh_core.model.payloads.unparsed import (
+    as_text_or_json,
+    compact_json,
+    is_object,
+    top_level,
+)
 
 ToolResult = dict[str, Any]
 
@@ -34,10 +38,10 @@ def input_required(question: McpQuestion) -> ToolResult:
 
 def data_result(fields: dict[str, Any], revision: str, *, failed: bool = False) -> ToolResult:
     """One of the mesh's own objects, as structured content and as JSON text."""
-    text = write_json(fields)
+    text = compact_json(fields)
     structured = {"structuredContent": fields} if revision >= _STRUCTURED_SINCE else {}
     if structured and len(text) > REPEATED_BYTES and "result" in fields:
-        text = write_json(fields | {"result": "Too large to repeat here: see structuredContent."})
+        text = compact_json(fields | {"result": "Too large to repeat here: see structuredContent."})
     return {"content": [_text(text.decode())], **structured, "isError": failed}
 
 

@@ -16,8 +16,9 @@ from intentmesh.api.app import create_app
 from intentmesh.api.endpoint import ApiRequest, Endpoint, respond_answer
 from intentmesh.hosts.aws.host import Event, Host, seconds_left, work_seconds
 from intentmesh_core.model.answer import Answer
-from intentmesh_core.model.decimals import load_json, write_json
+from intentmesh_core.model.decimals import RawJson
 from intentmesh_core.model.errors import MeshError
+from intentmesh_core.model.payloads.unparsed import compact_json
 
 BODY_BYTES = 6_200_000  # Lambda returns 6 MiB at most, headers included
 GATEWAY_LIMIT_S = 29
@@ -25,6 +26,7 @@ MARGIN_S = 3.0  # kept back from the wait, to store the record and answer
 STUCK_S = 10.0
 # Finds a generated request id at the start of an answer, which MCP may wrap in a JSON string.
 _GENERATED_ID = re.compile(rb'request_id\\?":\\?"([0-9a-f]{32})\\?"')
+_JSON_LINE = re.compile(rb"(?:\A|(?<=^data: ))\{.*", re.MULTILINE)  # a whole body, or an event's
 
 
 class Gateway:
@@ -105,11 +107,9 @@ def _fit_to_limit(reply: Event, event: Event) -> Event:
     start, compress = body[:256], "gzip" in request_headers.get("accept-encoding", "")
     if compress and "content-encoding" not in headers:
         body, headers = gzip.compress(body, 3), headers | {"content-encoding": "gzip"}
-    is_plain_json = (
-        headers.get("content-type") == "application/json" and "content-encoding" not in headers
-    )
-    if is_plain_json and len(body) * 4 // 3 > BODY_BYTES:
-        body = write_json(load_json(body))  # a large result still has its peer's spaces and escapes
+    if "content-encoding" not in headers and len(body) * 4 // 3 > BODY_BYTES:
+        # A large result still has its peer's spaces and escapes.
+        body = _JSON_LINE.sub(lambda found: compact_json(RawJson(found[0])), body)
     if len(body) * 4 // 3 > BODY_BYTES:
         refusal = respond_answer(_too_large(start, compress))
         body, headers = bytes(refusal.body), dict(refusal.headers)

@@ -19,6 +19,7 @@ from intentmesh.protocols.a2a.wire import (
     State,
 )
 from intentmesh_core.model.conversation import ReplyDetails
+from intentmesh_core.model.decimals import RawJson, write_json
 from intentmesh_core.model.outcomes import Outcome
 
 ID_CHARS = 1024
@@ -115,9 +116,12 @@ def _full_result(snapshot: TaskSnapshot) -> Json:
 def _plain_result(snapshot: TaskSnapshot) -> Any:
     parts = [part for artifact in snapshot.artifacts for part in artifact["parts"]]
     parts = parts or (snapshot.message["parts"] if snapshot.message else [])
-    return (
-        value_of(parts[0]) if is_single_value(parts) else _full_result(snapshot) if parts else None
-    )
+    if is_single_value(parts):
+        return value_of(parts[0])
+    # Make it all `RawJson` if a part is, since only that is searched for a repeated key.
+    if any(type(part.get("data")) is RawJson for part in parts):
+        return RawJson(write_json(_full_result(snapshot)))
+    return _full_result(snapshot) if parts else None
 
 
 def _message_text(snapshot: TaskSnapshot) -> str:

@@ -27,7 +27,7 @@ from intentmesh.protocols.peer_http import PeerHttp
 from intentmesh.protocols.peer_response import read_reply_json, scrub
 from intentmesh_core.catalogue.catalogue import Peer
 from intentmesh_core.model import limits
-from intentmesh_core.model.decimals import write_json
+from intentmesh_core.model.decimals import RawJson, write_json
 from intentmesh_core.model.envelope import Envelope
 from intentmesh_core.model.errors import MeshError, invalid
 from intentmesh_core.model.jsontext import read_json
@@ -83,7 +83,8 @@ def _client(peer: Peer, timeout_s: float) -> Any:
 def _event(envelope: Envelope) -> bytes:
     # Only the mesh may set `payload_json`, or a caller could pass a payload that was not checked.
     if text := exact_text(envelope.payload_to_write):
-        return write_json(envelope.model_copy(update={"payload_json": text}))
+        twice = {"payload": RawJson(text.encode()), "payload_json": text}
+        return write_json(envelope.model_copy(update=twice))
     return write_json(envelope, exclude={"payload_json"})
 
 

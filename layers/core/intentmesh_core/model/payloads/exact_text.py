@@ -5,15 +5,16 @@ A payload or result that holds one is also sent as JSON text, in a field beside 
 
 from typing import Any
 
-from intentmesh_core.model.decimals import RawJson, long_digits, parsed, write_json
+from intentmesh_core.model.decimals import RawJson, long_digits, parsed
 from intentmesh_core.model.jsontext import read_json
+from intentmesh_core.model.payloads.unparsed import compact_json
 
 
 def exact_text(value: Any) -> str | None:
     """`value` as JSON, if a double would round one of its numbers."""
     canonical = value.canonical if type(value) is RawJson else None
     digits = canonical.digits if canonical else long_digits(parsed(value))
-    return write_json(value).decode() if digits else None
+    return compact_json(value).decode() if digits else None
 
 
 def with_exact(message: Any, field: str) -> Any:

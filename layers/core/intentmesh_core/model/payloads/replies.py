@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from intentmesh_core.model.decimals import parsed, write_json
+from intentmesh_core.model.decimals import parsed
 from intentmesh_core.model.payloads.questions import question_in
-from intentmesh_core.model.payloads.unparsed import top_level
+from intentmesh_core.model.payloads.unparsed import compact_json, top_level
 
 
 def text_of_result(result: Any) -> str:
@@ -12,7 +12,7 @@ def text_of_result(result: Any) -> str:
     top = top_level(result)
     if top is None or isinstance(top, str):
         return top or ""
-    return question_in(top) or _text_parts(top) or write_json(result).decode()
+    return question_in(top) or _text_parts(top) or compact_json(result).decode()
 
 
 def _text_parts(result: Any) -> str:

@@ -89,4 +89,8 @@ def _value(text: Text, paths: Collection[str]) -> Any:
 
 def _on_one_line(text: bytes) -> bytes:
     """Stored bodies, event streams and MCP's standard input all end a value at a line break."""
-    return msgspec.json.format(text, indent=-1) if b"\n" in text or b"\r" in text else text
+    return without_spaces(text) if b"\n" in text or b"\r" in text else text
+
+
+def without_spaces(text: bytes) -> bytes:
+    return msgspec.json.format(text, indent=-1)

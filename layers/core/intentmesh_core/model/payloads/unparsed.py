@@ -1,9 +1,12 @@
 """Looking into a payload or result that may be `RawJson`, without parsing its bulk."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
 from intentmesh_core.model.decimals import LARGE_BYTES, RawJson, load_json, write_json
+
+_NEEDLESS_ESCAPE = re.compile(rb"\\[u/]")
 
 
 def load_around(raw: bytes, paths: Collection[str]) -> Any:
@@ -27,7 +30,25 @@ def as_text_or_json(value: Any) -> str:
     """A string as it is, and anything else as JSON."""
     if type(value) is RawJson and value.text.startswith(b'"'):
         value = value.value
-    return value if isinstance(value, str) else write_json(value).decode()
+    return value if isinstance(value, str) else compact_json(value).decode()
+
+
+def compact_json(value: Any) -> bytes:
+    """`write_json`, without the spaces and escapes that `RawJson` keeps from its sender.
+
+    Use it where JSON becomes text: a model would have to read them, and they count against limits.
+    """
+    return write_json(value, _compact)
+
+
+def _compact(text: bytes) -> bytes:
+    if b"\\" in text and _NEEDLESS_ESCAPE.search(text):
+        return write_json(load_json(text))
+    if b" " not in text and b"\t" not in text:
+        return text
+    from intentmesh_core.model.payloads.slicing import without_spaces
+
+    return without_spaces(text)
 
 
 def top_level(value: Any) -> Any:
