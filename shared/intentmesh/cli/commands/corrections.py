@@ -84,11 +84,7 @@ def learn(
     as_json: Json = False,
 ) -> None:
     """Add an example to a skill, as to undo `forget`."""
-    with spinner("Learning"):
-        done = CliClient(url, token).call(
-            "POST", "/v1/corrections/learn", {"intent": intent, "text": text}
-        )
-    _report(done, "Learned.", as_json)
+    _report(_change_example(CliClient(url, token), "learn", intent, text), "Learned.", as_json)
 
 
 @app.command()
@@ -100,8 +96,9 @@ def forget(
     as_json: Json = False,
 ) -> None:
     """Take back an accepted example."""
+    _report(_change_example(CliClient(url, token), "forget", intent, text), "Forgotten.", as_json)
+
+
+def _change_example(client: CliClient, action: str, intent: str, text: str) -> Any:
     with spinner("Learning"):
-        done = CliClient(url, token).call(
-            "POST", "/v1/corrections/forget", {"intent": intent, "text": text}
-        )
-    _report(done, "Forgotten.", as_json)
+        return client.call("POST", f"/v1/corrections/{action}", {"intent": intent, "text": text})
