@@ -1,4 +1,4 @@
-"""The least that a Python gateway with a durable claim can do, on the libraries intentmesh uses.
+"""A minimal Python gateway with a durable claim, on uvicorn and aiohttp's ordinary session.
 
 It flushes one row, forwards the body unread, and stores the reply. It has no authentication,
 parsing, routing, health or history. Run it as `python -m benchmarks.bare_proxy PORT PEER FOLDER`.
