@@ -35,7 +35,7 @@ async def test_a_payload_that_does_not_fit_is_refused_with_its_field_and_the_sch
 ):
     mesh = await start_mesh(peers=[with_schema("a", worker, ORDER)])
     for payload, named in [
-        ({"order": "card-4242"}, "$.order"),
+        ({"order": "card-wxyz"}, "$.order"),
         ({"order": 1, "lines": [{"count": 0}]}, "$.lines[0].count"),
         ({"order": 1, "colour": "red"}, "colour"),
         ({}, '"order" is a required'),
@@ -48,7 +48,7 @@ async def test_a_payload_that_does_not_fit_is_refused_with_its_field_and_the_sch
             assert (reply.status_code, answer["status"]) == (400, "invalid")
             assert named in answer["error"]["message"]
             assert answer["input_schema"] == ORDER
-            assert "4242" not in reply.text
+            assert "wxyz" not in reply.text
     assert not worker.calls
     fitting = {"order": 1, "email": "a format is the peer's to judge"}
     answer = (await mesh.delegate(payload=fitting, idempotency_key="k")).json()
